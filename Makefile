@@ -1,0 +1,81 @@
+# Every target sets up what it needs under .venv/ and build/, except gpu-check, which uses the
+# packages that $(PYTHON) already has.
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+BIN := $(CURDIR)/.venv/bin
+PY := $(BIN)/python
+ifneq ($(MAKECMDGOALS),gpu-check)
+export PATH := $(BIN):$(PATH)
+endif
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+ifneq ($(shell command -v ccache),)
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CMAKE_CUDA_COMPILER_LAUNCHER := ccache
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+endif
+
+CPP_FILES = $(shell find bindings examples include src tests -regex '.*\.\(cpp\|h\|cu\|cuh\)')
+BENCHMARKS ?= $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py))
+
+.PHONY: build demo test test-python test-cpp test-install configure-cpp lint format bench gpu-check clean
+
+build: .venv/.ready
+	$(PY) -m pip install --quiet --no-build-isolation --no-deps --editable . \
+	    --config-settings=build-dir=build/python --config-settings=cmake.define.STOKER_WERROR=$(if $(CI),ON,OFF)
+
+.venv/.ready: pyproject.toml
+	test -x $(PY) || $(PYTHON) -m venv .venv
+	$(PY) -m pip install --quiet 'pip>=25.1'
+	$(PY) -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' > .venv/requirements.txt
+	$(PY) -m pip install --quiet --requirement .venv/requirements.txt --group build --group test --group lint
+	touch $@
+
+demo: build
+	stoker train demo
+
+test: test-cpp test-python
+
+test-python: build
+	$(PY) -m pytest
+
+# The sanitizer builds leave nvcc out, so they run the GPU algorithms on host threads.
+configure-cpp: .venv/.ready
+	cmake -S . -B build/asan -G Ninja --log-level=WARNING -DSTOKER_TESTS=ON -DSTOKER_CUDA=OFF \
+	    -DCMAKE_BUILD_TYPE=None -DSTOKER_SANITIZE=address,undefined
+	cmake -S . -B build/tsan -G Ninja --log-level=WARNING -DSTOKER_TESTS=ON -DSTOKER_CUDA=OFF \
+	    -DCMAKE_BUILD_TYPE=None -DSTOKER_SANITIZE=thread
+
+test-cpp: configure-cpp
+	cmake --build build/asan
+	build/asan/tests/cpp/stoker_tests --gtest_brief=1
+	cmake --build build/tsan
+	setarch -R build/tsan/tests/cpp/stoker_tests --gtest_brief=1 --gtest_filter='*Threads*'
+
+test-install: .venv/.ready
+	tests/install/check.sh
+
+lint: build configure-cpp
+	clang-format --dry-run --Werror $(CPP_FILES)
+	ruff check .
+	ruff format --check .
+	$(PY) -m mypy
+	printf '%s\n' $(filter src/%.cpp src/%.cu tests/cpp/%_test.cpp,$(CPP_FILES)) | \
+	    xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/asan
+	printf '%s\n' $(filter bindings/%.cpp,$(CPP_FILES)) | \
+	    xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/python
+
+format: .venv/.ready
+	clang-format -i $(CPP_FILES)
+	ruff check --quiet --fix-only .
+	ruff format .
+
+bench: build
+	$(PY) -m pip install --quiet --group bench
+	set -e; for name in $(BENCHMARKS); do $(PY) -m benchmarks.bench_$$name; done
+
+gpu-check:
+	$(PYTHON) tests/gpu/check.py
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,38 @@
+"""Stoker finds out why a GPU idles in GNN training, and keeps it fed."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stoker import nn
+    from stoker.errors import InputError
+    from stoker.graph import Graph, open
+    from stoker.loader import NeighborLoader
+    from stoker.monitor import gpus
+    from stoker.profiler import profile, scope
+
+__version__ = "0.1.0"
+__all__ = ["Graph", "InputError", "NeighborLoader", "gpus", "nn", "open", "profile", "scope"]
+
+# Names load on first use, because torch takes seconds to import and `stoker gpus` needs none of it.
+_HOMES = {
+    "Graph": "graph",
+    "InputError": "errors",
+    "NeighborLoader": "loader",
+    "gpus": "monitor",
+    "open": "graph",
+    "profile": "profiler",
+    "scope": "profiler",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"stoker.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"stoker.{name}")
+    raise AttributeError(f"module 'stoker' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -1,0 +1,1 @@
+"""The C++ engine, one module per layer. Nothing here is public."""

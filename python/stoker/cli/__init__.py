@@ -1,0 +1,60 @@
+"""The `stoker` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import typer
+
+import stoker
+from stoker.cli import commands
+from stoker.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        _app(arguments[0] if arguments else None)(arguments, prog_name="stoker")
+    except (InputError, OSError) as error:
+        print(f"stoker: {_describe(error)}", file=sys.stderr)
+        sys.exit(2)
+    sys.exit(0)
+
+
+def _app(wanted: str | None) -> typer.Typer:
+    """The command line, with only the wanted command imported if there is one of that name."""
+    app = typer.Typer(
+        help=stoker.__doc__,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+    @app.callback(invoke_without_command=True)
+    def options(
+        version: bool = typer.Option(False, "--version", help="Print the version."),
+    ) -> None:
+        if version:
+            print(f"stoker {stoker.__version__}")
+            raise typer.Exit
+
+    files = {file for folder in commands.__path__ for file in os.listdir(folder)}  # noqa: PTH208
+    modules = [file.removesuffix(".py") for file in sorted(files) if not file.startswith("_")]
+    homes = {module.rstrip("_"): module for module in modules}
+    for name in [wanted] if wanted in homes else homes:
+        command = import_module(f"{commands.__name__}.{homes[name]}").app
+        if len(command.registered_commands) == 1:
+            command.registered_commands[0].name = name
+            app.registered_commands += command.registered_commands
+        else:
+            app.add_typer(command, name=name)
+    return app
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)

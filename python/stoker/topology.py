@@ -1,0 +1,166 @@
+"""Reads a PyG storage: its topology as CSC, and which attributes follow nodes and which edges."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
+
+from stoker._native import core, graph
+from stoker.errors import InputError
+from stoker.tensors import from_bytes
+
+# In PyG's order of precedence.
+TOPOLOGY_KEYS = ("adj", "adj_t", "edge_index")
+
+# PyG passes an array of the wrong length through unsliced. Under these names it must be a mistake.
+_NODE_KEYS = ("x", "pos", "n_id", "train_mask", "val_mask", "test_mask")
+_EDGE_KEYS = ("edge_attr", "edge_weight", "edge_type", "e_id")
+
+
+@dataclass(frozen=True)
+class Csc:
+    """One edge set grouped by destination, in the order of the input within a destination."""
+
+    num_sources: int
+    offsets: Tensor
+    neighbors: Tensor
+    edge_ids: Tensor | None = None
+    """Each edge's position in the input; None if no edge has moved."""
+
+    @property
+    def num_destinations(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.neighbors)
+
+    @property
+    def arrays(self) -> list[Tensor]:
+        return [a for a in (self.offsets, self.neighbors, self.edge_ids) if a is not None]
+
+    def to(self, device: torch.device) -> "Csc":
+        return Csc(self.num_sources, *(array.to(device) for array in self.arrays))
+
+
+class Attributes(NamedTuple):
+    """A storage's keys by what they follow. The topology and `num_nodes` are in none of them."""
+
+    node: list[str]
+    edge: list[str]
+    other: list[str]
+
+
+def build_csc(
+    sources: Tensor, destinations: Tensor, size: tuple[int, int], threads: int | None = None
+) -> Csc:
+    """Groups edges by destination. `size` counts the sources and the destinations."""
+    count = len(sources)
+    offsets, neighbors, edge_ids = graph.build_csc(
+        _host_ids(sources), _host_ids(destinations), *size, threads or core.usable_cores()
+    )
+    return Csc(
+        size[0],
+        from_bytes(offsets, torch.int64, [size[1] + 1]),
+        from_bytes(neighbors, id_dtype(size[0]), [count]),
+        None if edge_ids is None else from_bytes(edge_ids, id_dtype(count), [count]),
+    )
+
+
+def id_dtype(count: int) -> torch.dtype:
+    """How ids below `count` are stored."""
+    return torch.int64 if graph.needs_wide_ids(count) else torch.int32
+
+
+def topology_of(storage: EdgeStorage, threads: int | None = None) -> Csc:
+    """The CSC of a storage's `adj`, `adj_t` or `edge_index`; with none of them it has no edges."""
+    key = topology_key(storage)
+    if key is None:
+        sources = destinations = torch.empty(0, dtype=torch.int64)
+    elif key == "edge_index":
+        sources, destinations = _rows_of(storage[key])
+    else:
+        sources, destinations, _ = entries_of(storage[key])
+        if key == "adj_t":
+            sources, destinations = destinations, sources
+    num_sources, num_destinations = storage.size()
+    if num_sources is None or num_destinations is None:
+        raise InputError("the number of nodes is unknown; set num_nodes")
+    return build_csc(sources, destinations, (int(num_sources), int(num_destinations)), threads)
+
+
+def topology_key(storage: BaseStorage) -> str | None:
+    return next((key for key in TOPOLOGY_KEYS if key in storage), None)
+
+
+def entries_of(matrix: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The rows, columns and values of a sparse matrix, torch's or torch-sparse's."""
+    if hasattr(matrix, "coo"):
+        rows, columns, values = matrix.coo()
+        return rows, columns, values
+    if not isinstance(matrix, Tensor) or matrix.layout == torch.strided:
+        raise InputError("adj and adj_t must be sparse; give a dense matrix as edge_index")
+    coo = matrix.to_sparse_coo()
+    return coo._indices()[0], coo._indices()[1], coo._values()
+
+
+def split_attributes(storage: BaseStorage, num_edges: int | None = None) -> Attributes:
+    """Sorts keys by PyG's rule: by length, and by name where nodes and edges are as many.
+
+    `num_edges` is for a storage that does not hold its topology.
+    """
+    num_nodes = storage.num_nodes if isinstance(storage, NodeStorage) else None
+    if num_edges is None and isinstance(storage, EdgeStorage):
+        num_edges = storage.num_edges if topology_key(storage) else 0
+    found = Attributes([], [], [])
+    for key, value in storage.items():
+        if key in TOPOLOGY_KEYS or key == "num_nodes":
+            continue
+        length = _length(storage, key, value)
+        per_node = length is not None and length == num_nodes
+        per_edge = length is not None and length == num_edges
+        if num_nodes is not None and key in _NODE_KEYS and length not in (None, num_nodes):
+            raise InputError(f"{key} has {length} rows, but the graph has {num_nodes} nodes")
+        if num_edges is not None and key in _EDGE_KEYS and length not in (None, num_edges):
+            raise InputError(f"{key} has {length} rows, but the graph has {num_edges} edges")
+        if key == "y" and length not in (None, 1) and num_nodes and not (per_node or per_edge):
+            raise InputError(f"y has {length} rows, but the graph has {num_nodes} nodes")
+        if per_edge and (not per_node or "edge" in key or key == "e_id"):
+            found.edge.append(key)
+        else:
+            (found.node if per_node else found.other).append(key)
+    return found
+
+
+def sliced_dim(storage: BaseStorage, key: str) -> int | None:
+    """The dimension of an array attribute that runs over nodes or edges."""
+    value = storage[key]
+    if not isinstance(value, Tensor | np.ndarray):
+        return 0
+    dim = storage._parent().__cat_dim__(key, value, storage)
+    return dim % value.ndim if isinstance(dim, int) and value.ndim else None
+
+
+def _length(storage: BaseStorage, key: str, value: Any) -> int | None:
+    if isinstance(value, list | tuple):
+        return len(value)
+    if not hasattr(value, "shape") or (dim := sliced_dim(storage, key)) is None:
+        return None
+    return int(value.shape[dim]) if len(value.shape) else None
+
+
+def _rows_of(edge_index: Any) -> tuple[Tensor, Tensor]:
+    plain = edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
+    edges = torch.as_tensor(plain)
+    if edges.dim() != 2 or len(edges) != 2:
+        raise InputError(f"edge_index has shape {list(edges.shape)}, but must be [2, edges]")
+    if edges.numel() and (edges.is_floating_point() or edges.dtype == torch.bool):
+        raise InputError(f"edge_index holds {edges.dtype}, but node ids must be integers")
+    return edges[0], edges[1]
+
+
+def _host_ids(ids: Tensor) -> Tensor:
+    return ids.to("cpu", torch.int32 if ids.dtype == torch.int32 else torch.int64).contiguous()

@@ -1,0 +1,1 @@
+"""Independent references and builders that tests share."""
