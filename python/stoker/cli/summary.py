@@ -1,0 +1,64 @@
+"""The description of a store that `info`, `generate` and `import` end with."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from stoker.cli.output import print_json, progress, stderr, stdout
+
+_CLASSES_SHOWN = 7
+_DEGREES = "min {min:,}, median {median:,}, mean {mean:,.1f}, p90 {p90:,}, p99 {p99:,}, max {max:,}"
+
+
+def print_summary(path: Path, *, as_json: bool, verify: bool = False) -> None:
+    from stoker.formats.reader import read_store
+    from stoker.formats.summary import summarize
+
+    with read_store(path) as store:
+        if verify:
+            store.verify(progress)
+            stderr.print("Every array matches its checksum.")
+        summary = summarize(store)
+    if as_json:
+        print_json(summary)
+        return
+    for label, value in [("Store", f"{path} ({_size(summary['bytes'])})"), *_rows(summary)]:
+        printable = "".join(c if c.isprintable() else "?" for c in value)
+        stdout.print(Text.assemble((f"{label:14}", "bold"), printable))
+
+
+def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    named = len(summary["node_sets"]) > 1 or len(summary["edge_sets"]) > 1
+    for nodes in summary["node_sets"]:
+        yield "Nodes", f"{nodes['num_nodes']:,}" + (f" of type {nodes['name']}" if named else "")
+        yield "  features", f"{nodes['num_features']:,}"
+        yield "  classes", _classes(nodes)
+        if nodes["splits"]:
+            yield "  splits", ", ".join(f"{name} {n:,}" for name, n in nodes["splits"].items())
+        yield from _arrays(nodes["attributes"])
+    for edges in summary["edge_sets"]:
+        kind = f" of type {', '.join(edges['type'])}" if named else ""
+        yield "Edges", f"{edges['num_edges']:,}{kind} ({_size(edges['bytes'])})"
+        yield "  in-degree", _DEGREES.format(**edges["in_degree"])
+        yield "  no in-edge", f"{edges['in_degree']['zero']:,} nodes"
+        yield from _arrays(edges["attributes"])
+
+
+def _classes(nodes: dict[str, Any]) -> str:
+    sizes = [f"{name} ({size:,})" for name, size in nodes["classes"].items()]
+    if len(sizes) > _CLASSES_SHOWN:
+        sizes[_CLASSES_SHOWN - 3 : -1] = ["..."]
+    return f"{nodes['num_classes']:,}" + (f": {', '.join(sizes)}" if sizes else "")
+
+
+def _arrays(attributes: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for index, (name, array) in enumerate(attributes.items()):
+        description = f"{name}: {array['dtype']} {array['shape']} ({_size(array['bytes'])})"
+        yield "" if index else "  arrays", description
+
+
+def _size(count: int) -> str:
+    power = min(4, max(0, count.bit_length() - 1) // 10)
+    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"

@@ -1,0 +1,1 @@
+"""Files: the store, and what goes into one. Nothing here imports torch."""

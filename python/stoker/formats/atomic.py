@@ -1,0 +1,116 @@
+"""Replace a file or a folder so that a crash leaves the old one or the new one, never a mix."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from stoker.errors import InputError
+
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Two empty folders on the destination's file system."""
+
+    folder: Path  # becomes the destination
+    scratch: Path  # is deleted
+
+
+@contextmanager
+def staged_file(destination: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a path to write, which replaces `destination` if the block succeeds."""
+    target = Path(destination).resolve()
+    if target.is_dir():
+        raise InputError(f"{destination} is a folder; give the name of a file")
+    with _workspace(target) as work:
+        yield work / "new"
+        _sync(work / "new")
+        (work / "new").replace(target)
+        _sync(target.parent)
+
+
+@contextmanager
+def staged_folder(destination: str | os.PathLike[str]) -> Iterator[Stage]:
+    """Yield a folder to fill, which replaces `destination` if the block succeeds.
+
+    Whatever `destination` held is deleted: the caller decides whether that is allowed.
+    """
+    target = Path(destination).resolve()
+    with _workspace(target) as work:
+        stage = Stage(work / "new", work / "scratch")
+        stage.folder.mkdir()
+        stage.scratch.mkdir()
+        yield stage
+        for path in (*stage.folder.rglob("*"), stage.folder):
+            _sync(path)
+        if not target.exists():
+            stage.folder.rename(target)
+        elif not _exchange(stage.folder, target):
+            target.rename(work / "old")
+            stage.folder.rename(target)
+        _sync(target.parent)
+
+
+@contextmanager
+def _workspace(target: Path) -> Iterator[Path]:
+    """Yield an empty folder beside `target`, locked against other writers.
+
+    The kernel drops the lock of a killed writer, so the next one finds its leftovers under the
+    same name and deletes them.
+    """
+    work = target.parent / f".{target.name}.partial"
+    work.mkdir(parents=True, exist_ok=True)
+    lock = os.open(work, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if not _acquire(lock, work):
+            raise InputError(f"another process is writing {target}; wait for it to finish")
+        try:
+            _empty(work)
+            yield work
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+    finally:
+        os.close(lock)
+
+
+def _acquire(lock: int, work: Path) -> bool:
+    with suppress(BlockingIOError, FileNotFoundError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # The last holder may have deleted the folder between our open and our lock.
+        return os.path.samestat(os.fstat(lock), work.stat())
+    return False
+
+
+def _empty(folder: Path) -> None:
+    for path in folder.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step. Return False on a file system that cannot, such as NFS."""
+    renameat2 = ctypes.CDLL(None, use_errno=True).renameat2
+    if renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0:
+        return True
+    code = ctypes.get_errno()
+    if code in (errno.EINVAL, errno.ENOSYS):
+        return False
+    raise OSError(code, os.strerror(code), str(second))
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

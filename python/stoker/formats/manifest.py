@@ -1,0 +1,222 @@
+"""A store's manifest.json. The dataclasses below are its schema, key for key."""
+
+import json
+import math
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin
+
+import numpy as np
+
+FORMAT = "stoker-graph"
+VERSION = 1
+FILE_NAME = "manifest.json"
+ARRAY_FILE = re.compile(r"\d+-\w+\.npy", re.ASCII)
+
+# The one node set and edge set of a homogeneous graph.
+NODE_TYPE = "node"
+EDGE_TYPE = (NODE_TYPE, "to", NODE_TYPE)
+MASKS = ("train_mask", "val_mask", "test_mask")
+
+# NumPy has no bfloat16, so its files hold the bits.
+DTYPES: dict[str, np.dtype[Any]] = {"bfloat16": np.dtype("uint16")} | {
+    name: np.dtype(name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+
+_CHECKSUM = re.compile(rb'(?<="crc32": ")[0-9a-f]{8}')
+_BLANK_CHECKSUM = b"00000000"
+
+
+class ManifestError(Exception):
+    """The manifest breaks a rule of the format."""
+
+
+class NewerFormatError(ManifestError):
+    """The manifest is of a format version that this release does not know."""
+
+
+@dataclass(frozen=True)
+class Array:
+    """One .npy file. The checksum covers its data; the header follows from dtype and shape."""
+
+    file: str
+    dtype: str
+    shape: list[int]
+    crc32: str
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * DTYPES[self.dtype].itemsize
+
+
+@dataclass(frozen=True)
+class Ids:
+    """The user's own node ids: int64 values, or UTF-8 bytes cut at `offsets`."""
+
+    values: Array
+    offsets: Array | None = None
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What belongs to a whole graph or set, and not to its rows."""
+
+    arrays: dict[str, Array] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """A node set. Each attribute has one row per node."""
+
+    name: str
+    num_nodes: int
+    attributes: dict[str, Array]
+    ids: Ids | None = None
+    class_names: list[str] | None = None
+    metadata: Metadata = field(default_factory=Metadata)
+
+
+@dataclass(frozen=True)
+class Edges:
+    """An edge set in CSC form. Each attribute has one row per entry of `neighbors`."""
+
+    source: str
+    relation: str
+    target: str
+    offsets: Array
+    neighbors: Array
+    attributes: dict[str, Array] = field(default_factory=dict)
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def type(self) -> tuple[str, str, str]:
+        return self.source, self.relation, self.target
+
+    @property
+    def num_edges(self) -> int:
+        return self.neighbors.shape[0]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Everything in a store but the data."""
+
+    node_sets: list[Nodes]
+    edge_sets: list[Edges]
+    heterogeneous: bool = False
+    metadata: Metadata = field(default_factory=Metadata)
+
+    def arrays(self) -> Iterator[Array]:
+        """Yield every array of the store."""
+        for nodes in self.node_sets:
+            yield from (*nodes.attributes.values(), *nodes.metadata.arrays.values())
+            if nodes.ids:
+                yield from filter(None, (nodes.ids.values, nodes.ids.offsets))
+        for edges in self.edge_sets:
+            yield from (edges.offsets, edges.neighbors)
+            yield from (*edges.attributes.values(), *edges.metadata.arrays.values())
+        yield from self.metadata.arrays.values()
+
+
+def encode(manifest: Manifest) -> bytes:
+    """Return the file's bytes, checksummed as they stand with zeros in the checksum's place."""
+    _check(manifest)
+    head = {"format": FORMAT, "version": VERSION, "crc32": _BLANK_CHECKSUM.decode()}
+    text = json.dumps(head | asdict(manifest), indent=1).encode() + b"\n"
+    return _CHECKSUM.sub(b"%08x" % zlib.crc32(text), text, count=1)
+
+
+def decode(text: bytes) -> Manifest:
+    """Parse and check a manifest, or raise ManifestError."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ManifestError(f"it is not valid JSON ({error})") from None
+    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+        raise ManifestError(f'its "format" is not "{FORMAT}"')
+    version = _build(int, document.pop("version", None), "version")
+    if version > VERSION:
+        raise NewerFormatError(f"format version {version}, and this release reads up to {VERSION}")
+    checksum = document.pop("crc32", None)
+    manifest: Manifest = _build(Manifest, document, "manifest")
+    _check(manifest)
+    if checksum != f"{zlib.crc32(_CHECKSUM.sub(_BLANK_CHECKSUM, text, count=1)):08x}":
+        raise ManifestError("it does not match its checksum, so it changed after it was written")
+    return manifest
+
+
+def _build(kind: Any, value: Any, where: str) -> Any:
+    """Turn parsed JSON into an instance of the annotation `kind`."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any or (value is None and NoneType in arguments):
+        return value
+    if origin is UnionType:
+        return _build(arguments[0], value, where)
+    expected = dict if is_dataclass(kind) else origin or kind
+    if type(value) is not expected or (kind is int and not 0 <= value < 2**63):
+        raise ManifestError(f"{where} is {value!r:.60}, which is not a valid {expected.__name__}")
+    if origin is list:
+        return [_build(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(value)]
+    if origin is dict:
+        return {key: _build(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
+    if expected is not dict:
+        return value
+    known = {member.name: member for member in fields(kind)}
+    # A key that this release does not know could change what the data means.
+    if unknown := value.keys() - known.keys():
+        raise ManifestError(f"{where} has the unknown key {min(unknown)!r}")
+    for name, member in known.items():
+        if name not in value and member.default is MISSING and member.default_factory is MISSING:
+            raise ManifestError(f"{where} lacks the key {name!r}")
+    return kind(**{key: _build(known[key].type, value[key], f"{where}.{key}") for key in value})
+
+
+def _check(manifest: Manifest) -> None:
+    for array in manifest.arrays():
+        if not ARRAY_FILE.fullmatch(array.file):
+            raise ManifestError(f"{array.file!r} is not the name of an array inside the store")
+        if array.dtype not in DTYPES:
+            raise ManifestError(f"{array.file} has the unknown dtype {array.dtype!r}")
+        if len(array.shape) > 32 or math.prod(filter(None, array.shape)) >= 2**58:
+            raise ManifestError(f"{array.file} has the impossible shape {array.shape}")
+    sizes = {nodes.name: nodes.num_nodes for nodes in manifest.node_sets}
+    types = {edges.type for edges in manifest.edge_sets}
+    if len(sizes) != len(manifest.node_sets) or len(types) != len(manifest.edge_sets):
+        raise ManifestError("it lists a node set or an edge set twice")
+    if not manifest.heterogeneous and (len(sizes), len(types)) != (1, 1):
+        raise ManifestError("a homogeneous graph must have one node set and one edge set")
+    for nodes in manifest.node_sets:
+        _check_rows(nodes.attributes, nodes.num_nodes, "nodes")
+        if nodes.ids and nodes.ids.offsets:
+            _check_vector(nodes.ids.offsets, ("int64",), nodes.num_nodes + 1)
+            _check_vector(nodes.ids.values, ("uint8",))
+        elif nodes.ids:
+            _check_vector(nodes.ids.values, ("int64",), nodes.num_nodes)
+    for edges in manifest.edge_sets:
+        if not {edges.source, edges.target} <= sizes.keys():
+            raise ManifestError(f"the edge set {edges.type} names a node set that is not listed")
+        _check_vector(edges.offsets, ("int64",), sizes[edges.target] + 1)
+        _check_vector(edges.neighbors, ("int32", "int64"))
+        _check_rows(edges.attributes, edges.num_edges, "edges")
+
+
+def _check_rows(attributes: Mapping[str, Array], count: int, noun: str) -> None:
+    for name, array in attributes.items():
+        if array.shape[:1] != [count]:
+            raise ManifestError(f"{name} has shape {array.shape}, but there are {count} {noun}")
+
+
+def _check_vector(array: Array, dtypes: tuple[str, ...], length: int | None = None) -> None:
+    if array.dtype not in dtypes or len(array.shape) != 1 or length not in (None, array.shape[0]):
+        raise ManifestError(
+            f"{array.file} is {array.dtype} of shape {array.shape}, but must be "
+            f"{' or '.join(dtypes)} of shape [{'n' if length is None else length}]"
+        )

@@ -1,0 +1,96 @@
+"""Graphs as Stoker holds them, and their ways to and from PyG and the store."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch_geometric.data import Data, HeteroData
+
+from stoker.errors import InputError
+from stoker.graph import pyg, stored
+from stoker.graph.sets import EdgeSet, EdgeType, NodeSet
+
+__all__ = ["EdgeSet", "EdgeType", "Graph", "NodeSet", "open"]
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """Node sets and edge sets; a homogeneous graph has one of each.
+
+    Make one with `Graph.from_pyg` or `stoker.open`. Edges are kept grouped by destination, and
+    edge attributes, `to_pyg().edge_index` and a batch's `e_id` all follow that order.
+    """
+
+    node_sets: dict[str, NodeSet]
+    edge_sets: dict[EdgeType, EdgeSet]
+    heterogeneous: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """Attributes of the whole graph."""
+
+    @classmethod
+    def from_pyg(cls, data: Data | HeteroData) -> "Graph":
+        """Convert a PyG graph. Node attributes are shared with it, not copied."""
+        return cls(*pyg.split(data))
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of nodes in all sets."""
+        return sum(nodes.num_nodes for nodes in self.node_sets.values())
+
+    @property
+    def num_edges(self) -> int:
+        """The number of directed edges in all sets."""
+        return sum(edges.num_edges for edges in self.edge_sets.values())
+
+    @property
+    def nodes(self) -> NodeSet:
+        """The node set of a homogeneous graph."""
+        self._require_homogeneous()
+        return next(iter(self.node_sets.values()))
+
+    @property
+    def edges(self) -> EdgeSet:
+        """The edge set of a homogeneous graph."""
+        self._require_homogeneous()
+        return next(iter(self.edge_sets.values()))
+
+    def to_pyg(self) -> Data | HeteroData:
+        """Return the graph as PyG holds it. Only `edge_index` takes new memory."""
+        data = self.attributes_to_pyg()
+        for edge_type, edges in self.edge_sets.items():
+            edge_index = edges.edge_index(self.node_sets[edge_type[0]].num_nodes)
+            (data[edge_type] if self.heterogeneous else data).edge_index = edge_index
+        return data
+
+    def attributes_to_pyg(self) -> Data | HeteroData:
+        """Return everything but `edge_index`, without copying."""
+        data = HeteroData() if self.heterogeneous else Data()
+        for name, nodes in self.node_sets.items():
+            values = nodes.attributes | nodes.metadata | {"num_nodes": nodes.num_nodes}
+            (data[name] if self.heterogeneous else data).update(values)
+        for edge_type, edges in self.edge_sets.items():
+            values = edges.attributes | edges.metadata
+            (data[edge_type] if self.heterogeneous else data).update(values)
+        for key, value in self.metadata.items():
+            data[key] = value
+        return data
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a store, in one step. A store at `path` is replaced; anything else is an error."""
+        stored.save(path, (self.node_sets, self.edge_sets, self.heterogeneous, self.metadata))
+
+    def __repr__(self) -> str:
+        sets = f", node_sets={list(self.node_sets)}" if self.heterogeneous else ""
+        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}{sets})"
+
+    def _require_homogeneous(self) -> None:
+        if len(self.node_sets) != 1 or len(self.edge_sets) != 1:
+            raise InputError(
+                f"this needs a homogeneous graph, but the graph has {len(self.node_sets)} node "
+                f"types and {len(self.edge_sets)} edge types"
+            )
+
+
+def open(path: str | os.PathLike[str]) -> Graph:
+    """Open a store. Its arrays are memory-mapped, so it may be larger than memory."""
+    return Graph(*stored.load(path))

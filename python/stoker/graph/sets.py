@@ -1,0 +1,93 @@
+"""The node sets and edge sets that a graph is made of."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stoker.errors import InputError
+
+EdgeType = tuple[str, str, str]
+
+
+@dataclass(eq=False)
+class OriginalIds:
+    """The names that nodes had in the user's files: integers, or UTF-8 bytes cut at `offsets`."""
+
+    values: NDArray[Any]
+    offsets: NDArray[np.int64] | None = None
+
+    def take(self, positions: NDArray[np.int64]) -> list[Any]:
+        if self.offsets is None:
+            return list(self.values[positions].tolist())
+        starts, ends = self.offsets[positions].tolist(), self.offsets[positions + 1].tolist()
+        text = self.values.data
+        return [str(text[a:b], "utf-8", "replace") for a, b in zip(starts, ends, strict=True)]
+
+
+@dataclass(eq=False)
+class NodeSet:
+    """Nodes of one type, numbered from 0."""
+
+    num_nodes: int
+    attributes: dict[str, Tensor] = field(default_factory=dict)
+    """One row per node: by convention `x`, `y` (-1 is unlabelled) and the three split masks."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """Attributes that are not tensors with a row per node."""
+    ids: OriginalIds | None = None
+    class_names: list[str] | None = None
+    """What each value of `y` stands for, if not for itself."""
+
+    @property
+    def num_classes(self) -> int:
+        """How many classes `y` tells apart; 0 if it does not hold classes."""
+        y = self.attributes.get("y")
+        if self.class_names is not None:
+            return len(self.class_names)
+        if y is None or y.is_floating_point() or not y.numel():
+            return 0
+        return max(0, int(y.max()) + 1)
+
+    def original_ids(self, positions: Tensor) -> list[int] | list[str]:
+        """Return these nodes' ids in the files they came from, or else their positions."""
+        rows = positions.numpy(force=True)
+        return self.ids.take(rows) if self.ids else list(rows.tolist())
+
+
+@dataclass(eq=False)
+class EdgeSet:
+    """Edges of one type. The sources of node i are `neighbors[offsets[i] : offsets[i + 1]]`."""
+
+    offsets: Tensor
+    neighbors: Tensor
+    attributes: dict[str, Tensor] = field(default_factory=dict)
+    """One row per edge, in the order of `neighbors`."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """Attributes that are not tensors with a row per edge."""
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.neighbors)
+
+    def edge_index(self, num_sources: int) -> Tensor:
+        """Return the edges as PyG holds them, checked, since they may come from a damaged store."""
+        degrees = self.offsets.diff()
+        if (
+            not _within(self.offsets, self.num_edges + 1)
+            or not _within(degrees, self.num_edges + 1)
+            or degrees.sum() != self.num_edges
+            or not _within(self.neighbors, num_sources)
+        ):
+            raise InputError("the graph's edges are damaged; `stoker info --verify` checks a store")
+        return torch.stack([self.neighbors, torch.repeat_interleave(degrees)])
+
+
+# A graph's node sets, its edge sets, whether it is heterogeneous, and its own attributes.
+Parts = tuple[dict[str, NodeSet], dict[EdgeType, EdgeSet], bool, dict[str, Any]]
+
+
+def _within(values: Tensor, bound: int) -> bool:
+    return not len(values) or 0 <= int(values.min()) <= int(values.max()) < bound

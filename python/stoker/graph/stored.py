@@ -1,0 +1,122 @@
+"""Moves a graph's tensors into and out of a store."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stoker.errors import InputError
+from stoker.formats.manifest import DTYPES, Array, Edges, Ids, Manifest, Metadata, Nodes
+from stoker.formats.reader import StoreReader, read_store
+from stoker.formats.writer import StoreWriter, write_store
+from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
+
+
+def save(path: str | os.PathLike[str], graph: Parts) -> None:
+    node_sets, edge_sets, heterogeneous, metadata = graph
+    with write_store(path, replace=True) as store:
+        nodes = [
+            Nodes(
+                name,
+                nodes.num_nodes,
+                _write_tensors(store, nodes.attributes),
+                _write_ids(store, nodes.ids) if nodes.ids else None,
+                nodes.class_names,
+                _write_metadata(store, nodes.metadata),
+            )
+            for name, nodes in node_sets.items()
+        ]
+        edges = [
+            Edges(
+                *edge_type,
+                _write_tensor(store, "offsets", edges.offsets),
+                _write_tensor(store, "neighbors", edges.neighbors),
+                _write_tensors(store, edges.attributes),
+                _write_metadata(store, edges.metadata),
+            )
+            for edge_type, edges in edge_sets.items()
+        ]
+        store.describe(Manifest(nodes, edges, heterogeneous, _write_metadata(store, metadata)))
+
+
+def load(path: str | os.PathLike[str]) -> Parts:
+    with read_store(path) as store:
+        contents = store.manifest
+        node_sets = {
+            nodes.name: NodeSet(
+                nodes.num_nodes,
+                _map_tensors(store, nodes.attributes),
+                _map_metadata(store, nodes.metadata),
+                _map_ids(store, nodes.ids) if nodes.ids else None,
+                nodes.class_names,
+            )
+            for nodes in contents.node_sets
+        }
+        edge_sets = {
+            edges.type: EdgeSet(
+                _map_tensor(store, edges.offsets),
+                _map_tensor(store, edges.neighbors),
+                _map_tensors(store, edges.attributes),
+                _map_metadata(store, edges.metadata),
+            )
+            for edges in contents.edge_sets
+        }
+        return node_sets, edge_sets, contents.heterogeneous, _map_metadata(store, contents.metadata)
+
+
+def _write_tensor(store: StoreWriter, name: str, tensor: Tensor) -> Array:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    if dtype not in DTYPES:
+        raise InputError(f"{name} is {dtype}, but a store holds only {', '.join(DTYPES)}")
+    bits = tensor.detach().view(torch.uint16) if dtype == "bfloat16" else tensor
+    return store.write(name, bits.numpy(force=True), dtype)
+
+
+def _map_tensor(store: StoreReader, array: Array) -> Tensor:
+    tensor = torch.from_numpy(store.map(array))
+    return tensor.view(torch.bfloat16) if array.dtype == "bfloat16" else tensor
+
+
+def _write_tensors(store: StoreWriter, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    return {name: _write_tensor(store, name, tensor) for name, tensor in tensors.items()}
+
+
+def _map_tensors(store: StoreReader, arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+    return {name: _map_tensor(store, array) for name, array in arrays.items()}
+
+
+def _write_ids(store: StoreWriter, ids: OriginalIds) -> Ids:
+    offsets = None if ids.offsets is None else store.write("id_offsets", ids.offsets)
+    return Ids(store.write("ids", ids.values), offsets)
+
+
+def _map_ids(store: StoreReader, ids: Ids) -> OriginalIds:
+    return OriginalIds(store.map(ids.values), store.map(ids.offsets) if ids.offsets else None)
+
+
+def _write_metadata(store: StoreWriter, metadata: Mapping[str, Any]) -> Metadata:
+    tensors = {key: value for key, value in metadata.items() if isinstance(value, Tensor)}
+    values = {key: value for key, value in metadata.items() if key not in tensors}
+    for key, value in values.items():
+        if not _survives_json(value):
+            raise InputError(
+                f"{key} is a {type(value).__name__} that a store cannot hold; convert it to a "
+                "tensor or to what JSON has (finite numbers, text, lists, dicts keyed by text), "
+                "or delete it"
+            )
+    return Metadata(_write_tensors(store, tensors), values)
+
+
+def _map_metadata(store: StoreReader, metadata: Metadata) -> dict[str, Any]:
+    return _map_tensors(store, metadata.arrays) | metadata.values
+
+
+def _survives_json(value: Any) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(value, dict) or all(isinstance(key, str) for key in value)
