@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -15,6 +16,8 @@ from stoker.errors import InputError
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # PyG sets this off at import, and nobody who runs a command can act on it.
+    warnings.filterwarnings("ignore", message=".*torch.jit.script.* is deprecated")
     try:
         _app(arguments[0] if arguments else None)(arguments, prog_name="stoker")
     except (InputError, OSError) as error:

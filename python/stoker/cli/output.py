@@ -21,7 +21,7 @@ def print_json(document: Any) -> None:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields `advance(amount)`, which moves a bar on a terminal and elsewhere prints a few lines."""
+    """Yields `advance(amount)`, which moves a bar on a terminal and elsewhere prints lines."""
     if stderr.is_terminal:
         from rich.progress import Progress, TextColumn
 
