@@ -1,0 +1,16 @@
+"""Other people's text, and numbers that may be unknown, made fit to print."""
+
+
+def printable(text: str) -> str:
+    """With escape codes and other control characters spelled out, so that they do nothing."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def figure(value: float | None, unit: str = "") -> str:
+    return "n/a" if value is None else f"{value:.0f}{unit}"
+
+
+def gpu_list(indices: list[int]) -> str:
+    """Such as "GPU 3" or "GPUs 0, 2 and 5"."""
+    *others, last = map(str, indices)
+    return f"GPUs {', '.join(others)} and {last}" if others else f"GPU {last}"

@@ -1,0 +1,132 @@
+"""Readings over time, as one figure with a column for each run."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from stoker.monitor.history import Column, Readings, Series
+from stoker.monitor.text import printable
+
+_MOST_POINTS = 1000
+_PAUSE_RATIO = 10  # a gap this many times the usual one breaks the line
+
+
+class Panel(NamedTuple):
+    title: str
+    metrics: dict[str, str]
+    """Each with the name of its line, where that is not the device's."""
+    limit: str | None = None
+    scale: float = 1
+
+
+PANELS = [
+    Panel("Utilisation (%)", {"utilization.gpu": ""}),
+    Panel("SM activity (%)", {"activity.sm": ""}),
+    Panel("Memory (GiB)", {"memory.used": ""}, "memory.total", 1 / 1024),
+    Panel("Power (W)", {"power.draw": ""}, "enforced.power.limit"),
+    Panel("SM clock (MHz)", {"clocks.current.sm": ""}, "clocks.max.sm"),
+    Panel("Temperature (°C)", {"temperature.gpu": ""}, "temperature.slowdown"),
+    Panel(
+        "CPU (%)",
+        {"cpu.utilization": "busy", "cpu.iowait": "disk wait", "cpu.throttled": "throttled"},
+    ),
+]
+
+
+def device_label(device: str) -> str:
+    gpu, _, instance = printable(device).partition(":")
+    return f"GPU {gpu} instance {instance}" if instance else f"GPU {gpu}"
+
+
+def plot(runs: Sequence[tuple[str, Readings]]) -> Figure | None:
+    """None if no run has anything to plot."""
+    every = [series for _, readings in runs for series in readings.series.values()]
+    panels = [p for p in PANELS if any(p.metrics.keys() & series.columns for series in every)]
+    if not panels:
+        return None
+    devices = list(dict.fromkeys(d for _, run in runs for d in run.series if d != "host"))
+    palette = colormaps["tab10" if len(devices) <= 10 else "tab20"]
+    colours = {device: palette(i % palette.N) for i, device in enumerate(devices)}
+
+    figure = Figure(figsize=(11, 1 + 1.55 * len(panels)), layout="constrained")
+    grid = figure.subplots(len(panels), len(runs), sharex="col", sharey="row", squeeze=False)
+    for (label, readings), column in zip(runs, grid.T, strict=True):
+        clock = _Clock(readings)
+        for panel, axes in zip(panels, column, strict=True):
+            _draw(axes, panel, readings, clock, colours)
+        column[-1].set_xlabel(clock.label)
+        if len(runs) > 1:
+            column[0].set_title(printable(label), loc="right", parse_math=False)
+    for panel, axes in zip(panels, grid[:, 0], strict=True):
+        axes.set_ylim(0, 104 if "%" in panel.title else 1.05 * axes.get_ylim()[1])
+    if colours:
+        keys = [Line2D([], [], color=c, label=device_label(d)) for d, c in colours.items()]
+        figure.legend(handles=keys, loc="outside upper center", ncols=8, frameon=False)
+    return figure
+
+
+class _Clock:
+    """The horizontal axis: time since the first reading, or a count where there are no times."""
+
+    def __init__(self, readings: Readings) -> None:
+        times = [series.time for series in readings.series.values()]
+        self._start = min((float(time.min()) for time in times), default=np.nan)
+        span = max((float(time.max()) for time in times), default=np.nan) - self._start
+        units = [("hours", 3600), ("minutes", 60), ("seconds", 1)]
+        unit, self._seconds = next((u for u in units if span >= 3 * u[1]), units[-1])
+        self.label = "reading"
+        if not np.isnan(span):
+            self.label = f"{unit} since {datetime.fromtimestamp(self._start):%Y-%m-%d %H:%M:%S}"
+
+    def positions(self, series: Series) -> NDArray[np.float64]:
+        if self.label == "reading":
+            return np.arange(1.0, len(series) + 1)
+        return (series.time - self._start) / self._seconds
+
+
+def _draw(
+    axes: Axes,
+    panel: Panel,
+    readings: Readings,
+    clock: _Clock,
+    colours: dict[str, tuple[float, float, float, float]],
+) -> None:
+    for device, series, metric in _lines(panel, readings):
+        x, y = reduced(clock.positions(series), series[metric] * panel.scale)
+        marker = "o" if len(x) < 30 else ""
+        label = panel.metrics[metric]
+        axes.plot(x, y, marker=marker, ms=3, lw=1.1, color=colours.get(device), label=label)
+    limits = {series.peak(panel.limit or "") for series in readings.series.values()}
+    for limit in filter(None, limits):
+        axes.axhline(limit * panel.scale, color="0.5", lw=0.8, ls="--")
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 0.94), ncols=3, frameon=False)
+    axes.set_title(panel.title, loc="left", fontsize=10, fontweight="bold")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", color="0.92")
+
+
+def _lines(panel: Panel, readings: Readings) -> Iterator[tuple[str, Series, str]]:
+    for device, series in readings.series.items():
+        yield from ((device, series, name) for name in panel.metrics if name in series.columns)
+
+
+def reduced(x: NDArray[np.float64], y: Column) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Means over runs of readings, few enough to draw. Pauses and unknown runs become gaps."""
+    gaps = np.diff(x)
+    pauses = np.flatnonzero(gaps > _PAUSE_RATIO * np.median(gaps)) + 1 if len(gaps) else gaps
+    pauses = pauses[:_MOST_POINTS].astype(np.intp)
+    starts = np.union1d(np.arange(0, len(x), -(-len(x) // _MOST_POINTS)), pauses)
+    known = ~np.isnan(y)
+    with np.errstate(invalid="ignore"):
+        sums = np.add.reduceat(np.where(known, y, 0), starts, dtype=np.float64)
+        means = sums / np.add.reduceat(known, starts, dtype=np.intp)
+    breaks = np.searchsorted(starts, pauses)
+    return np.insert(x[starts], breaks, np.nan), np.insert(means, breaks, np.nan)
