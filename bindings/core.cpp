@@ -1,3 +1,5 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
@@ -5,9 +7,34 @@
 
 NB_MODULE(core, m) {
   using namespace stoker;
-  bindings::translate_errors();
+  using namespace stoker::bindings;
+  using namespace nb::literals;
+  translate_errors();
   m.attr("HOST_DEVICE") = kHostDevice;
   m.def("usable_cores", &usable_cores);
   m.def("built_with_cuda", &built_with_cuda);
-  m.def("why_no_kernels", &why_no_kernels, nb::arg("device"));
+  m.def("why_no_kernels", &why_no_kernels, "device"_a);
+  m.def(
+      "allocate", [](int64_t size) { return bytes_of(Buffer(size)); }, "size"_a);
+  m.def(
+      "allocate_for_device",
+      [](int64_t size, int device) -> std::optional<Bytes> {
+        Buffer buffer(size, device);
+        if (!buffer.device_readable()) return {};
+        return bytes_of(std::move(buffer));
+      },
+      "size"_a, "device"_a);
+  m.def(
+      "prefer_huge_pages",
+      [](uintptr_t address, int64_t size) {
+        prefer_huge_pages({reinterpret_cast<const std::byte*>(address), static_cast<size_t>(size)});
+      },
+      "address"_a, "size"_a, nb::call_guard<nb::gil_scoped_release>());
+  nb::class_<BufferPool>(m, "BufferPool")
+      .def(nb::new_(&BufferPool::create), "pin_for_device"_a = Buffer::kPageable)
+      .def(
+          "acquire", [](BufferPool& pool, int64_t size) { return bytes_of(pool.acquire(size)); },
+          "size"_a)
+      .def("keep", &BufferPool::keep, "blocks"_a)
+      .def_prop_ro("idle_bytes", &BufferPool::idle_bytes);
 }

@@ -2,6 +2,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "arrays.h"
+#include "stoker/edges.h"
 
 namespace stoker::bindings {
 namespace {
@@ -20,13 +21,44 @@ auto build(const AnyArray& sources, const AnyArray& destinations, int64_t num_so
   return std::tuple(bytes_of(std::move(csc.offsets)), bytes_of(std::move(csc.neighbors)), edge_ids);
 }
 
+void view(CscView* self, int64_t num_sources, const Array<const int64_t>& offsets,
+          const AnyArray& neighbors, const std::optional<AnyArray>& edge_ids) {
+  STOKER_ASSERT(offsets.size() > 0 && (!edge_ids || edge_ids->size() == neighbors.size()));
+  new (self) CscView{num_sources,
+                     static_cast<int64_t>(offsets.size()) - 1,
+                     static_cast<int64_t>(neighbors.size()),
+                     offsets.data(),
+                     ids_of(neighbors),
+                     edge_ids ? ids_of(*edge_ids) : Ids()};
+}
+
 }  // namespace
 }  // namespace stoker::bindings
 
 NB_MODULE(graph, m) {
+  using namespace stoker;
+  using namespace stoker::bindings;
   using namespace nb::literals;
-  stoker::bindings::translate_errors();
-  m.def("needs_wide_ids", &stoker::needs_wide_ids, "count"_a);
-  m.def("build_csc", &stoker::bindings::build, "sources"_a, "destinations"_a, "num_sources"_a,
-        "num_destinations"_a, "threads"_a);
+  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  translate_errors();
+  m.def("needs_wide_ids", &needs_wide_ids, "count"_a);
+  m.def("build_csc", &build, "sources"_a, "destinations"_a, "num_sources"_a, "num_destinations"_a,
+        "threads"_a);
+  nb::class_<CscView>(m, "CscView")
+      .def("__init__", &view, "num_sources"_a, "offsets"_a.noconvert(), "neighbors"_a.noconvert(),
+           "edge_ids"_a.noconvert().none(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>(),
+           nb::keep_alive<1, 5>());
+  m.def(
+      "weigh_edges",
+      [](const CscView& csc, const HostArray<const double>& weights,
+         const HostArray<int64_t>& cumulative, int threads) {
+        weigh_edges(csc, span_of(weights),
+                    {reinterpret_cast<uint64_t*>(cumulative.data()), cumulative.size()}, threads);
+      },
+      "csc"_a, "weights"_a, "cumulative"_a.noconvert(), "threads"_a, unlocked);
+  m.def(
+      "count_degrees",
+      [](const CscView& csc, const HostArray<float>& others, const HostArray<float>& loops,
+         int threads) { count_degrees(csc, span_of(others), span_of(loops), threads); },
+      "csc"_a, "others"_a.noconvert(), "loops"_a.noconvert(), "threads"_a, unlocked);
 }

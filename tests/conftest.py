@@ -26,6 +26,16 @@ def shared():
 
 
 @pytest.fixture
+def host_gpu(monkeypatch):
+    """Makes `device="cuda"` run the GPU's code on host threads."""
+    from oracles.host_gpu import HostGpu
+
+    gpu = HostGpu()
+    monkeypatch.setattr("stoker.gpu._open", lambda index: gpu)
+    return gpu
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs `stoker ARGUMENTS` in this process, and gives its status, output and error output."""
 

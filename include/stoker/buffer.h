@@ -13,18 +13,23 @@ namespace stoker {
 class Block;
 class BufferPool;
 
-// Owns uninitialised, page-aligned bytes. It may outlive its pool and die on any thread.
+// Owns page-aligned bytes. It may outlive its pool and die on any thread.
 class Buffer {
  public:
+  static constexpr int kPageable = -1;
+
   Buffer();
-  // Bytes that belong to no pool.
-  explicit Buffer(int64_t size);
+  // Zeroed bytes that belong to no pool. With a CUDA device's index they are page-locked, where the
+  // driver allows.
+  explicit Buffer(int64_t size, int pin_for_device = kPageable);
   Buffer(Buffer&& other) noexcept;
   Buffer& operator=(Buffer&& other) noexcept;
   ~Buffer();
 
   std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
+  // Whether GPU kernels can read the bytes at this same address.
+  bool device_readable() const;
 
   template <class T>
   std::span<T> as() const {
@@ -44,13 +49,14 @@ class Buffer {
 // Hands out buffers and takes their memory back when they die. Thread-safe and fork-safe.
 class BufferPool : public std::enable_shared_from_this<BufferPool> {
  public:
-  static constexpr int kPageable = -1;
-
   // With a CUDA device's index the memory is page-locked, where the driver allows, so that copies
   // to the GPU are asynchronous. The caller then keeps each buffer until its copy has finished.
-  static std::shared_ptr<BufferPool> create(int pin_for_device = kPageable);
+  static std::shared_ptr<BufferPool> create(int pin_for_device = Buffer::kPageable);
+  BufferPool(const BufferPool&) = delete;
+  BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
 
+  // The bytes are uninitialised.
   Buffer acquire(int64_t size);
 
   // Keeps up to `blocks` idle blocks; past that, the one that has been idle longest is freed.
@@ -67,5 +73,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   size_t most_idle_ = 16;
   std::vector<std::unique_ptr<Block>> idle_;  // Oldest first.
 };
+
+// Asks the kernel to move someone else's memory onto huge pages, which makes random reads of it
+// much faster. The contents do not change, and nothing happens where the kernel cannot do it.
+void prefer_huge_pages(std::span<const std::byte> memory);
 
 }  // namespace stoker

@@ -10,15 +10,27 @@ if TYPE_CHECKING:
     from stoker.loader import NeighborLoader
     from stoker.monitor import gpus
     from stoker.profiler import profile, scope
+    from stoker.table import Table
 
 __version__ = "0.1.0"
-__all__ = ["Graph", "InputError", "NeighborLoader", "gpus", "nn", "open", "profile", "scope"]
+__all__ = [
+    "Graph",
+    "InputError",
+    "NeighborLoader",
+    "Table",
+    "gpus",
+    "nn",
+    "open",
+    "profile",
+    "scope",
+]
 
 # Names load on first use, because torch takes seconds to import and `stoker gpus` needs none of it.
 _HOMES = {
     "Graph": "graph",
     "InputError": "errors",
     "NeighborLoader": "loader",
+    "Table": "table",
     "gpus": "monitor",
     "open": "graph",
     "profile": "profiler",

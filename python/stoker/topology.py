@@ -1,5 +1,6 @@
 """Reads a PyG storage: its topology as CSC, and which attributes follow nodes and which edges."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
 
 from stoker._native import core, graph
 from stoker.errors import InputError
-from stoker.tensors import from_bytes
+from stoker.tensors import as_tensor, from_bytes
 
 # In PyG's order of precedence.
 TOPOLOGY_KEYS = ("adj", "adj_t", "edge_index")
@@ -29,6 +30,7 @@ class Csc:
     neighbors: Tensor
     edge_ids: Tensor | None = None
     """Each edge's position in the input; None if no edge has moved."""
+    cumulative_weights: Tensor | None = None
 
     @property
     def num_destinations(self) -> int:
@@ -40,10 +42,22 @@ class Csc:
 
     @property
     def arrays(self) -> list[Tensor]:
-        return [a for a in (self.offsets, self.neighbors, self.edge_ids) if a is not None]
+        arrays = self.offsets, self.neighbors, self.edge_ids, self.cumulative_weights
+        return [array for array in arrays if array is not None]
 
-    def to(self, device: torch.device) -> "Csc":
-        return Csc(self.num_sources, *(array.to(device) for array in self.arrays))
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Csc":
+        optional = (a if a is None else move(a) for a in (self.edge_ids, self.cumulative_weights))
+        return Csc(self.num_sources, move(self.offsets), move(self.neighbors), *optional)
+
+    def only(self, kept: Tensor) -> "Csc":
+        """Without the edges that a mask, in CSC order, leaves out. The rest keep their ids."""
+        positions = kept.nonzero().view(-1)
+        edge_ids = positions if self.edge_ids is None else self.edge_ids[positions]
+        offsets = torch.searchsorted(positions, self.offsets)
+        return Csc(self.num_sources, offsets, self.neighbors[positions], edge_ids)
+
+    def view(self) -> graph.CscView:
+        return graph.CscView(self.num_sources, self.offsets, self.neighbors, self.edge_ids)
 
 
 class Attributes(NamedTuple):
@@ -75,7 +89,9 @@ def id_dtype(count: int) -> torch.dtype:
     return torch.int64 if graph.needs_wide_ids(count) else torch.int32
 
 
-def topology_of(storage: EdgeStorage, threads: int | None = None) -> Csc:
+def topology_of(
+    storage: EdgeStorage, size: tuple[int, int] | None = None, threads: int | None = None
+) -> Csc:
     """The CSC of a storage's `adj`, `adj_t` or `edge_index`; with none of them it has no edges."""
     key = topology_key(storage)
     if key is None:
@@ -86,10 +102,19 @@ def topology_of(storage: EdgeStorage, threads: int | None = None) -> Csc:
         sources, destinations, _ = entries_of(storage[key])
         if key == "adj_t":
             sources, destinations = destinations, sources
-    num_sources, num_destinations = storage.size()
+    num_sources, num_destinations = size or storage.size()
     if num_sources is None or num_destinations is None:
         raise InputError("the number of nodes is unknown; set num_nodes")
     return build_csc(sources, destinations, (int(num_sources), int(num_destinations)), threads)
+
+
+def count_nodes(storage: NodeStorage) -> int:
+    """PyG's count, except that an `x` that is no tensor, such as a table, is counted too."""
+    if "num_nodes" not in storage and hasattr(storage.get("x"), "shape"):
+        return _length(storage, "x", storage["x"]) or 0
+    if storage.num_nodes is None:
+        raise InputError("the number of nodes is unknown; set num_nodes")
+    return int(storage.num_nodes)
 
 
 def topology_key(storage: BaseStorage) -> str | None:
@@ -107,12 +132,15 @@ def entries_of(matrix: Any) -> tuple[Tensor, Tensor, Tensor | None]:
     return coo._indices()[0], coo._indices()[1], coo._values()
 
 
-def split_attributes(storage: BaseStorage, num_edges: int | None = None) -> Attributes:
+def split_attributes(
+    storage: BaseStorage, num_nodes: int | None = None, num_edges: int | None = None
+) -> Attributes:
     """Sorts keys by PyG's rule: by length, and by name where nodes and edges are as many.
 
-    `num_edges` is for a storage that does not hold its topology.
+    The counts default to the storage's own.
     """
-    num_nodes = storage.num_nodes if isinstance(storage, NodeStorage) else None
+    if num_nodes is None and isinstance(storage, NodeStorage):
+        num_nodes = count_nodes(storage)
     if num_edges is None and isinstance(storage, EdgeStorage):
         num_edges = storage.num_edges if topology_key(storage) else 0
     found = Attributes([], [], [])
@@ -154,7 +182,7 @@ def _length(storage: BaseStorage, key: str, value: Any) -> int | None:
 
 def _rows_of(edge_index: Any) -> tuple[Tensor, Tensor]:
     plain = edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
-    edges = torch.as_tensor(plain)
+    edges = as_tensor(plain)
     if edges.dim() != 2 or len(edges) != 2:
         raise InputError(f"edge_index has shape {list(edges.shape)}, but must be [2, edges]")
     if edges.numel() and (edges.is_floating_point() or edges.dtype == torch.bool):

@@ -49,7 +49,7 @@ class Block {
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     data_ = reinterpret_cast<std::byte*>(round_up(reinterpret_cast<int64_t>(mapping_), alignment));
     if (alignment == kHugePage) madvise(data_, capacity_, MADV_HUGEPAGE);
-    if (pin_for_device != BufferPool::kPageable) lock_.emplace(data_, capacity_, pin_for_device);
+    if (pin_for_device != Buffer::kPageable) lock_.emplace(data_, capacity_, pin_for_device);
   }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
@@ -60,6 +60,7 @@ class Block {
   }
 
   int64_t capacity() const { return capacity_; }
+  bool device_readable() const { return lock_ && lock_->device_readable(); }
 
   // The first `size` bytes. Under ASan, touching the rest is an error.
   std::byte* expose(int64_t size) {
@@ -78,8 +79,8 @@ class Block {
 
 Buffer::Buffer() = default;
 
-Buffer::Buffer(int64_t size)
-    : Buffer(std::make_unique<Block>(size, BufferPool::kPageable), size, {}) {}
+Buffer::Buffer(int64_t size, int pin_for_device)
+    : Buffer(std::make_unique<Block>(size, pin_for_device), size, {}) {}
 
 Buffer::Buffer(std::unique_ptr<Block> block, int64_t size, std::weak_ptr<BufferPool> pool)
     : block_(std::move(block)), pool_(std::move(pool)), data_(block_->expose(size)), size_(size) {}
@@ -98,6 +99,10 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 
 Buffer::~Buffer() {
   if (const auto pool = pool_.lock()) pool->release(std::move(block_));
+}
+
+bool Buffer::device_readable() const {
+  return block_ && block_->device_readable();
 }
 
 BufferPool::BufferPool(int pin_for_device) : pin_for_device_(pin_for_device) {}
@@ -152,6 +157,17 @@ void BufferPool::release(std::unique_ptr<Block> block) {
   while (idle_.size() > most_idle_) {
     surplus.push_back(std::move(idle_.front()));
     idle_.erase(idle_.begin());
+  }
+}
+
+void prefer_huge_pages(std::span<const std::byte> memory) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1, which older headers lack.
+  const auto address = reinterpret_cast<int64_t>(memory.data());
+  const int64_t begin = round_up(address, kHugePage);
+  const int64_t end = (address + std::ssize(memory)) / kHugePage * kHugePage;
+  if (begin >= end) return;
+  for (const int advice : {MADV_HUGEPAGE, kCollapse}) {
+    madvise(reinterpret_cast<void*>(begin), end - begin, advice);
   }
 }
 

@@ -36,11 +36,15 @@ bool call_on(int ordinal, const char* name, Arguments... arguments) {
 }  // namespace
 
 PageLock::PageLock(void* data, size_t size, int device) : device_(device) {
-  if (call_on(device, "cuMemHostRegister_v2", data, size, kPortable | kDeviceMap)) data_ = data;
+  if (!call_on(device, "cuMemHostRegister_v2", data, size, kPortable | kDeviceMap)) return;
+  data_ = data;
+  void* on_device = nullptr;
+  device_readable_ =
+      call_on(device, "cuMemHostGetDevicePointer_v2", &on_device, data, 0U) && on_device == data;
 }
 
 PageLock::~PageLock() {
-  if (locked()) call_on(device_, "cuMemHostUnregister", data_);
+  if (data_ != nullptr) call_on(device_, "cuMemHostUnregister", data_);
 }
 
 }  // namespace stoker

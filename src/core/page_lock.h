@@ -8,17 +8,19 @@ namespace stoker {
 // directly. The driver is opened at run time, which lets a build without nvcc pin memory too.
 class PageLock {
  public:
-  // Does nothing if there is no driver or it refuses; see `locked`.
+  // Does nothing if there is no driver or it refuses.
   PageLock(void* data, size_t size, int device);
   PageLock(const PageLock&) = delete;
   PageLock& operator=(const PageLock&) = delete;
   ~PageLock();
 
-  bool locked() const { return data_ != nullptr; }
+  // Whether kernels can use the host's address. Under WSL, for one, they cannot.
+  bool device_readable() const { return device_readable_; }
 
  private:
   void* data_ = nullptr;
   int device_;
+  bool device_readable_ = false;
 };
 
 }  // namespace stoker

@@ -49,6 +49,11 @@ class StoreReader:
             pages = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
         return np.frombuffer(pages, DTYPES[array.dtype], offset=DATA_OFFSET).reshape(array.shape)
 
+    def descriptor(self, array: Array) -> int:
+        """Open an array's file for the caller, who closes it."""
+        with self._open_array(array) as file:
+            return os.dup(file.fileno())
+
     def chunks(self, array: Array) -> Iterator[NDArray[Any]]:
         """Read an array's values, flattened, in bounded memory."""
         dtype = DTYPES[array.dtype]

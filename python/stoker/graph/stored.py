@@ -10,9 +10,11 @@ from torch import Tensor
 
 from stoker.errors import InputError
 from stoker.formats.manifest import DTYPES, Array, Edges, Ids, Manifest, Metadata, Nodes
+from stoker.formats.npy import DATA_OFFSET
 from stoker.formats.reader import StoreReader, read_store
 from stoker.formats.writer import StoreWriter, write_store
 from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
+from stoker.table.files import RowFile, remember_file
 
 
 def save(path: str | os.PathLike[str], graph: Parts) -> None:
@@ -77,7 +79,10 @@ def _write_tensor(store: StoreWriter, name: str, tensor: Tensor) -> Array:
 
 def _map_tensor(store: StoreReader, array: Array) -> Tensor:
     tensor = torch.from_numpy(store.map(array))
-    return tensor.view(torch.bfloat16) if array.dtype == "bfloat16" else tensor
+    if array.dtype == "bfloat16":
+        tensor = tensor.view(torch.bfloat16)
+    remember_file(tensor, RowFile(store.descriptor(array), DATA_OFFSET))
+    return tensor
 
 
 def _write_tensors(store: StoreWriter, tensors: Mapping[str, Tensor]) -> dict[str, Array]:

@@ -92,6 +92,7 @@ void fill_bytes(const Stream& stream, std::span<std::byte> bytes, uint8_t value)
 int64_t scan_scratch_bytes(const Stream& stream, int64_t count) {
   if (stream.device == kHostDevice) return 0;
   STOKER_ASSERT(count <= INT32_MAX);
+  const Launch launch(stream, "stoker::scan_scratch_bytes");  // CUB tunes for the current device.
   size_t bytes = 0;
   int64_t* const none = nullptr;
   detail::check(cub::DeviceScan::ExclusiveSum(nullptr, bytes, none, none, static_cast<int>(count)));

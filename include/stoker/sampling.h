@@ -1,0 +1,58 @@
+// What to sample and what comes back. A sample is a function of the plan and the request alone: it
+// is the same on any thread and on the CPU and the GPU.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "stoker/csc.h"
+
+namespace stoker {
+
+// The fanout that takes every edge.
+inline constexpr int64_t kAllNeighbors = -1;
+
+// The most nodes, and the most edges, in one sample. Local ids take 32 bits.
+inline constexpr int64_t kMostSampled = (int64_t{1} << 31) - 1;
+
+struct EdgeSet {
+  int source = 0;  // Node sets, by index.
+  int destination = 0;
+  CscView csc;
+  std::vector<int64_t> fanouts;  // One per hop; the first is next to the seeds.
+  // From `weigh_edges`, for draws in proportion to weight; null for uniform ones.
+  const uint64_t* cumulative_weights = nullptr;
+};
+
+// It owns no graph memory: that must outlive every sampler made from the plan, and stay unchanged.
+struct SamplingPlan {
+  std::vector<int64_t> num_nodes;  // By node set. A homogeneous graph has one.
+  std::vector<EdgeSet> edge_sets;
+  int hops = 0;
+  bool replace = false;
+  bool disjoint = false;  // Each seed grows a subgraph of its own.
+  bool induced = false;   // Gives every edge among the sampled nodes, not the edges followed.
+};
+
+struct Request {
+  // By node set. They open the sample in this order, repeats included.
+  std::vector<std::span<const int64_t>> seeds;
+  // Empty, or by edge set: (destination, source) pairs of seeds, flattened and in ascending order.
+  // An edge between such a pair is dropped if it is drawn.
+  std::vector<std::span<const int64_t>> excluded;
+  uint64_t key = 0;  // Decides every draw.
+};
+
+struct SampleSizes {
+  std::vector<std::vector<int64_t>> nodes;  // By node set: the seeds, then the new nodes per hop.
+  std::vector<std::vector<int64_t>> edges;  // By edge set: per hop, or one count if induced.
+};
+
+// The key of one batch of one epoch.
+uint64_t batch_key(uint64_t seed, uint64_t epoch, uint64_t index);
+
+// Fills `order` with a uniformly random permutation of 0 to its size - 1.
+void shuffle_epoch(uint64_t seed, uint64_t epoch, std::span<int64_t> order);
+
+}  // namespace stoker

@@ -1,0 +1,29 @@
+"""Narrows rows of floats for storage, with NumPy alone."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._native import core, table
+from stoker.errors import InputError
+
+STORAGE_DTYPES = ("float32", "float16", "bfloat16", "int8")
+
+
+def encode_rows(rows: NDArray[Any], dtype: str, first_row: int = 0) -> NDArray[np.uint8]:
+    """The stored bytes of each row of a 2-D array. Errors count rows from `first_row`."""
+    encoding = table.Encoding[dtype]
+    with np.errstate(over="ignore"):
+        values = np.ascontiguousarray(rows, np.float32)
+    out = np.empty((len(rows), table.row_bytes(encoding, rows.shape[1])), np.uint8)
+    misfit = table.encode_rows(values, out, encoding, core.usable_cores())
+    if rows.dtype.itemsize > values.dtype.itemsize and misfit < 0:
+        misfit = next(iter(np.flatnonzero(np.isinf(values) & np.isfinite(rows))), -1)
+    if misfit >= 0:
+        row, column = divmod(misfit, rows.shape[1])
+        raise InputError(
+            f"row {first_row + row}, column {column} is {rows[row, column]:g}, which {dtype} cannot "
+            "hold; scale the values, or store them in a wider dtype"
+        )
+    return out

@@ -1,0 +1,6 @@
+"""PyG's loaders, fed by the C++ and CUDA engine."""
+
+from stoker.loader.degrees import whole_graph_degrees
+from stoker.loader.neighbor import NeighborLoader
+
+__all__ = ["NeighborLoader", "whole_graph_degrees"]

@@ -1,0 +1,177 @@
+"""What the node and link loaders share: epochs, the order of inputs, and passes."""
+
+import operator
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from torch_geometric.sampler.base import NumNeighbors
+
+from stoker._native import loader as native
+from stoker.errors import InputError
+from stoker.loader.assembly import Assembler
+from stoker.loader.engine import Engine
+from stoker.loader.sample import Sample, Task
+from stoker.loader.source import PygData
+from stoker.loader.stages import observers
+from stoker.tensors import as_ids, check_ids
+
+# Epochs that no pass has, for batches made outside the passes.
+_CALLS = 2**64 - 1
+_TRIALS = (2**64 - 2, 2**64 - 3, 2**64 - 4, 2**64 - 5)
+
+
+@dataclass(frozen=True)
+class SamplerFacts:
+    """Stands where PyG keeps its sampler, for code that reads the fanouts there."""
+
+    num_neighbors: NumNeighbors
+
+
+class Pass(Iterator[PygData]):
+    """One epoch's batches. Its background work ends with it: on an error, or when it is dropped."""
+
+    def __init__(
+        self,
+        samples: Iterator[Sample],
+        finish: Callable[[Sample], PygData],
+        length: Callable[[], int],
+    ) -> None:
+        self._samples = samples
+        self._finish = finish
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length()
+
+    def __next__(self) -> PygData:
+        began = time.perf_counter()
+        try:
+            sample = next(self._samples)
+        except BaseException:
+            self._samples = iter(())
+            raise
+        batch = self._finish(sample)
+        sample.cost.waited = time.perf_counter() - began
+        for observe in observers:
+            observe(sample.cost)
+        return batch
+
+
+class SamplingLoader(DataLoader[Any]):
+    """Replaces a `DataLoader`'s workers with the engine. Subclasses say what a batch's inputs mean."""
+
+    data: PygData
+    transform: Callable[[Any], Any] | None
+
+    def _use(self, engine: Engine, seed: int | None, gather: bool, options: dict[str, Any]) -> None:
+        """Called once the `DataLoader` is set up, with the options that it was given."""
+        if self.batch_sampler is None:
+            raise NotImplementedError("Stoker does not implement batch_size=None")
+        self.gather = gather
+        self._engine = engine
+        self._seed = None if seed is None else operator.index(seed) % 2**64
+        self._shuffle = bool(options.get("shuffle"))
+        self._users_order = any(
+            options.get(key) is not None for key in ("sampler", "batch_sampler")
+        )
+        self._epoch = 0
+        self._calls = count()
+
+    def _task(self, positions: Tensor, key: int) -> Task:
+        """The task for the inputs at these positions."""
+        raise NotImplementedError
+
+    def _label(self, batch: PygData, sample: Sample) -> None:
+        """Tells the batch which inputs it is for."""
+        raise NotImplementedError
+
+    @property
+    def backend(self) -> str:
+        """What really samples: "cpu" or "cuda"."""
+        self._engine.place(self.data)
+        return self._engine.placement.plan.backend
+
+    @property
+    def plan(self) -> str:
+        """A line on where the graph's parts are kept."""
+        self._engine.place(self.data)
+        return self._engine.placement.describe()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass this epoch of the loader's `seed`."""
+        if not 0 <= operator.index(epoch) < 2**63:
+            raise InputError(f"the epoch is {epoch}, but must be from 0 to 2^63 - 1")
+        self._epoch = epoch
+
+    def __iter__(self) -> Pass:  # type: ignore[override]
+        # Without a seed of its own, a pass depends on torch's generator and on nothing else.
+        seed, epoch = self._draw_seed(), 0 if self._seed is None else self._epoch
+        self._epoch += 1
+        return self._start(self._tasks(seed, epoch, self._positions(seed, epoch)), seed)
+
+    def collate_fn(self, index: Any) -> PygData:
+        """One batch for the inputs at these positions; `loader(index)` comes here."""
+        seed = self._draw_seed()
+        key = native.batch_key(seed, _CALLS, 0 if self._seed is None else next(self._calls))
+        return next(self._start(iter([self._task(self._checked(index), key)]), seed))
+
+    def filter_fn(self, out: PygData) -> PygData:
+        return out
+
+    def _draw_seed(self) -> int:
+        if self._seed is not None:
+            return self._seed
+        device = self.generator.device if self.generator else "cpu"
+        return int(torch.randint(2**62, (), generator=self.generator, device=device))
+
+    def _start(self, tasks: Iterator[Task], seed: int) -> Pass:
+        def trials() -> Iterator[Task]:
+            # A user's sampler may hold state, so trials take their own order.
+            for epoch in _TRIALS:
+                yield from self._tasks(seed, epoch, self._own_order(seed, epoch, shuffle=True))
+
+        samples, assemble = self._engine.start(self.data, tasks, trials, self.gather)
+        return Pass(samples, lambda sample: self._finish(assemble, sample), self.__len__)
+
+    def _finish(self, assemble: Assembler, sample: Sample) -> PygData:
+        batch = assemble(sample)
+        self._label(batch, sample)
+        if self.transform is not None:
+            batch = self.transform(batch)
+        if self.pin_memory and torch.cuda.is_available() and isinstance(batch, PygData):
+            # Torch's pinned memory, because only torch can tell when the user's copies have run.
+            batch = batch.apply(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
+        return batch
+
+    def _tasks(self, seed: int, epoch: int, batches: Iterator[Tensor]) -> Iterator[Task]:
+        for index, positions in enumerate(batches):
+            yield self._task(positions, native.batch_key(seed, epoch, index))
+
+    def _positions(self, seed: int, epoch: int) -> Iterator[Tensor]:
+        if self._users_order:
+            assert self.batch_sampler is not None
+            return map(self._checked, self.batch_sampler)
+        return self._own_order(seed, epoch, self._shuffle)
+
+    def _own_order(self, seed: int, epoch: int, shuffle: bool) -> Iterator[Tensor]:
+        total, size = self._num_inputs, self.batch_size or 1024
+        order = torch.arange(total, device="cpu")
+        if shuffle:
+            native.shuffle_epoch(seed, epoch, order)
+        end = total - total % size if self.drop_last else total
+        return (order[first : first + size].clone() for first in range(0, end, size))
+
+    def _checked(self, index: Any) -> Tensor:
+        positions = as_ids(index, "a batch's indices").cpu().reshape(-1)
+        check_ids(positions, "a batch's indices", self._num_inputs, "the loader", "inputs")
+        return positions
+
+    @property
+    def _num_inputs(self) -> int:
+        return len(self.dataset)  # type: ignore[arg-type]

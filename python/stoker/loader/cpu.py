@@ -1,0 +1,103 @@
+"""Feeds tasks to the engine's CPU threads, a bounded number ahead."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stoker._native import core
+from stoker._native import loader as native
+from stoker.loader.attributes import Slot
+from stoker.loader.sample import Rules, Sample, Task, total_bytes
+from stoker.loader.stages import BatchStages, Stage
+from stoker.table import Table
+from stoker.tensors import from_bytes
+from stoker.topology import Csc
+
+
+@dataclass
+class Workers:
+    """What a loader's passes on the CPU have in common."""
+
+    threads: int = 1
+    prefetch: int = 1
+    """The most batches under way at once."""
+    queue_bytes: int = 2**63
+    pool: core.BufferPool = field(default_factory=core.BufferPool)
+    largest_batch: int = 0
+
+    @property
+    def depth(self) -> int:
+        fitting = self.queue_bytes // self.largest_batch if self.largest_batch else 2
+        return max(1, min(self.prefetch, fitting))
+
+
+class CpuSamples(Iterator[Sample]):
+    """Work starts at once, and stops when this is dropped."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        topology: list[Csc],
+        tables: dict[Slot, Table],
+        tasks: Iterator[Task],
+        workers: Workers,
+    ) -> None:
+        columns = tuple(
+            native.Column(table.view(), table.format.gathered()[0], slot.per_edge, slot.set)
+            for slot, table in tables.items()
+        )
+        # Declared first, so that it is dropped before the tables close their files.
+        self._pipeline = native.Pipeline(
+            rules.bind(topology), columns, workers.threads, workers.pool
+        )
+        self._disjoint = rules.disjoint
+        self._tables = tables
+        self._tasks = tasks
+        self._workers = workers
+        self._submitted: deque[Task] = deque()
+        self._top_up()
+
+    def __next__(self) -> Sample:
+        if not self._submitted:
+            raise StopIteration
+        ready = self._pipeline.ready()
+        sizes, nodes, edges, columns, seconds = self._pipeline.take()
+        sample = Sample(
+            self._submitted.popleft().inputs,
+            sizes,
+            [_ids(ids, len(ids) // 8) for ids, _ in nodes],
+            [_ids(groups, len(groups) // 8) for _, groups in nodes if self._disjoint],
+            [_ids(index, 2, len(ids) // 8) for index, ids in edges],
+            [_ids(ids, len(ids) // 8) for _, ids in edges],
+        )
+        for (slot, table), rows in zip(self._tables.items(), columns, strict=True):
+            shape = len(sample.ids_for(slot)), *table.shape[1:]
+            sample.columns[slot] = from_bytes(rows, table.format.gathered()[1], shape).to(
+                table.dtype
+            )
+
+        written = {
+            "sample": total_bytes(sample.edge_index + sample.edge_ids),
+            "deduplicate": total_bytes(sample.node_ids),
+            "gather": total_bytes(sample.columns.values()),
+        }
+        stages = dict(zip(written, map(Stage, written.values(), seconds), strict=True))
+        sample.cost = BatchStages(stages, ready)
+        self._workers.largest_batch = max(self._workers.largest_batch, sum(written.values()))
+        self._top_up()
+        return sample
+
+    def _top_up(self) -> None:
+        for task in islice(self._tasks, max(0, self._workers.depth - len(self._submitted))):
+            self._pipeline.submit(task.seeds, task.excluded, task.key)
+            self._submitted.append(task)
+
+
+def _ids(data: NDArray[np.uint8], *shape: int) -> Tensor:
+    return from_bytes(data, torch.int64, shape)

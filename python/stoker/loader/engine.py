@@ -1,0 +1,128 @@
+"""What every loader has behind it: placement, a sampler, and the way from tasks to batches."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+
+from stoker._native import core
+from stoker.errors import InputError
+from stoker.gpu import Device, gpu_of
+from stoker.loader.assembly import Assembler
+from stoker.loader.attributes import Slot, attributes_of
+from stoker.loader.cpu import CpuSamples, Workers
+from stoker.loader.cuda import CudaSamples
+from stoker.loader.degrees import Degrees
+from stoker.loader.delivery import copied, handed_over
+from stoker.loader.placement import Placement
+from stoker.loader.sample import Rules, Sample, Task
+from stoker.loader.source import PygData, Source
+from stoker.memory import parse_size
+from stoker.table import Table
+from stoker.topology import Csc
+
+# A cache is chosen from this many visits for each row that it holds, or from all that is on offer.
+_VISITS_PER_CACHED_ROW = 40
+_MOST_TRIAL_BATCHES = 2**16 - 1  # So that a count fits 16 bits.
+
+
+@dataclass
+class Resources:
+    """The arguments that never change a batch, only how fast it comes."""
+
+    device: Device = None
+    threads: int | None = None
+    prefetch: int | None = None
+    memory: int | str | None = None
+    gpu_memory: int | str | None = None
+
+    def __post_init__(self) -> None:
+        for name, count in (("threads", self.threads), ("prefetch", self.prefetch)):
+            if count is not None and not (isinstance(count, int) and 1 <= count <= 4096):
+                raise InputError(f"{name} is {count!r}, but must be from 1 to 4096")
+        self.gpu = gpu_of(self.device)
+        self.cores = self.threads or core.usable_cores()
+        self.budgets = [
+            None if size is None else parse_size(size, name)
+            for name, size in (("memory", self.memory), ("gpu_memory", self.gpu_memory))
+        ]
+
+
+class Engine:
+    def __init__(
+        self, source: Source, topology: list[Csc], rules: Rules, resources: Resources
+    ) -> None:
+        self.source = source
+        self.rules = rules
+        self._gpu = gpu = resources.gpu
+        self.device = (
+            gpu.device if gpu else None if resources.device is None else torch.device("cpu")
+        )
+        self.placement = Placement(topology, gpu, *resources.budgets)
+        self._workers = Workers(resources.cores, resources.prefetch or resources.cores + 2)
+        if gpu:
+            self._workers.pool = core.BufferPool(gpu.index)
+        self._capacities: list[int] = []
+        self._degrees = None if source.heterogeneous else Degrees(*source.topology.values())
+
+    def place(self, data: PygData) -> None:
+        self.placement.update(attributes_of(self.source, data))
+
+    def start(
+        self,
+        data: PygData,
+        tasks: Iterator[Task],
+        trials: Callable[[], Iterator[Task]],
+        gather: bool,
+    ) -> tuple[Iterator[Sample], Assembler]:
+        """Begins a pass. `trials` gives tasks like the real ones, should a cache need filling."""
+        attributes = attributes_of(self.source, data)
+        self.placement.update(attributes)
+        tables = self.placement.tables
+        self._fill_caches(tables, trials)
+        features = {slot for slot in attributes if slot.key == "x" and not slot.per_edge}
+        left_in_place = set() if gather else features
+        if left_in_place - set(tables):
+            raise InputError("gather=False needs an x that is dense and needs no gradient")
+        assembler = Assembler(
+            self.source,
+            data,
+            attributes,
+            tables,
+            left_in_place=left_in_place,
+            device=self.device,
+            degrees=self._degrees,
+            by_hop=not self.rules.induced,
+        )
+        wanted = {slot: table for slot, table in tables.items() if slot not in left_in_place}
+        return self._samples(wanted, tasks), assembler
+
+    def _samples(self, tables: dict[Slot, Table], tasks: Iterator[Task]) -> Iterator[Sample]:
+        """The sampler gathers from the tables that it can read; the assembler does the rest."""
+        gpu, topology = self._gpu, self.placement.topology
+        if gpu and self.placement.plan.backend == "cuda":
+            tables = {slot: table for slot, table in tables.items() if table.home.gpu is gpu}
+            on_gpu = CudaSamples(self.rules, topology, tables, tasks, gpu, self._capacities)
+            return handed_over(on_gpu, gpu)
+        tables = {slot: table for slot, table in tables.items() if table.location != "device"}
+        self._workers.queue_bytes = self.placement.plan.queue_bytes
+        samples = CpuSamples(self.rules, topology, tables, tasks, self._workers)
+        return handed_over(copied(samples, gpu), gpu) if gpu else samples
+
+    def _fill_caches(self, tables: dict[Slot, Table], trials: Callable[[], Iterator[Task]]) -> None:
+        empty = {slot: t for slot, t in tables.items() if t.cache_rows and t.cache is None}
+        if not empty:
+            return
+        visits = {slot: np.zeros(table.shape[0], np.uint16) for slot, table in empty.items()}
+        needed = {slot: table.cache_rows * _VISITS_PER_CACHED_ROW for slot, table in empty.items()}
+        for sample in self._samples({}, islice(trials(), _MOST_TRIAL_BATCHES)):
+            for slot, counts in visits.items():
+                ids = sample.ids_for(slot).cpu().numpy()
+                counts[ids] += 1
+                needed[slot] -= len(ids)
+            if max(needed.values()) <= 0:
+                break
+        for slot, table in empty.items():
+            table.fill_cache(visits[slot])

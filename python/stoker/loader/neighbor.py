@@ -1,0 +1,137 @@
+"""PyG's `NeighborLoader`, on Stoker's engine."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import loader as pyg
+from torch_geometric.sampler.base import SubgraphType
+
+from stoker.errors import InputError
+from stoker.gpu import Device
+from stoker.graph import Graph
+from stoker.loader.attributes import attributes_of
+from stoker.loader.base import SamplerFacts, SamplingLoader
+from stoker.loader.engine import Engine, Resources
+from stoker.loader.rules import read_fanouts, refuse, rules_for, weighted_topology
+from stoker.loader.sample import Sample, Task
+from stoker.loader.source import PygData, Source, read_source
+from stoker.tensors import as_ids, as_tensor, check_ids
+
+
+class NeighborLoader(SamplingLoader, pyg.NeighborLoader):
+    """Takes PyG's arguments with PyG's meaning, and also a `Graph` as `data`.
+
+    Args:
+        device: Where batches arrive. By default each attribute arrives where its source is.
+        seed: Makes batches a function of this and the epoch. By default each pass draws its seed
+            from torch's generator.
+        threads: How many CPU threads make batches. By default, the cores this process may use.
+        prefetch: The most batches that those threads have under way. By default, two more.
+        memory: Host memory for the graph, its caches and queued batches, as bytes or like "8GiB".
+        gpu_memory: The same for the GPU. Both default to a share of what is free.
+        gather: If False, a batch has no `x` but `x_table`, which Stoker's models read in place.
+    """
+
+    def __init__(
+        self,
+        data: PygData | Graph,
+        num_neighbors: Any,
+        input_nodes: Any = None,
+        input_time: Tensor | None = None,
+        replace: bool = False,
+        subgraph_type: SubgraphType | str = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: Any = None,
+        directed: bool = True,
+        *,
+        device: Device = None,
+        seed: int | None = None,
+        threads: int | None = None,
+        prefetch: int | None = None,
+        memory: int | str | None = None,
+        gpu_memory: int | str | None = None,
+        gather: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        # `is_sorted` is not trusted: building the CSC finds out at no cost.
+        refuse(
+            input_time=input_time,
+            time_attr=time_attr,
+            temporal_strategy=None if temporal_strategy == "uniform" else temporal_strategy,
+            transform_sampler_output=transform_sampler_output,
+            neighbor_sampler=neighbor_sampler,
+            custom_cls=kwargs.get("custom_cls"),
+        )
+        resources = Resources(device, threads, prefetch, memory, gpu_memory)
+        fanouts = read_fanouts(num_neighbors)
+        kind = SubgraphType(subgraph_type) if directed else SubgraphType.induced
+        source, attributes = read_source(data, resources.cores)
+        attributes_of(source, attributes)
+        rules = rules_for(source, fanouts, replace, disjoint, kind)
+        topology = weighted_topology(source, attributes, weight_attr, resources.cores)
+        seed_type, seeds = _read_input_nodes(source, input_nodes)
+        pyg.NodeLoader.__init__(
+            self,
+            attributes,
+            SamplerFacts(fanouts),  # type: ignore[arg-type]
+            (seed_type, seeds) if source.heterogeneous else seeds,
+            transform=transform,
+            filter_per_worker=False,
+            **kwargs,
+        )
+        self.input_nodes = input_nodes
+        self._seed_set = source.node_types.index(seed_type)
+        self._use(Engine(source, topology, rules, resources), seed, gather, kwargs)
+
+    def _task(self, positions: Tensor, key: int) -> Task:
+        inputs = self.input_data
+        seeds = [positions[:0]] * len(self._engine.source.node_types)
+        seeds[self._seed_set] = inputs.node[positions]
+        input_id = positions if inputs.input_id is None else inputs.input_id[positions]
+        return Task(seeds, key, inputs={"input_id": input_id})
+
+    def _label(self, batch: PygData, sample: Sample) -> None:
+        store = self._engine.source.node_stores(batch)[self._seed_set]
+        store.input_id = sample.inputs["input_id"]
+        store.batch_size = len(store.input_id)
+
+
+def _read_input_nodes(source: Source, input_nodes: Any) -> tuple[str, Tensor]:
+    """The seeds' node type, and their ids or mask."""
+    if not source.heterogeneous:
+        node_type = source.node_types[0]
+    elif isinstance(input_nodes, str):
+        node_type, input_nodes = input_nodes, None
+    elif isinstance(input_nodes, list | tuple) and len(input_nodes) == 2:
+        node_type, input_nodes = input_nodes
+    else:
+        raise InputError("in a heterogeneous graph, input_nodes must be a type or (type, nodes)")
+    if node_type not in source.node_types:
+        raise InputError(f"input_nodes names {node_type!r}, but the types are {source.node_types}")
+    total = source.num_nodes[node_type]
+    if input_nodes is None:
+        return node_type, torch.arange(total, device="cpu")
+    try:
+        nodes = as_tensor(input_nodes).cpu()
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"input_nodes is {input_nodes!r:.60}, but must be ids or a mask") from None
+    if nodes.dim() != 1:
+        raise InputError(f"input_nodes has shape {list(nodes.shape)}, but must be a vector")
+    if nodes.dtype == torch.bool:
+        if len(nodes) != total:
+            raise InputError(
+                f"input_nodes is a mask of {len(nodes)}, but the graph has {total} nodes"
+            )
+        return node_type, nodes
+    nodes = as_ids(nodes, "input_nodes")
+    check_ids(nodes, "input_nodes", total, "the graph", "nodes")
+    return node_type, nodes

@@ -1,0 +1,62 @@
+"""A loader's graph as numbered node sets and edge sets, whatever it was given as."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import EdgeStorage, NodeStorage
+
+from stoker.errors import InputError
+from stoker.formats.manifest import EDGE_TYPE, NODE_TYPE
+from stoker.graph import EdgeType, Graph
+from stoker.topology import Csc, count_nodes, topology_of
+
+PygData = Data | HeteroData
+
+
+@dataclass
+class Source:
+    """What is fixed when a loader is made. Attributes are not: they are read from `loader.data`."""
+
+    heterogeneous: bool
+    num_nodes: dict[str, int]
+    topology: dict[EdgeType, Csc]
+    node_types: list[str] = field(init=False)
+    edge_types: list[EdgeType] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.node_types, self.edge_types = list(self.num_nodes), list(self.topology)
+
+    def node_stores(self, data: PygData) -> list[NodeStorage]:
+        return [data[name] for name in self.node_types] if self.heterogeneous else [data._store]
+
+    def edge_stores(self, data: PygData) -> list[EdgeStorage]:
+        return [data[name] for name in self.edge_types] if self.heterogeneous else [data._store]
+
+
+def read_source(data: Any, threads: int) -> tuple[Source, PygData]:
+    """The source, and the object that holds its attributes."""
+    if isinstance(data, Graph):
+        counts = {name: nodes.num_nodes for name, nodes in data.node_sets.items()}
+        topology = {
+            name: Csc(counts[name[0]], edges.offsets, edges.neighbors)
+            for name, edges in data.edge_sets.items()
+        }
+        return Source(data.heterogeneous, counts, topology), data.attributes_to_pyg()
+    if isinstance(data, tuple):
+        raise NotImplementedError("data=(FeatureStore, GraphStore) is not implemented")
+    if isinstance(data, Data):
+        nodes, edges = {NODE_TYPE: data._store}, {EDGE_TYPE: data._store}
+    elif isinstance(data, HeteroData):
+        nodes, edges = dict(data.node_items()), dict(data.edge_items())
+    else:
+        raise InputError(f"data is a {type(data).__name__}, not a Data, HeteroData or Graph")
+    counts = {name: count_nodes(storage) for name, storage in nodes.items()}
+    for edge_type in edges:
+        for name in {edge_type[0], edge_type[2]} - set(counts):
+            raise InputError(f"{edge_type} joins unknown nodes; set data[{name!r}].num_nodes")
+    topology = {
+        name: topology_of(storage, (counts[name[0]], counts[name[2]]), threads)
+        for name, storage in edges.items()
+    }
+    return Source(isinstance(data, HeteroData), counts, topology), data

@@ -1,0 +1,55 @@
+// Draws one hop's edges on the CPU. Nearly every read misses the cache, so the work is split into
+// passes whose addresses are known ahead and can be prefetched.
+#pragma once
+
+#include <span>
+
+#include "core/scratch.h"
+#include "kernels/common/expansion.h"
+
+namespace stoker {
+
+// The edges of one edge set in a growing sample.
+struct EdgeList {
+  Scratch<int64_t> sources;  // Keys when fetched, local ids once de-duplicated.
+  Scratch<int64_t> ids;      // CSC positions when picked, edge ids once fetched.
+  Scratch<int32_t> destinations;
+
+  int64_t size() const { return ids.size(); }
+
+  void resize(int64_t size) {
+    sources.resize(size);
+    ids.resize(size);
+    destinations.resize(size);
+  }
+
+  // Keeps, of the edges from `first` on, those whose index `keep` accepts.
+  template <class Predicate>
+  void filter(int64_t first, Predicate keep) {
+    int64_t kept = first;
+    for (int64_t e = first; e < size(); ++e) {
+      if (!keep(e)) continue;
+      sources[kept] = sources[e];
+      ids[kept] = ids[e];
+      destinations[kept++] = destinations[e];
+    }
+    resize(kept);
+  }
+};
+
+class Expander {
+ public:
+  // Appends the edges drawn for `keys[first]` onwards. Returns false, having appended some, if
+  // the list would pass `kMostSampled`. Throws `InputError` for damaged topology.
+  [[nodiscard]] bool expand(const Expansion& expansion, std::span<const int64_t> keys,
+                            int64_t first, EdgeList& edges);
+
+ private:
+  bool pick(const Expansion& expansion, std::span<const int64_t> keys, int64_t first,
+            EdgeList& edges);
+  void pick_distinct(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions);
+
+  Buffer taken_;  // A bit per edge of one node; all clear between nodes.
+};
+
+}  // namespace stoker

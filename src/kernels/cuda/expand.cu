@@ -1,0 +1,188 @@
+#include "kernels/cuda/expand.h"
+#include "kernels/cuda/steps.cuh"
+
+namespace stoker {
+namespace {
+
+constexpr int64_t kFree = -1;
+constexpr int64_t kDropped = -1;
+
+// One scan counts two things: kept edges in the high half of a word, and new nodes in the low.
+constexpr int64_t kKept = int64_t{1} << 32;
+
+// The slot that holds `key`. If none does, it claims one or else gives `kDropped`.
+STOKER_HOST_DEVICE int64_t slot_of(const DeviceNodes& nodes, int64_t key, bool claim) {
+  for (auto slot = static_cast<int64_t>(multiply_high(mix(key), nodes.num_slots));;) {
+    int64_t* const holder = &nodes.slots[slot].key;
+    const int64_t held = claim ? atomic_compare_exchange(holder, kFree, key) : *holder;
+    if (held == key) return slot;
+    if (held == kFree) return claim ? slot : kDropped;
+    if (++slot == nodes.num_slots) slot = 0;
+  }
+}
+
+STOKER_HOST_DEVICE void report_damage(Tally* tally) {
+  atomic_compare_exchange(&tally->damaged, 0, 1);
+}
+
+// The steps of an expansion, in their order. Each is a `DeviceExpansion` that can be called.
+struct Step : DeviceExpansion {
+  STOKER_HOST_DEVICE int64_t frontier_size() const {
+    return frontier_end->nodes - frontier_begin->nodes;
+  }
+  STOKER_HOST_DEVICE int64_t local_of(int64_t i) const { return frontier_begin->nodes + i; }
+  STOKER_HOST_DEVICE Neighborhood neighborhood(int64_t i) const {
+    return rules.neighborhood(rules.destination_of(frontier_keys[local_of(i)]));
+  }
+  STOKER_HOST_DEVICE int64_t wanted() const { return scratch.starts[frontier_capacity]; }
+  STOKER_HOST_DEVICE int64_t drawn() const { return wanted() <= edge_capacity ? wanted() : 0; }
+};
+
+struct CountDraws : Step {
+  STOKER_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t degree = i < frontier_size() ? neighborhood(i).degree : 0;
+    if (degree < 0) report_damage(after);
+    // Capped just past the limit, so that the sum cannot overflow.
+    const int64_t count = degree < 0 ? 0 : rules.count(degree);
+    scratch.starts[i] = count > kMostSampled ? kMostSampled + 1 : count;
+  }
+};
+
+// Weighted draws depend on each other, so a node's are made by one thread.
+struct PickByWeight : Step {
+  STOKER_HOST_DEVICE void operator()(int64_t i) const {
+    if (scratch.starts[i] == scratch.starts[i + 1] || drawn() == 0) return;
+    const Neighborhood around = neighborhood(i);
+    if (rules.takes_all(around.degree)) return;
+    pick_by_weight(rules, around, rules.random.fork(local_of(i)),
+                   scratch.positions + scratch.starts[i]);
+  }
+};
+
+// A thread per edge, so that a hub is spread over many.
+struct DrawEdges : Step {
+  STOKER_HOST_DEVICE int64_t position(int64_t e, int64_t i) const {
+    const int64_t j = e - scratch.starts[i];
+    const Neighborhood around = neighborhood(i);
+    if (rules.takes_all(around.degree)) return around.begin + j;
+    if (rules.cumulative_weights != nullptr) return scratch.positions[e];
+    const Random random = rules.random.fork(local_of(i));
+    if (rules.replace) return around.begin + random.below(around.degree, j);
+    return around.begin + FloydSteps{random, around.degree - rules.fanout}.result(j);
+  }
+
+  STOKER_HOST_DEVICE void operator()(int64_t e) const {
+    if (e >= drawn()) return;
+    const int64_t i = last_not_above(scratch.starts, frontier_size(), e);
+    const int64_t key = frontier_keys[local_of(i)];
+    const int64_t at = position(e, i);
+    const int64_t source = rules.csc.neighbors[at];
+    int64_t slot = kDropped;
+    if (!in_range(source, rules.csc.num_sources)) {
+      report_damage(after);
+    } else if (!rules.excludes(rules.destination_of(key), source)) {
+      slot = slot_of(sources, rules.source_key(source, key), !rules.inducing);
+    }
+    if (slot != kDropped) {
+      atomic_min(&sources.slots[slot].ticket, first_ticket + static_cast<uint32_t>(e));
+    }
+    scratch.slots[e] = slot;
+    scratch.owners[e] = static_cast<int32_t>(local_of(i));
+    scratch.positions[e] = at;
+  }
+};
+
+struct FlagEdges : Step {
+  STOKER_HOST_DEVICE void operator()(int64_t e) const {
+    const int64_t slot = e < drawn() ? scratch.slots[e] : kDropped;
+    scratch.ranks[e] =
+        slot == kDropped ? 0 : kKept + (sources.slots[slot].ticket == first_ticket + e ? 1 : 0);
+  }
+};
+
+struct AppendEdges : Step {
+  STOKER_HOST_DEVICE void operator()(int64_t e) const {
+    if (e == 0) {
+      after->nodes = nodes_before->nodes + scratch.ranks[edge_capacity] % kKept;
+      after->edges = edges_before->edges + scratch.ranks[edge_capacity] / kKept;
+      after->wanted = wanted();
+    }
+    if (e >= drawn() || scratch.slots[e] == kDropped) return;
+    DeviceNodes::Slot& slot = sources.slots[scratch.slots[e]];
+    // A new node's local id is being written in this very step, so it is worked out, not read.
+    const int64_t finder = int64_t{slot.ticket} - first_ticket;
+    const auto local = static_cast<int32_t>(
+        finder < 0 ? slot.local : nodes_before->nodes + scratch.ranks[finder] % kKept);
+    if (finder == e) {
+      slot.local = local;
+      sources.keys[local] = slot.key;
+    }
+    const int64_t place = edges_before->edges + scratch.ranks[e] / kKept;
+    const int64_t at = scratch.positions[e];
+    edges.sources[place] = local;
+    edges.destinations[place] = scratch.owners[e];
+    edges.ids[place] = rules.csc.edge_ids ? rules.csc.edge_ids[at] : at;
+  }
+};
+
+}  // namespace
+
+void start_nodes(const Stream& stream, std::span<const int64_t> seeds, int64_t num_nodes,
+                 int64_t first_group, DeviceNodes nodes, Tally* after) {
+  const Launch launch(stream, "stoker::start_nodes");
+  fill_bytes(stream, std::as_writable_bytes(std::span(nodes.slots, nodes.num_slots)), 0xff);
+  const int64_t* const ids = seeds.data();
+  const int64_t count = std::ssize(seeds);
+  for_each(stream, count, [=] STOKER_HOST_DEVICE(int64_t i) {
+    const bool valid = in_range(ids[i], num_nodes);
+    if (!valid) report_damage(after);
+    if (i == 0) after->nodes = count;
+    nodes.keys[i] = (valid ? ids[i] : 0) + (first_group < 0 ? 0 : (first_group + i) * num_nodes);
+    atomic_min(&nodes.slots[slot_of(nodes, nodes.keys[i], true)].ticket, static_cast<uint32_t>(i));
+  });
+  for_each(stream, count, [=] STOKER_HOST_DEVICE(int64_t i) {
+    DeviceNodes::Slot& slot = nodes.slots[slot_of(nodes, nodes.keys[i], false)];
+    if (slot.ticket == i) slot.local = static_cast<int32_t>(i);
+  });
+}
+
+void expand(const Stream& stream, const DeviceExpansion& expansion) {
+  const Launch launch(stream, "stoker::expand");
+  const Step step{expansion};
+  const ExpansionScratch& scratch = expansion.scratch;
+  const int64_t nodes = expansion.frontier_capacity;
+  const int64_t edges = expansion.edge_capacity;
+  for_each(stream, nodes + 1, CountDraws{step});
+  exclusive_scan(stream, {scratch.starts, scratch.starts + nodes + 1}, scratch.scan);
+  if (expansion.rules.cumulative_weights != nullptr) for_each(stream, nodes, PickByWeight{step});
+  for_each(stream, edges, DrawEdges{step});
+  for_each(stream, edges + 1, FlagEdges{step});
+  exclusive_scan(stream, {scratch.ranks, scratch.ranks + edges + 1}, scratch.scan);
+  for_each(stream, edges + 1, AppendEdges{step});
+}
+
+void copy_nodes(const Stream& stream, DeviceNodes nodes, int64_t num_nodes, std::span<int64_t> ids,
+                std::span<int64_t> groups) {
+  const Launch launch(stream, "stoker::copy_nodes");
+  int64_t* const to_ids = ids.data();
+  int64_t* const to_groups = groups.empty() ? nullptr : groups.data();
+  for_each(stream, std::ssize(ids), [=] STOKER_HOST_DEVICE(int64_t i) {
+    to_ids[i] = to_groups != nullptr ? nodes.keys[i] % num_nodes : nodes.keys[i];
+    if (to_groups != nullptr) to_groups[i] = nodes.keys[i] / num_nodes;
+  });
+}
+
+void copy_edges(const Stream& stream, DeviceEdges edges, std::span<int64_t> index,
+                std::span<int64_t> ids) {
+  const Launch launch(stream, "stoker::copy_edges");
+  int64_t* const to_index = index.data();
+  int64_t* const to_ids = ids.data();
+  const int64_t count = std::ssize(ids);
+  for_each(stream, count, [=] STOKER_HOST_DEVICE(int64_t e) {
+    to_index[e] = edges.sources[e];
+    to_index[count + e] = edges.destinations[e];
+    to_ids[e] = edges.ids[e];
+  });
+}
+
+}  // namespace stoker

@@ -1,0 +1,25 @@
+// The order of work that both samplers follow, and the checks that both make.
+#pragma once
+
+#include "kernels/common/expansion.h"
+#include "stoker/sampling.h"
+
+namespace stoker {
+
+void check_plan(const SamplingPlan& plan);
+
+// Checks a request's sizes; its contents may be on a device.
+void check_request(const SamplingPlan& plan, const Request& request);
+
+[[noreturn]] void throw_too_large();
+
+// A sample grows in rounds, each of which expands every edge set in turn: one round per hop over
+// the nodes that the last one found, then, if induced, one over all nodes.
+inline int num_rounds(const SamplingPlan& plan) {
+  return plan.hops + (plan.induced ? 1 : 0);
+}
+
+Expansion expansion_of(const SamplingPlan& plan, const Request& request, int round,
+                       size_t edge_set);
+
+}  // namespace stoker
