@@ -1,0 +1,96 @@
+"""The graphs that benchmarks share, as plain .npy files that every environment can read.
+
+They are made once and kept under build/workloads, or under $STOKER_WORKLOADS.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.peers import ROOT
+
+Arrays = dict[str, NDArray[Any]]
+
+FOLDER = Path(os.environ.get("STOKER_WORKLOADS", ROOT / "build" / "workloads"))
+REAL_GRAPHS = Path(os.environ.get("STOKER_TEST_DATA", ROOT.parent / "shared")) / "graphs"
+
+
+def store(shape: str, scale: float = 1) -> Path:
+    """A generated store."""
+    from stoker.formats.synthetic import SHAPES, generate
+
+    path = FOLDER / f"{shape}-{scale:g}.stoker"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        generate(SHAPES[shape].scaled(scale), path)
+    return path
+
+
+def products(scale: float = 1) -> Path:
+    """A folder of x, y, train (node ids) and edge_index, sorted by destination, in that shape."""
+
+    def make() -> Arrays:
+        import stoker
+
+        data = stoker.open(store("products", scale)).to_pyg()
+        train = data.train_mask.nonzero().view(-1)
+        tensors = {"x": data.x, "y": data.y, "train": train, "edge_index": data.edge_index}
+        return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+    return _cached(f"products-{scale:g}", make)
+
+
+def shuffled_edges(folder: Path) -> Path:
+    """A folder with the same edge_index in a random order."""
+
+    def make() -> Arrays:
+        edges = np.load(folder / "edge_index.npy")
+        return {"edge_index": edges.take(np.random.default_rng(0).permutation(edges.shape[1]), 1)}
+
+    return _cached(f"{folder.name}-shuffled", make)
+
+
+def cnr_2000() -> Path | None:
+    """The real web graph, with random features of the products' width; None if it is not here."""
+    source = REAL_GRAPHS / "cnr-2000" / "cnr-2000.txt.gz"
+
+    def make() -> Arrays:
+        edges = np.loadtxt(source, np.int64)
+        nodes, random = int(edges.max()) + 1, np.random.default_rng(0)
+        return {
+            "x": random.standard_normal((nodes, 100), np.float32),
+            "y": random.integers(47, size=nodes),
+            "train": np.arange(nodes),
+            "edge_index": np.ascontiguousarray(edges[edges[:, 1].argsort(kind="stable")].T),
+        }
+
+    return _cached("cnr-2000", make) if source.exists() else None
+
+
+def load(folder: Path | str, name: str) -> Any:
+    """An array in a tensor of torch's own, as a script that reads a data set would hold it."""
+    import torch
+
+    path = Path(folder) / f"{name}.npy"
+    header = np.load(path, mmap_mode="r")
+    tensor = torch.empty(header.shape, dtype=getattr(torch, header.dtype.name))
+    with path.open("rb") as file:
+        file.seek(header.offset)
+        file.readinto(tensor.numpy().data)
+    return tensor
+
+
+def _cached(name: str, make: Callable[[], Arrays]) -> Path:
+    from stoker.formats.atomic import staged_folder
+
+    folder = FOLDER / name
+    if not folder.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with staged_folder(folder) as stage:
+            for key, array in make().items():
+                np.save(stage.folder / f"{key}.npy", array)
+    return folder
