@@ -1,0 +1,60 @@
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Array: TypeAlias = object  # A DLPack capsule, or None where the kernel allows it.
+_Stream: TypeAlias = tuple[int, int] | None
+
+def pooled_bytes(size: int, /) -> NDArray[np.uint8]: ...
+def sort_edges(
+    sources: _Array,
+    targets: _Array,
+    keep: _Array,
+    num_sources: int,
+    offsets: _Array,
+    sorted_sources: _Array,
+    sorted_targets: _Array,
+    order: _Array,
+    /,
+) -> None: ...
+def aggregate(
+    x: _Array,
+    offsets: _Array,
+    sources: _Array,
+    weights: _Array,
+    mean: bool,
+    out: _Array,
+    stream: _Stream,
+    /,
+) -> None: ...
+def edge_products(
+    x: _Array, y: _Array, sources: _Array, targets: _Array, out: _Array, stream: _Stream, /
+) -> None: ...
+
+# `inputs` is the source, target and edge scores, the offsets and the sources.
+def attention(inputs: Sequence[_Array], slope: float, out: _Array, stream: _Stream, /) -> None: ...
+def attention_backward(
+    inputs: Sequence[_Array],
+    slope: float,
+    coefficients: _Array,
+    grad: _Array,
+    out: Sequence[_Array],
+    stream: _Stream,
+    /,
+) -> None: ...
+def activate(
+    x: _Array,
+    bias: _Array,
+    relu: bool,
+    dropout: float,
+    seed: _Array,
+    first_row: int,
+    out: _Array,
+    stream: _Stream,
+    /,
+) -> None: ...
+def activate_backward(
+    grad: _Array, output: _Array, dropout: float, out: _Array, stream: _Stream, /
+) -> None: ...
