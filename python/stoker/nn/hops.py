@@ -1,0 +1,28 @@
+"""Which part of a batch each layer of a model needs."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+from torch_geometric.data import Data
+
+
+class Extent(NamedTuple):
+    """A layer computes the batch's first `num_targets` nodes from its first `num_edges` edges."""
+
+    num_targets: int
+    num_edges: int
+
+
+def extents(batch: Data, num_layers: int) -> list[Extent]:
+    """For each layer, the rows that the next one reads: the last computes only the seeds.
+
+    Nodes and edges come hop by hop, and the edges of a hop lead into the nodes of the one before.
+    A batch that does not say where its hops end, or has been given other edges, is taken whole.
+    """
+    nodes = list(accumulate(batch.get("num_sampled_nodes") or [0]))
+    edges = list(accumulate(batch.get("num_sampled_edges") or [], initial=0))
+    whole = Extent(batch.num_nodes or 0, batch["edge_index"].size(1))
+    if len(nodes) != len(edges) or (nodes[-1], edges[-1]) != whole:
+        return [whole] * num_layers
+    within: list[Extent] = [*map(Extent, nodes, edges[1:]), *[whole] * num_layers]
+    return within[:num_layers][::-1]

@@ -1,0 +1,1 @@
+"""The layers' kernels as `torch.library` operations, with their shapes and gradients."""

@@ -1,0 +1,69 @@
+"""What every operation needs in order to call a kernel: output memory, arrays and a stream."""
+
+import functools
+import math
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+
+from stoker._native import core, layers
+from stoker.errors import InputError
+
+DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+# The C library returns larger blocks to the system when they are freed, and faulting their pages
+# in again costs as much as the matrix product that fills them.
+_POOLED_BYTES = 1 << 20
+
+
+def has_kernels(device: torch.device) -> bool:
+    return device.type == "cpu" or (device.type == "cuda" and _runs_on_gpu(device.index))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _runs_on_gpu(index: int) -> bool:
+    return _probe(index)
+
+
+@functools.cache
+def _probe(index: int) -> bool:
+    if reason := core.why_no_kernels(index):
+        warnings.warn(
+            f"Stoker's layers use slower torch code on cuda:{index}: {reason}", stacklevel=1
+        )
+    return not reason
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """An uninitialised tensor. Large ones on the CPU reuse the memory of those that are gone."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size < _POOLED_BYTES:
+        return torch.empty(shape, dtype=dtype, device=device)
+    # Not a view: autograd lets nobody change one in place, and adds no gradient into one.
+    return torch.frombuffer(layers.pooled_bytes(size), dtype=dtype).resize_(shape)
+
+
+def read(tensor: Tensor | None) -> object:
+    """A kernel's input."""
+    return None if tensor is None else to_dlpack(tensor.contiguous())
+
+
+def write(tensor: Tensor) -> object:
+    """A kernel's output."""
+    return to_dlpack(tensor)
+
+
+def stream(tensor: Tensor, *others: Tensor | None) -> tuple[int, int] | None:
+    """The GPU and stream on which to work on these tensors, or None for the CPU's kernels."""
+    for other in others:
+        if other is not None and other.device != tensor.device:
+            raise InputError(
+                f"a layer's features, edges and weights must share a device, but some are on "
+                f"{tensor.device} and some on {other.device}"
+            )
+    if not tensor.is_cuda:
+        return None
+    return tensor.device.index, torch.cuda.current_stream(tensor.device).cuda_stream

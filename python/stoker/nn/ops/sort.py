@@ -1,0 +1,55 @@
+"""Putting edges in the order of their targets, which is how the kernels read them."""
+
+import torch
+from torch import Tensor
+
+from stoker._native import layers
+from stoker.nn.ops.native import read, write
+
+
+@torch.library.custom_op("stoker::sort_edges", mutates_args=())
+def sort_edges(
+    sources: Tensor, targets: Tensor, keep: Tensor | None, num_sources: int, num_targets: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Sort edges stably by target, and check their ids.
+
+    Returns each target's offset, and each sorted edge's source, target and former position.
+    Edges that `keep` leaves out become padding at the end, with source 0 and target
+    `num_targets`, so that no shape depends on the data and a GPU is never waited for.
+    """
+    if sources.device.type != "cpu":
+        return sort_on_device(sources, targets, keep, num_sources, num_targets)
+    results = _results(sources, targets, keep, num_sources, num_targets)
+    layers.sort_edges(read(sources), read(targets), read(keep), num_sources, *map(write, results))
+    return results
+
+
+def sort_on_device(
+    sources: Tensor, targets: Tensor, keep: Tensor | None, num_sources: int, num_targets: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`sort_edges` by torch's radix sort. A bad id fails an assertion on the device."""
+    valid = (sources >= 0) & (sources < num_sources) & (targets >= 0) & (targets < num_targets)
+    torch._assert_async(
+        (valid if keep is None else valid | ~keep).all(), "edge_index names a node that x lacks"
+    )
+    keep = valid if keep is None else valid & keep
+    # Half the key is half the passes.
+    key = torch.int32 if num_targets < torch.iinfo(torch.int32).max else torch.int64
+    keys, order = torch.where(keep, targets, num_targets).to(key).sort(stable=True)
+    offsets = torch.searchsorted(keys, torch.arange(num_targets + 1, dtype=key, device=keys.device))
+    return offsets, torch.where(keep, sources, 0)[order], keys.long(), order
+
+
+def _results(
+    sources: Tensor, targets: Tensor, keep: Tensor | None, num_sources: int, num_targets: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    edges = sources.shape
+    return (
+        sources.new_empty(num_targets + 1),
+        sources.new_empty(edges),
+        sources.new_empty(edges),
+        sources.new_empty(edges),
+    )
+
+
+sort_edges.register_fake(_results)

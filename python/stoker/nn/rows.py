@@ -1,0 +1,49 @@
+"""A layer's input: a tensor, or rows that are still in the table they came from."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+
+class RowSource(Protocol):
+    """What the layers need of a feature table."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def gather_trusted(self, ids: Tensor, /) -> Tensor:
+        """The rows of ids that are known to be in range."""
+
+    def resident(self, device: torch.device, /) -> Tensor | None:
+        """All the rows, if kernels on that device can read them where they are."""
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """`table[ids]`, wanted on the device of `ids` as `dtype`, but not yet copied."""
+
+    table: RowSource
+    ids: Tensor
+    dtype: torch.dtype
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.ids.size(0), self.table.shape[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.ids.device
+
+
+Rows = Tensor | StoredRows
+
+
+def gathered(x: Rows) -> Tensor:
+    return x if isinstance(x, Tensor) else _copied(x)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _copied(x: StoredRows) -> Tensor:
+    return x.table.gather_trusted(x.ids).to(x.device, x.dtype)

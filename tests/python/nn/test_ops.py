@@ -1,0 +1,142 @@
+"""The operations as torch sees them, and what PyG's layers are no oracle for."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
+from stoker.nn.block import Block
+from stoker.nn.ops.activation import activate, activate_backward
+from stoker.nn.ops.aggregate import aggregate, edge_products
+from stoker.nn.ops.attention import attention, attention_backward
+from stoker.nn.ops.linear import linear, linear_backward
+from stoker.nn.ops.sort import sort_edges, sort_on_device
+
+both_kernels = pytest.mark.parametrize("kernels", ["cpu", "cuda-on-host"], indirect=True)
+SEED = torch.tensor([7])
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+def samples():
+    torch.manual_seed(0)
+    edge_index = awkward_edges(9, 6, 20)
+    block = Block.of(edge_index, 9, 6, loops=6)
+    edges, count, rand = block[:3], len(block.sources), torch.rand
+    return {
+        "sort": (sort_edges, *edge_index, edge_index[0] > 2, 9, 6),
+        "mean": (aggregate, leaf(9, 1, 5), *edges, None, torch.arange(6), True, 1, torch.float32),
+        "heads": (aggregate, leaf(9, 1, 5), *edges, leaf(count, 2), None, False, 2, torch.float32),
+        "products": (edge_products, rand(9, 1, 5), rand(6, 2, 5), *edges[1:]),
+        "attention": (attention, leaf(9, 2), leaf(6, 2), leaf(count, 2), *edges[:2], 0.2),
+        "attention_backward": (
+            *(attention_backward, rand(count, 2), rand(count, 2), rand(9, 2), rand(6, 2)),
+            *(None, *edges[:2], 0.2),
+        ),
+        "activate": (activate, leaf(9, 5), leaf(5), 0.5, SEED),
+        "activate_backward": (activate_backward, rand(9, 5), rand(9, 5), 0.5),
+        "linear": (linear, leaf(9, 2, 5), leaf(2, 3, 5), leaf(6), True, 0.5, SEED),
+        "pooled": (linear, leaf(3000, 1, 2), leaf(1, 100, 2), None, False, 0.0, None),
+        "linear_backward": (
+            *(linear_backward, rand(9, 6), rand(9, 2, 5), rand(2, 3, 5)),
+            *(rand(9, 6), 0.5, True),
+        ),
+    }
+
+
+@pytest.mark.parametrize("name", samples())
+def test_opcheck(name):
+    operation, *arguments = samples()[name]
+    assert set(torch.library.opcheck(operation, tuple(arguments)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", ["GraphSAGE", "GCN", "GAT"])
+def test_models_compile_to_one_graph(name):
+    ours, theirs = twins(name, 6, 8, 1)
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    assert_same_results(
+        *(ours, theirs, torch.randn(12, 6), awkward_edges(12, 12, 40)),
+        call=lambda _, *inputs: compiled(*inputs),
+        their_call=lambda model, *inputs: model(*inputs),
+    )
+
+
+@pytest.mark.parametrize("sort", [sort_edges, sort_on_device])
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 4), st.booleans())))
+def test_sorting_is_stable_and_pads_with_the_dropped_edges(sort, edges):
+    sources, targets, keep = torch.tensor(edges, dtype=torch.long).view(-1, 3).T
+    padded = [(s, t, at) if kept else (0, 5, at) for at, (s, t, kept) in enumerate(edges)]
+    expected = sorted(padded, key=lambda edge: edge[1])
+    offsets, *columns = sort(sources, targets, keep.bool(), 7, 5)
+    assert list(zip(*(column.tolist() for column in columns), strict=True)) == expected
+    assert offsets.tolist() == [sum(t < target for _, t, _ in padded) for target in range(6)]
+
+
+def test_the_gpus_sort_refuses_a_bad_id():
+    with pytest.raises(RuntimeError, match="names a node that x lacks"):
+        sort_on_device(torch.tensor([7]), torch.tensor([0]), None, 7, 5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@both_kernels
+def test_half_precision_rows_are_summed_in_float32(kernels, dtype):
+    """In their own type, sums of ones stop growing at 2,048 and at 256."""
+    block = Block.of(torch.zeros(2, 8192, dtype=torch.long), 1, 1)
+    out = aggregate(torch.ones(1, 1, 3, dtype=dtype), *block[:3], None, None, False, 1, dtype)
+    assert out.tolist() == [[[8192] * 3]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@both_kernels
+def test_conversions_are_torchs(kernels, dtype):
+    def converted(values, to):
+        block = Block.of(torch.zeros(2, 1, dtype=torch.long), 1, 1)
+        return aggregate(values.view(1, 1, -1), *block[:3], None, None, False, 1, to).flatten()
+
+    every = torch.arange(-(1 << 15), 1 << 15).short().view(dtype)
+    ordered = every.float().sort().values
+    ties = ordered[:-1] + ordered.diff() / 2
+    floats = torch.cat([ordered, ties, ties.nextafter(2 * ties), torch.tensor([65519, 65520, 1e9])])
+    exact = {"rtol": 0, "atol": 0, "equal_nan": True}
+    torch.testing.assert_close(converted(every, torch.float32), every.float(), **exact)
+    torch.testing.assert_close(converted(floats, dtype), floats.to(dtype), **exact)
+
+
+@pytest.mark.parametrize("probability", [0.1, 0.5, 0.9])
+def test_dropout_is_unbiased_and_independent(probability):
+    def mask(seed):
+        return activate(torch.ones(1000, 257), None, probability, torch.tensor([seed]))
+
+    out = mask(1)
+    assert out.unique().tolist() == pytest.approx([0, 1 / (1 - probability)])
+    assert out.mean().item() == pytest.approx(1, abs=0.03)
+    neighbours = [out, mask(2), out.roll(1, 0), out.roll(1, 1), out.roll(2, 1), out.roll(128, 1)]
+    correlations = torch.stack(neighbours).flatten(1).corrcoef() - torch.eye(len(neighbours))
+    assert correlations.abs().max() < 0.01
+
+
+@both_kernels
+def test_a_fused_layer_is_linear_relu_and_dropout(kernels):
+    torch.manual_seed(0)
+    x, weight, bias = leaf(4200, 1, 3), leaf(1, 255, 3), leaf(255)  # More than one tile.
+    mask = activate(torch.ones(4200, 255), None, 0.25, SEED)
+    before = x[:, 0] @ weight[0].T
+    grad = torch.randn(4200, 255) * ((before + bias).abs() > 1e-4)
+
+    def results(out):
+        return out, *torch.autograd.grad(out, (x, weight, bias), grad, retain_graph=True)
+
+    expected = results((before + bias).relu() * mask)
+    for out in linear(x, weight, bias, True, 0.25, SEED), activate(before, bias, 0.25, SEED):
+        for actual, wanted in zip(results(out), expected, strict=True):
+            assert_close(actual, wanted)
+
+
+@both_kernels
+def test_nan_passes_relu_and_full_dropout_gives_zeros(kernels):
+    assert activate(torch.full((1, 40), torch.nan), None, 0.0, None).isnan().all()
+    assert not activate(torch.ones(3, 40), None, 1.0, SEED).any()
