@@ -1,0 +1,1 @@
+"""What `stoker train` and `stoker predict` run. Nothing here is public."""

@@ -1,0 +1,103 @@
+"""Writes a model's output for all nodes, a piece at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stoker.errors import InputError
+from stoker.graph import NodeSet
+
+FORMATS = (".csv", ".parquet", ".npy")
+
+# A spreadsheet would run such a cell, unless an apostrophe precedes it. Numbers are left alone.
+_FORMULA = r"[=+\-@\t\r](?s:.*)"
+_NUMBER = r"[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?"
+
+
+def format_of(path: Path) -> str:
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"--out is {path}, but must end in one of {', '.join(FORMATS)}")
+    return path.suffix.lower()
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Consecutive rows of logits, or of embeddings, that together cover the nodes."""
+
+    pieces: Iterable[Tensor]
+    nodes: NodeSet
+    class_names: list[str] | None
+    embeddings: bool
+
+    def write(self, path: Path, kind: str) -> None:
+        """Writes one of `FORMATS`, using the folder of `path` for scratch files."""
+        if kind == ".npy":
+            self._write_array(path)
+        else:
+            self._write_table(path, kind)
+
+    def _write_array(self, path: Path) -> None:
+        with path.open("wb") as file:
+            for start, piece in self._checked():
+                array = (piece if self.embeddings else piece.argmax(1)).numpy()
+                if start == 0:
+                    header = np.lib.format.header_data_from_array_1_0(array)
+                    header["shape"] = (self.nodes.num_nodes, *array.shape[1:])
+                    np.lib.format.write_array_header_1_0(file, header)
+                file.write(array.tobytes())
+
+    def _write_table(self, path: Path, kind: str) -> None:
+        import duckdb
+
+        try:
+            with duckdb.connect(path.with_suffix(".duckdb"), config={"memory_limit": "1GB"}) as db:
+                db.execute("SET enable_progress_bar = false")
+                for start, piece in self._checked():
+                    db.register("piece", self._columns(start, piece))
+                    action = "INSERT INTO output" if start else "CREATE TABLE output AS"
+                    db.execute(f"{action} SELECT * FROM piece")
+                table = db.table("output")
+                if kind == ".parquet":
+                    table.write_parquet(str(path))
+                else:
+                    cells = map(_spreadsheet_cell, table.columns, map(str, table.types))
+                    table.project(", ".join(cells)).write_csv(str(path))
+        except duckdb.IOException as error:
+            raise OSError(str(error)) from error
+
+    def _columns(self, start: int, piece: Tensor) -> dict[str, NDArray[Any]]:
+        ids = self.nodes.original_ids(torch.arange(start, start + len(piece)))
+        columns = {"node": np.array(ids, object if isinstance(ids[0], str) else np.int64)}
+        if self.embeddings:
+            values = piece.T.contiguous().numpy()
+            return columns | {f"embedding_{index}": column for index, column in enumerate(values)}
+        classes = piece.argmax(1).numpy()
+        if self.class_names is not None:
+            classes = np.array(self.class_names, object)[classes]
+        return columns | {"class": classes, "probability": piece.softmax(1).amax(1).numpy()}
+
+    def _checked(self) -> Iterator[tuple[int, Tensor]]:
+        """Each piece with the position of its first node."""
+        start = 0
+        for piece in self.pieces:
+            if len(broken := (~piece.isfinite().all(1)).nonzero().flatten()):
+                (node,) = self.nodes.original_ids(start + broken[:1])
+                raise InputError(
+                    f"the output for node {node!r} is not finite; look for NaN, infinite or huge "
+                    "values in its features and its neighbours'"
+                )
+            yield start, piece
+            start += len(piece)
+
+
+def _spreadsheet_cell(column: str, sql_type: str) -> str:
+    if sql_type != "VARCHAR":
+        return column
+    runs = f"{column} SIMILAR TO '{_FORMULA}' AND {column} NOT SIMILAR TO '{_NUMBER}'"
+    return f"if({runs}, '''' || {column}, {column}) AS {column}"

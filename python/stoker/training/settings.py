@@ -1,0 +1,147 @@
+"""What a run is asked to do, from flags, a TOML file or an earlier run."""
+
+import math
+import tomllib
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+from stoker.errors import InputError
+from stoker.memory import parse_size
+
+MODELS = ("sage", "gat", "gcn")
+DTYPES = ("float32", "float16", "bfloat16", "int8")
+LOCATIONS = ("device", "host", "disk")
+
+# These change a run's speed but not its result. A resumed run takes them from its own command.
+_OF_THE_MACHINE = ("device", "threads", "prefetch", "memory", "gpu_memory", "location", "cache")
+# These say where the graph is and when to stop, so a resumed run may change them too.
+_FREE_ON_RESUME = ("graph", "root", "epochs", "patience", *_OF_THE_MACHINE)
+
+_ACCEPTED: dict[object, Any] = {float: int | float, tuple[int, ...]: tuple}
+_KINDS: dict[object, str] = {
+    bool: "true or false",
+    float: "a number, unquoted",
+    int: "a whole number, unquoted",
+    int | None: "a whole number, unquoted",
+}
+_COUNTS = ("batch_size", "hidden", "heads", "epochs", "patience", "steps", "threads", "prefetch")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is the flag of the same name. None leaves the choice to Stoker."""
+
+    graph: str
+    root: str = "data"
+    model: str = "sage"
+    fanout: tuple[int, ...] = (15, 10, 5)
+    batch_size: int = 1024
+    hidden: int = 256
+    heads: int = 4
+    dropout: float = 0.5
+    lr: float = 0.003
+    amp: bool = False
+    dtype: str | None = None
+    seed: int = 0
+    epochs: int | None = None
+    patience: int | None = None
+    steps: int | None = None
+
+    device: str = "auto"
+    threads: int | None = None
+    prefetch: int | None = None
+    memory: int | str | None = None
+    gpu_memory: int | str | None = None
+    location: str | None = None
+    cache: int | str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fanout", _fanout_of(self.fanout))
+        for field in fields(self):
+            kind = _ACCEPTED.get(field.type, field.type)
+            value = getattr(self, field.name)
+            typed = isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
+            self._require(field.name, typed, _KINDS.get(field.type, "text"))
+        for name, choices in (("model", MODELS), ("dtype", DTYPES), ("location", LOCATIONS)):
+            known = getattr(self, name) in (None, *choices)
+            self._require(name, known, f"one of {', '.join(choices)}")
+        counts = bool(self.fanout) and all(count > 0 or count == -1 for count in self.fanout)
+        self._require("fanout", counts, "a positive count for each layer, or -1 for all neighbours")
+        for name in _COUNTS:
+            count = getattr(self, name)
+            self._require(name, count is None or 0 < count < 1 << 31, "from 1 to 2^31 - 1")
+        for name in ("memory", "gpu_memory", "cache"):
+            parse_size(getattr(self, name) or 0, _flag(name))
+        tiered = not self.cache or self.location in ("host", "disk")
+        self._require("cache", tiered, "given with --location host or disk")
+        divides = self.model != "gat" or self.hidden % self.heads == 0
+        self._require("hidden", divides, f"a multiple of --heads, which is {self.heads}")
+        self._require("dropout", 0 <= self.dropout < 1, "at least 0 and less than 1")
+        self._require("lr", 0 < self.lr < math.inf, "a positive number")
+        self._require("seed", 0 <= self.seed < 1 << 63, "from 0 to 2^63 - 1")
+
+    def resumed_with(self, given: dict[str, Any]) -> Self:
+        """These saved settings with the flags of a command that resumes their run."""
+        defaults = {name: getattr(Settings, name) for name in _OF_THE_MACHINE}
+        wanted = replace(self, **defaults | given)
+        for name in (field.name for field in fields(self) if field.name not in _FREE_ON_RESUME):
+            if getattr(wanted, name) != getattr(self, name):
+                now, then = wanted._describe(name), self._describe(name, "was")
+                raise InputError(
+                    f"{now}, but when the run began {then}; leave the flag out, "
+                    "or start a new run with another --out"
+                )
+        return wanted
+
+    def limits(self, steps_per_epoch: int) -> tuple[int, int]:
+        """The most epochs, and how many may pass without a better validation accuracy.
+
+        An epoch is one step on Cora and thousands on a large graph, so the defaults count steps.
+        """
+        epochs = self.epochs or max(20, math.ceil(100 / steps_per_epoch))
+        return epochs, self.patience or max(3, math.ceil(20 / steps_per_epoch))
+
+    def _require(self, name: str, holds: bool, rule: str) -> None:
+        if not holds:
+            raise InputError(f"{self._describe(name)}, but must be {rule}")
+
+    def _describe(self, name: str, verb: str = "is") -> str:
+        value = getattr(self, name)
+        if value is None or isinstance(value, bool):
+            value = "on" if value else "off"
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else value
+        return f"{_flag(name)} {verb} {text}"
+
+
+NAMES = tuple(field.name for field in fields(Settings))
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings in a TOML file whose keys are the flags' names."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not a TOML file in UTF-8: {error}") from error
+    given = {}
+    for key, value in document.items():
+        name = key.replace("-", "_")
+        if name not in NAMES:
+            known = ", ".join(_flag(name).lstrip("-") for name in NAMES)
+            raise InputError(f"{path} has the key {key!r}, but the settings are {known}")
+        if name in given:
+            raise InputError(f"{path} sets {key} twice, once with a hyphen; keep one")
+        given[name] = value
+    return given
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _fanout_of(value: object) -> tuple[int, ...]:
+    counts = value if isinstance(value, list | tuple) else str(value).split(",")
+    try:
+        return tuple(int(str(count)) for count in counts)
+    except ValueError:
+        raise InputError(f"--fanout is {value!r}, but must be counts such as 15,10,5") from None

@@ -1,0 +1,180 @@
+import json
+import shutil
+from statistics import mean
+
+import pytest
+import torch
+
+
+def losses(result):
+    return [epoch["loss"] for epoch in result["epochs"]]
+
+
+@pytest.mark.parametrize("model", ["sage", "gat", "gcn"])
+def test_cora_with_no_tuning(cli, shared, tmp_path, model):
+    root = shutil.copytree(
+        shared / "graphs/planetoid", tmp_path / "r", copy_function=shutil.copyfile
+    )
+    for folder in root.glob("**/"):
+        folder.chmod(0o700)
+    arguments = "train", "cora", "--root", root, "--model", model, "--json", "--seed"
+    results = [json.loads(cli(*arguments, seed)[1]) for seed in range(5)]
+    assert mean(result["test_accuracy"] for result in results) >= 0.79
+
+
+def test_it_says_where_it_trains_and_prints_only_the_result(cli, small, store, data):
+    status, out, err = cli("train", store(data), *small, "--epochs", 2)
+    assert status == 0
+    assert out.startswith("Test accuracy") and out.count("\n") == 1
+    assert "400 nodes" in err and "Epoch   2" in err
+    assert "on the CPU" in err and "because of --device cpu" in err
+
+
+@pytest.mark.parametrize("model", ["sage", "gat", "gcn"])
+@pytest.mark.parametrize("flags", [[], ["--amp"]])
+def test_each_model_learns(train, store, data, model, flags):
+    result = train(store(data), "--model", model, "--epochs", 6, *flags)
+    assert result["test_accuracy"] > 0.85
+    assert all(0 <= e["loader_wait_seconds"] < e["seconds"] for e in result["epochs"])
+
+
+def test_the_seed_decides_the_run(train, store, data):
+    first, again, other = (train(store(data), "--epochs", 2, "--seed", s) for s in (1, 1, 2))
+    assert losses(first) == losses(again) != losses(other)
+
+
+def test_it_stops_early_and_reports_the_best_epoch(train, store, data):
+    data.y = torch.randint(3, (400,), generator=torch.Generator().manual_seed(0))
+    data.test_mask = data.val_mask
+    result = train(store(data), "--epochs", 50, "--patience", 4)
+    accuracies = [epoch["val_accuracy"] for epoch in result["epochs"]]
+    assert len(accuracies) == result["best_epoch"] + 4 < 50
+    assert result["test_accuracy"] == result["val_accuracy"] == max(accuracies) != accuracies[-1]
+
+
+@pytest.mark.parametrize("marker", [-1, torch.nan])
+def test_unlabelled_nodes_count_as_if_they_were_in_no_split(train, store, data, marker):
+    unlabelled = torch.arange(400) % 4 == 0
+    masked = data.clone()
+    for split in ("train_mask", "val_mask", "test_mask"):
+        masked[split] = data[split] & ~unlabelled
+    data.y = torch.where(unlabelled, marker, data.y)[:, None]
+    actual, expected = (train(store(graph), "--epochs", 2) for graph in (data, masked))
+    assert losses(actual) == losses(expected)
+    assert actual["test_accuracy"] == expected["test_accuracy"]
+
+
+def test_missing_splits(train, store, data):
+    del data.val_mask, data.test_mask
+    result = train(store(data), "--epochs", 5, "--patience", 1)
+    assert (result["val_accuracy"], result["test_accuracy"], result["best_epoch"]) == (
+        None,
+        None,
+        5,
+    )
+    del data.train_mask
+    assert train(store(data), "--epochs", 5)["test_accuracy"] > 0.85
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.int8])
+def test_features_of_any_type(train, store, data, dtype):
+    data.x = data.x.round()
+    expected = train(store(data), "--epochs", 1)
+    data.x = data.x.to(dtype)
+    assert losses(train(store(data), "--epochs", 1)) == losses(expected)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--threads", 1, "--prefetch", 1, "--memory", "1GiB"],
+        ["--location", "disk", "--cache", 2000],
+    ],
+)
+def test_resources_do_not_change_the_result(train, store, data, flags):
+    arguments = store(data), "--epochs", 2
+    assert losses(train(*arguments, *flags)) == losses(train(*arguments))
+
+
+def test_features_stored_smaller_are_rounded(train, store, data):
+    actual = train(store(data), "--epochs", 2, "--dtype", "bfloat16")
+    data.x = data.x.bfloat16().float()
+    assert losses(actual) == losses(train(store(data), "--epochs", 2))
+
+
+def test_steps_cut_every_pass_short(train, store, data):
+    result = train(store(data), "--epochs", 1, "--steps", 1, "--batch-size", 7)
+    for accuracy in result["test_accuracy"], result["epochs"][0]["train_accuracy"]:
+        assert 0 < accuracy < 1 and 7 * accuracy == pytest.approx(round(7 * accuracy))
+
+
+def test_a_config_file_gives_flags_and_yields_to_typed_ones(cli, train, store, data, tmp_path):
+    config = tmp_path / "tuned.toml"
+    config.write_text("\ufeffbatch-size = 64\nfanout = [4, 4]\nhidden = 16\nlr = 9\namp = true\n")
+    _, out, _ = cli("train", store(data), "--config", config, "--lr", 0.02, "--epochs", 1, "--json")
+    assert losses(json.loads(out)) == losses(train(store(data), "--epochs", 1, "--amp"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("bach-size = 4", "has the key 'bach-size'"),
+        ('hidden = "wide"', "--hidden is wide, but must be a whole number"),
+        ("epochs = true", "must be a whole number"),
+        ("fanout = [2.5]", "such as 15,10,5"),
+        ("lr: 3", "is not a TOML file"),
+    ],
+)
+def test_a_bad_config_file_is_explained(cli, tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    status, _, err = cli("train", "demo", "--config", tmp_path / "bad.toml")
+    assert status == 2 and message in err
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"x": None}, "no node features"),
+        ({"y": None}, "no labels"),
+        ({"y": torch.full((400,), -1)}, "no node in train_mask has a label"),
+        ({"y": torch.zeros(400, 2)}, "one class for each node"),
+        ({"y": torch.full((400,), 0.5)}, "fractions"),
+        ({"y": torch.arange(400) * 10**9}, "numbered from 0"),
+        ({"val_mask": torch.ones(400, 10, dtype=torch.bool)}, "val_mask has shape [400, 10]"),
+        ({"x": torch.full((400, 5), torch.nan)}, "the loss became NaN"),
+    ],
+)
+def test_a_graph_that_cannot_be_trained_is_explained(cli, small, store, data, changes, message):
+    data.num_nodes = 400
+    status, out, err = cli("train", store(data.update(changes)), *small)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--fanout", "5,-2"], "--fanout is 5,-2"),
+        (["--fanout", "many"], "such as 15,10,5"),
+        (["--model", "gin"], "one of sage, gat, gcn"),
+        (["--model", "gat", "--hidden", 10], "a multiple of --heads"),
+        (["--batch-size", 0], "--batch-size is 0"),
+        (["--epochs", 0], "--epochs is 0"),
+        (["--lr", "nan"], "--lr is nan"),
+        (["--lr", 1e30], "lower --lr"),
+        (["--dropout", 1], "less than 1"),
+        (["--seed", -1], "--seed is -1"),
+        (["--hidden", 10**13], "from 1 to 2^31 - 1"),
+        (["--memory", "lots"], "--memory is 'lots'"),
+        (["--cache", "1MiB"], "with --location host or disk"),
+        (["--dtype", "int4"], "one of float32"),
+        (["--location", "device"], "cannot be kept on the GPU"),
+        (["--device", "tpu"], "auto, cpu, cuda"),
+        (["--device", "cuda:99"], "--device is cuda:99, but"),
+        (["--resume"], "--resume needs --out"),
+    ],
+)
+def test_a_bad_flag_is_explained(cli, small, store, data, flags, message):
+    status, out, err = cli("train", store(data), *small, *flags)
+    assert (status, out) == (2, "")
+    assert message in err
