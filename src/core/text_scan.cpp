@@ -1,0 +1,37 @@
+#include "core/text_scan.h"
+
+#include <algorithm>
+
+namespace stoker {
+
+LineCounts count_lines(std::string_view text) {
+  constexpr size_t kStretch = 240;  // Short enough to count in bytes, 16 to an instruction.
+  LineCounts counts{text.starts_with('\n'), 0};
+  for (size_t start = 1; start < text.size(); start += kStretch) {
+    const size_t end = std::min(text.size(), start + kStretch);
+    uint8_t all = 0;
+    uint8_t filled = 0;
+    for (size_t i = start; i < end; ++i) {
+      all += text[i] == '\n';
+      filled += (text[i] == '\n') & (text[i - 1] != '\n');
+    }
+    counts.all += all;
+    counts.filled += filled;
+  }
+  return counts;
+}
+
+bool only_integers(std::string_view text, char delimiter) {
+  const auto digit = [](char c) -> uint8_t { return static_cast<uint8_t>(c - '0') < 10; };
+  const auto wrong = [&](char before, char c, char after) -> uint8_t {
+    const uint8_t separator = (c == delimiter) | (c == '\n');
+    const uint8_t leading_zero = (c == '0') & (digit(before) ^ 1) & digit(after);
+    return ((digit(c) | (separator & digit(before))) ^ 1) | leading_zero;
+  };
+  if (text.size() < 2 || !text.ends_with('\n')) return false;
+  uint8_t found = wrong('\n', text[0], text[1]) | wrong(text[text.size() - 2], '\n', '\n');
+  for (size_t i = 1; i + 1 < text.size(); ++i) found |= wrong(text[i - 1], text[i], text[i + 1]);
+  return found == 0;
+}
+
+}  // namespace stoker

@@ -1,0 +1,20 @@
+// Questions about a block of text that take one vectorised pass over it.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace stoker {
+
+struct LineCounts {
+  int64_t all;     // Newlines.
+  int64_t filled;  // Those that end a line that is not empty.
+};
+
+LineCounts count_lines(std::string_view text);
+
+// Whether the text is only runs of digits without leading zeros, each followed by one delimiter or
+// newline.
+bool only_integers(std::string_view text, char delimiter);
+
+}  // namespace stoker
