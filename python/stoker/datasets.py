@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
+
+from torch_geometric.data import Data
 
 from stoker import graph
 from stoker.errors import InputError
@@ -40,4 +43,4 @@ def _planetoid(name: str, root: Path) -> graph.Graph:
             f"PyG could not download or read {name} in {root / name} ({error}); give a writable "
             f"--root, and without a network put the files ind.{name.lower()}.* in {name}/raw there"
         ) from error
-    return graph.Graph.from_pyg(dataset[0])
+    return graph.Graph.from_pyg(cast(Data, dataset[0]))

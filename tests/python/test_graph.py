@@ -80,6 +80,17 @@ def test_heterogeneous_graphs_round_trip(tmp_path):
         _ = graph.nodes
 
 
+@pytest.mark.parametrize("dtype", [None, "float16", "bfloat16", "int8"])
+def test_a_table_is_stored_in_its_own_dtype(tmp_path, dtype):
+    table = stoker.Table(torch.randn(4, 2, 3), dtype=dtype)
+    graph = reopened(Data(x=table, edge_index=torch.tensor([[0], [3]])), tmp_path)
+    rows = table.gather(torch.arange(4))
+    assert torch.equal(graph.to_pyg().x, rows)
+    assert graph.nodes.attributes["x"].nbytes == table.nbytes
+    batch = next(iter(stoker.NeighborLoader(graph, [1], input_nodes=torch.tensor([3]))))
+    assert torch.equal(batch.x, rows[[3, 0]])
+
+
 def test_a_sparse_matrix_keeps_its_values():
     adj_t = torch.tensor([[0, 2.0], [3.0, 4.0]]).to_sparse()
     back = Graph.from_pyg(Data(adj_t=adj_t, num_nodes=2)).to_pyg()

@@ -7,6 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from stoker.cli.output import print_json, progress, stderr, stdout
+from stoker.memory import format_size
 
 _CLASSES_SHOWN = 7
 _DEGREES = "min {min:,}, median {median:,}, mean {mean:,.1f}, p90 {p90:,}, p99 {p99:,}, max {max:,}"
@@ -24,7 +25,7 @@ def print_summary(path: Path, *, as_json: bool, verify: bool = False) -> None:
     if as_json:
         print_json(summary)
         return
-    for label, value in [("Store", f"{path} ({_size(summary['bytes'])})"), *_rows(summary)]:
+    for label, value in [("Store", f"{path} ({format_size(summary['bytes'])})"), *_rows(summary)]:
         printable = "".join(c if c.isprintable() else "?" for c in value)
         stdout.print(Text.assemble((f"{label:14}", "bold"), printable))
 
@@ -40,7 +41,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield from _arrays(nodes["attributes"])
     for edges in summary["edge_sets"]:
         kind = f" of type {', '.join(edges['type'])}" if named else ""
-        yield "Edges", f"{edges['num_edges']:,}{kind} ({_size(edges['bytes'])})"
+        yield "Edges", f"{edges['num_edges']:,}{kind} ({format_size(edges['bytes'])})"
         yield "  in-degree", _DEGREES.format(**edges["in_degree"])
         yield "  no in-edge", f"{edges['in_degree']['zero']:,} nodes"
         yield from _arrays(edges["attributes"])
@@ -55,10 +56,7 @@ def _classes(nodes: dict[str, Any]) -> str:
 
 def _arrays(attributes: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for index, (name, array) in enumerate(attributes.items()):
-        description = f"{name}: {array['dtype']} {array['shape']} ({_size(array['bytes'])})"
+        stored = f" as {array['stored_as']}" if array["stored_as"] != array["dtype"] else ""
+        size = format_size(array["bytes"])
+        description = f"{name}: {array['dtype']} {array['shape']}{stored} ({size})"
         yield "" if index else "  arrays", description
-
-
-def _size(count: int) -> str:
-    power = min(4, max(0, count.bit_length() - 1) // 10)
-    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"

@@ -30,6 +30,8 @@ DTYPES: dict[str, np.dtype[Any]] = {"bfloat16": np.dtype("uint16")} | {
     )
 }
 
+ENCODINGS = ("float32", "float16", "bfloat16", "int8")
+
 _CHECKSUM = re.compile(rb'(?<="crc32": ")[0-9a-f]{8}')
 _BLANK_CHECKSUM = b"00000000"
 
@@ -43,6 +45,23 @@ class NewerFormatError(ManifestError):
 
 
 @dataclass(frozen=True)
+class Narrowed:
+    """Says that an array holds rows of `dtype` and `row_shape`, flattened and in fewer bits."""
+
+    encoding: str
+    dtype: str
+    row_shape: list[int]
+
+    @property
+    def layout(self) -> tuple[str, int]:
+        """The file's dtype and columns. An int8 row is a float32 scale, its values and padding."""
+        width = math.prod(self.row_shape)
+        return (
+            ("uint8", 4 + width + -width % 4) if self.encoding == "int8" else (self.encoding, width)
+        )
+
+
+@dataclass(frozen=True)
 class Array:
     """One .npy file. The checksum covers its data; the header follows from dtype and shape."""
 
@@ -50,6 +69,7 @@ class Array:
     dtype: str
     shape: list[int]
     crc32: str
+    narrowed: Narrowed | None = None
 
     @property
     def nbytes(self) -> int:
@@ -161,7 +181,8 @@ def _build(kind: Any, value: Any, where: str) -> Any:
     if origin is UnionType:
         return _build(arguments[0], value, where)
     expected = dict if is_dataclass(kind) else origin or kind
-    if type(value) is not expected or (kind is int and not 0 <= value < 2**63):
+    out_of_range = kind is int and isinstance(value, int) and not 0 <= value < 2**63
+    if out_of_range or type(value) is not expected:
         raise ManifestError(f"{where} is {value!r:.60}, which is not a valid {expected.__name__}")
     if origin is list:
         return [_build(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(value)]
@@ -187,6 +208,8 @@ def _check(manifest: Manifest) -> None:
             raise ManifestError(f"{array.file} has the unknown dtype {array.dtype!r}")
         if len(array.shape) > 32 or math.prod(filter(None, array.shape)) >= 2**58:
             raise ManifestError(f"{array.file} has the impossible shape {array.shape}")
+        if array.narrowed:
+            _check_narrowed(array, array.narrowed)
     sizes = {nodes.name: nodes.num_nodes for nodes in manifest.node_sets}
     types = {edges.type for edges in manifest.edge_sets}
     if len(sizes) != len(manifest.node_sets) or len(types) != len(manifest.edge_sets):
@@ -206,6 +229,12 @@ def _check(manifest: Manifest) -> None:
         _check_vector(edges.offsets, ("int64",), sizes[edges.target] + 1)
         _check_vector(edges.neighbors, ("int32", "int64"))
         _check_rows(edges.attributes, edges.num_edges, "edges")
+
+
+def _check_narrowed(array: Array, rows: Narrowed) -> None:
+    known = rows.encoding in ENCODINGS and rows.dtype in ("float64", *ENCODINGS[:-1])
+    if not known or (array.dtype, *array.shape[1:]) != rows.layout:
+        raise ManifestError(f"{array.file} cannot hold {rows.dtype} rows as {rows.encoding}")
 
 
 def _check_rows(attributes: Mapping[str, Array], count: int, noun: str) -> None:

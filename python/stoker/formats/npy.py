@@ -4,13 +4,15 @@ import os
 import struct
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.formats.manifest import DTYPES, Array
+from stoker.formats.manifest import DTYPES, Array, Narrowed
+from stoker.formats.rows import encode_rows
 
 DATA_OFFSET = 4096
 # Arrays are read, written and computed in pieces of this size, which bounds memory and the wait
@@ -61,3 +63,20 @@ class ArrayWriter:
         self._file.write(header(self._dtype, shape))
         self._file.close()
         return Array(Path(self._file.name).name, self._dtype, shape, f"{self._crc32:08x}")
+
+
+class NarrowingWriter(ArrayWriter):
+    """Takes rows of floats, and stores them in fewer bits."""
+
+    def __init__(self, file: BinaryIO, form: Narrowed) -> None:
+        super().__init__(file, form.layout[0], form.layout[1:])
+        self._form = form
+
+    def append(self, rows: NDArray[Any]) -> None:
+        self.append_encoded(encode_rows(rows, self._form.encoding, self._rows))
+
+    def append_encoded(self, rows: NDArray[np.uint8]) -> None:
+        super().append(rows.view(DTYPES[self._dtype]))
+
+    def finish(self, shape: Sequence[int] | None = None) -> Array:
+        return replace(super().finish(shape), narrowed=self._form)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.formats.manifest import DTYPES, MASKS, VERSION, Array, Edges, Nodes
+from stoker.formats.manifest import MASKS, VERSION, Array, Edges, Nodes
 from stoker.formats.reader import StoreReader
 
 
@@ -33,7 +33,7 @@ def summarize(store: StoreReader) -> dict[str, Any]:
 def _node_set(store: StoreReader, nodes: Nodes) -> dict[str, Any]:
     x, y = nodes.attributes.get("x"), nodes.attributes.get("y")
     sizes: Counter[int] = Counter()
-    if y and DTYPES[y.dtype].kind in "iub" and y.dtype != "bfloat16" and _width(y) == 1:
+    if y and not y.narrowed and y.dtype.startswith(("int", "uint", "bool")) and _width(y) == 1:
         sizes = _count(chunk[chunk >= 0].astype(np.int64) for chunk in store.chunks(y))
     names = dict(enumerate(nodes.class_names or ()))
     return {
@@ -88,11 +88,20 @@ def _count(chunks: Iterable[NDArray[np.int64]]) -> Counter[int]:
 
 
 def _width(array: Array) -> int:
-    return math.prod(array.shape[1:])
+    return math.prod(_shape(array)[1:])
+
+
+def _shape(array: Array) -> list[int]:
+    return [array.shape[0], *array.narrowed.row_shape] if array.narrowed else array.shape
 
 
 def _describe(attributes: dict[str, Array]) -> dict[str, Any]:
     return {
-        name: {"dtype": array.dtype, "shape": array.shape, "bytes": array.nbytes}
+        name: {
+            "dtype": array.narrowed.dtype if array.narrowed else array.dtype,
+            "stored_as": array.narrowed.encoding if array.narrowed else array.dtype,
+            "shape": _shape(array),
+            "bytes": array.nbytes,
+        }
         for name, array in attributes.items()
     }

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from stoker.errors import InputError
 from stoker.formats.manifest import EDGE_TYPE, MASKS, NODE_TYPE, Array, Edges, Manifest, Nodes
 from stoker.formats.npy import chunk_ranges
 from stoker.formats.progress import Advance, Progress, silent
-from stoker.formats.writer import StoreWriter, write_store
+from stoker.formats.writer import StoreWriter, feature_bytes, write_store
 
 _HOMOPHILY = 0.8
 # Weak enough that a node's own features seldom give away its class, while its neighbours' do.
@@ -68,6 +68,7 @@ def generate(
     path: str | os.PathLike[str],
     *,
     seed: int = 0,
+    dtype: str = "float32",
     replace: bool = False,
     progress: Progress = silent,
 ) -> None:
@@ -83,13 +84,13 @@ def generate(
         _SIGNAL,
         seed,
     )
+    node_bytes = feature_bytes(shape.num_features, dtype) + 8 + 8 + len(MASKS)  # y and an offset
     with write_store(path, replace=replace) as store:
-        store.require_space(4 * shape.num_edges + (4 * shape.num_features + 19) * shape.num_nodes)
+        store.require_space(4 * shape.num_edges + node_bytes * shape.num_nodes)
         with progress("Generating edges", shape.num_edges) as advance:
             edges = _write_edges(store, graph, shape, advance)
         with progress("Generating features", shape.num_nodes) as advance:
-            rows = _features(graph, shape, advance)
-            x = store.write_chunks("x", "float32", rows, [shape.num_features])
+            x = _write_features(store, graph, shape, dtype, advance)
         nodes = Nodes(NODE_TYPE, shape.num_nodes, {"x": x} | _write_labels(store, graph, shape))
         store.describe(Manifest([nodes], [edges]))
 
@@ -111,15 +112,16 @@ def _write_edges(
     return Edges(*EDGE_TYPE, offsets.finish(), neighbors.finish())
 
 
-def _features(
-    graph: SyntheticGraph, shape: Shape, advance: Advance
-) -> Iterator[NDArray[np.float32]]:
-    threads = usable_cores()
+def _write_features(
+    store: StoreWriter, graph: SyntheticGraph, shape: Shape, dtype: str, advance: Advance
+) -> Array:
+    x, threads = store.begin_features("x", shape.num_features, dtype), usable_cores()
     for nodes in chunk_ranges(shape.num_nodes, 4 * shape.num_features):
         rows = np.empty((len(nodes), shape.num_features), np.float32)
         graph.features(nodes.start, rows, threads)
-        yield rows
+        x.append(rows)
         advance(len(nodes))
+    return x.finish()
 
 
 def _write_labels(store: StoreWriter, graph: SyntheticGraph, shape: Shape) -> dict[str, Array]:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from stoker.errors import InputError
 from stoker.formats import manifest
 from stoker.formats.atomic import Stage, staged_folder
-from stoker.formats.manifest import Array, Manifest
-from stoker.formats.npy import ArrayWriter
+from stoker.formats.manifest import Array, Manifest, Narrowed
+from stoker.formats.npy import ArrayWriter, NarrowingWriter
 
 
 class StoreWriter:
@@ -38,10 +38,16 @@ class StoreWriter:
 
     def begin(self, name: str, dtype: str, row_shape: Sequence[int] = ()) -> ArrayWriter:
         """Start an array. `name` only makes its file easy to recognise."""
-        word = re.sub(r"\W", "_", name, flags=re.ASCII)[:60] or "_"
-        path = self._folder / f"{self._count}-{word}.npy"
-        self._count += 1
-        return ArrayWriter(self._files.enter_context(path.open("xb")), dtype, row_shape)
+        return ArrayWriter(self._create(name), dtype, row_shape)
+
+    def begin_narrowed(self, name: str, form: Narrowed) -> NarrowingWriter:
+        return NarrowingWriter(self._create(name), form)
+
+    def begin_features(self, name: str, width: int, encoding: str) -> ArrayWriter:
+        """Start a float32 matrix that is stored as `encoding`."""
+        if encoding == "float32":
+            return self.begin(name, encoding, [width])
+        return self.begin_narrowed(name, Narrowed(encoding, "float32", [width]))
 
     def write(self, name: str, values: NDArray[Any], dtype: str | None = None) -> Array:
         """Write a whole array, of any rank."""
@@ -66,6 +72,20 @@ class StoreWriter:
         except manifest.ManifestError as error:
             raise InputError(f"the graph cannot be saved: {error}") from None
         (self._folder / manifest.FILE_NAME).write_bytes(text)
+
+    def _create(self, name: str) -> BinaryIO:
+        word = re.sub(r"\W", "_", name, flags=re.ASCII)[:60] or "_"
+        path = self._folder / f"{self._count}-{word}.npy"
+        self._count += 1
+        return self._files.enter_context(path.open("xb"))
+
+
+def feature_bytes(width: int, encoding: str) -> int:
+    """The size of one stored row. It also checks `encoding`, which is what --dtype was given."""
+    if encoding not in manifest.ENCODINGS:
+        raise InputError(f"--dtype is {encoding!r}; choose from {', '.join(manifest.ENCODINGS)}")
+    dtype, columns = Narrowed(encoding, "float32", [width]).layout
+    return columns * manifest.DTYPES[dtype].itemsize
 
 
 @contextmanager

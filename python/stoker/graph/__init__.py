@@ -8,7 +8,7 @@ from torch_geometric.data import Data, HeteroData
 
 from stoker.errors import InputError
 from stoker.graph import pyg, stored
-from stoker.graph.sets import EdgeSet, EdgeType, NodeSet
+from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, widened
 
 __all__ = ["EdgeSet", "EdgeType", "Graph", "NodeSet", "open"]
 
@@ -55,11 +55,13 @@ class Graph:
         return next(iter(self.edge_sets.values()))
 
     def to_pyg(self) -> Data | HeteroData:
-        """Return the graph as PyG holds it. Only `edge_index` takes new memory."""
+        """Return the graph as PyG holds it. `edge_index` and widened Tables take new memory."""
         data = self.attributes_to_pyg()
+        for storage in data.stores:
+            storage.update({key: widened(value) for key, value in storage.items()})
         for edge_type, edges in self.edge_sets.items():
             edge_index = edges.edge_index(self.node_sets[edge_type[0]].num_nodes)
-            (data[edge_type] if self.heterogeneous else data).edge_index = edge_index
+            _storage(data, edge_type).edge_index = edge_index
         return data
 
     def attributes_to_pyg(self) -> Data | HeteroData:
@@ -67,10 +69,10 @@ class Graph:
         data = HeteroData() if self.heterogeneous else Data()
         for name, nodes in self.node_sets.items():
             values = nodes.attributes | nodes.metadata | {"num_nodes": nodes.num_nodes}
-            (data[name] if self.heterogeneous else data).update(values)
+            _storage(data, name).update(values)
         for edge_type, edges in self.edge_sets.items():
             values = edges.attributes | edges.metadata
-            (data[edge_type] if self.heterogeneous else data).update(values)
+            _storage(data, edge_type).update(values)
         for key, value in self.metadata.items():
             data[key] = value
         return data
@@ -89,6 +91,10 @@ class Graph:
                 f"this needs a homogeneous graph, but the graph has {len(self.node_sets)} node "
                 f"types and {len(self.edge_sets)} edge types"
             )
+
+
+def _storage(data: Data | HeteroData, key: str | EdgeType) -> Any:
+    return data[key] if isinstance(data, HeteroData) else data
 
 
 def open(path: str | os.PathLike[str]) -> Graph:

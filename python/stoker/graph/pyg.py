@@ -12,14 +12,24 @@ from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
 from stoker.errors import InputError
 from stoker.formats.manifest import EDGE_TYPE, NODE_TYPE
 from stoker.graph.sets import EdgeSet, NodeSet, Parts
-from stoker.topology import entries_of, sliced_dim, split_attributes, topology_key, topology_of
+from stoker.table import Table
+from stoker.tensors import as_tensor
+from stoker.topology import (
+    count_nodes,
+    entries_of,
+    sliced_dim,
+    split_attributes,
+    topology_key,
+    topology_of,
+)
 
 
 def split(data: Data | HeteroData) -> Parts:
     if isinstance(data, Data):
         storage = data._store
         keys = split_attributes(storage)
-        nodes, edges = _node_set(storage, keys.node), _edge_set(storage, keys.edge)
+        nodes = _node_set(storage, keys.node)
+        edges = _edge_set(storage, keys.edge, (nodes.num_nodes, nodes.num_nodes))
         return {NODE_TYPE: nodes}, {EDGE_TYPE: edges}, False, _values(storage, keys.other)
     if not isinstance(data, HeteroData):
         raise InputError(f"a graph must be PyG's Data or HeteroData, not {type(data).__name__}")
@@ -34,19 +44,18 @@ def split(data: Data | HeteroData) -> Parts:
         node_sets[name].metadata |= _values(storage, keys.other)
     for edge_type, storage in data.edge_items():
         keys = split_attributes(storage)
-        edge_sets[edge_type] = _edge_set(storage, keys.edge)
+        size = node_sets[edge_type[0]].num_nodes, node_sets[edge_type[2]].num_nodes
+        edge_sets[edge_type] = _edge_set(storage, keys.edge, size)
         edge_sets[edge_type].metadata |= _values(storage, keys.other)
     return node_sets, edge_sets, True, _values(data._global_store, data._global_store)
 
 
 def _node_set(storage: NodeStorage, keys: list[str]) -> NodeSet:
-    if storage.num_nodes is None:
-        raise InputError("the number of nodes is unknown; set num_nodes")
-    return NodeSet(int(storage.num_nodes), *_rows_and_rest(storage, _values(storage, keys)))
+    return NodeSet(count_nodes(storage), *_rows_and_rest(storage, _values(storage, keys)))
 
 
-def _edge_set(storage: EdgeStorage, keys: list[str]) -> EdgeSet:
-    csc = topology_of(storage)
+def _edge_set(storage: EdgeStorage, keys: list[str], size: tuple[int, int]) -> EdgeSet:
+    csc = topology_of(storage, size)
     values = _values(storage, keys)
     if (key := topology_key(storage)) in ("adj", "adj_t") and "edge_weight" not in storage:
         weights = entries_of(storage[key])[2]
@@ -62,11 +71,10 @@ def _edge_set(storage: EdgeStorage, keys: list[str]) -> EdgeSet:
 def _values(storage: BaseStorage, keys: Iterable[str]) -> dict[str, Any]:
     values = {key: storage[key] for key in keys}
     for key, value in values.items():
-        if isinstance(value, np.ndarray | np.generic):
-            numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
-            values[key] = (
-                torch.from_numpy(np.require(value, None, "CW")) if numeric else value.tolist()
-            )
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+            values[key] = as_tensor(value)
+        elif isinstance(value, np.ndarray | np.generic):
+            values[key] = value.tolist()
         elif isinstance(value, Tensor) and value.layout != torch.strided:
             raise InputError(f"{key} is sparse, but attributes must be dense; use .to_dense()")
     return values
@@ -74,8 +82,10 @@ def _values(storage: BaseStorage, keys: Iterable[str]) -> dict[str, Any]:
 
 def _rows_and_rest(
     storage: BaseStorage, values: dict[str, Any]
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    rows = {k: v for k, v in values.items() if isinstance(v, Tensor) and _dim(storage, k) == 0}
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    rows = {
+        k: v for k, v in values.items() if isinstance(v, Tensor | Table) and _dim(storage, k) == 0
+    }
     return rows, {key: value for key, value in values.items() if key not in rows}
 
 
@@ -84,6 +94,8 @@ def _dim(storage: BaseStorage, key: str) -> int:
 
 
 def _reorder(value: Any, order: Tensor, dim: int) -> Any:
+    if isinstance(value, Table):
+        return value.gather(order)
     if isinstance(value, Tensor):
         return value.index_select(dim, order.to(value.device))
     return [value[position] for position in order.tolist()]

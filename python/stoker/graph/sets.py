@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker.errors import InputError
+from stoker.table import Table
 
 EdgeType = tuple[str, str, str]
 
@@ -33,8 +34,8 @@ class NodeSet:
     """Nodes of one type, numbered from 0."""
 
     num_nodes: int
-    attributes: dict[str, Tensor] = field(default_factory=dict)
-    """One row per node: by convention `x`, `y` (-1 is unlabelled) and the three split masks."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Tensors, or Tables, with a row per node: usually `x`, `y` (-1 is unlabelled) and masks."""
     metadata: dict[str, Any] = field(default_factory=dict)
     """Attributes that are not tensors with a row per node."""
     ids: OriginalIds | None = None
@@ -47,9 +48,9 @@ class NodeSet:
         y = self.attributes.get("y")
         if self.class_names is not None:
             return len(self.class_names)
-        if y is None or y.is_floating_point() or not y.numel():
+        if y is None or y.dtype.is_floating_point or 0 in y.shape:
             return 0
-        return max(0, int(y.max()) + 1)
+        return max(0, int(widened(y).max()) + 1)
 
     def original_ids(self, positions: Tensor) -> list[int] | list[str]:
         """Return these nodes' ids in the files they came from, or else their positions."""
@@ -63,8 +64,8 @@ class EdgeSet:
 
     offsets: Tensor
     neighbors: Tensor
-    attributes: dict[str, Tensor] = field(default_factory=dict)
-    """One row per edge, in the order of `neighbors`."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Tensors, or Tables, with a row per edge, in the order of `neighbors`."""
     metadata: dict[str, Any] = field(default_factory=dict)
     """Attributes that are not tensors with a row per edge."""
 
@@ -87,6 +88,11 @@ class EdgeSet:
 
 # A graph's node sets, its edge sets, whether it is heterogeneous, and its own attributes.
 Parts = tuple[dict[str, NodeSet], dict[EdgeType, EdgeSet], bool, dict[str, Any]]
+
+
+def widened(value: Any) -> Any:
+    """Return a Table's rows as a tensor, and anything else as it is."""
+    return value.gather(torch.arange(value.shape[0])) if isinstance(value, Table) else value
 
 
 def _within(values: Tensor, bound: int) -> bool:

@@ -8,13 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stoker._native.table import Encoding
 from stoker.errors import InputError
-from stoker.formats.manifest import DTYPES, Array, Edges, Ids, Manifest, Metadata, Nodes
+from stoker.formats.manifest import DTYPES, Array, Edges, Ids, Manifest, Metadata, Narrowed, Nodes
 from stoker.formats.npy import DATA_OFFSET
 from stoker.formats.reader import StoreReader, read_store
 from stoker.formats.writer import StoreWriter, write_store
 from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
+from stoker.table import Table
 from stoker.table.files import RowFile, remember_file
+from stoker.table.format import RowFormat
 
 
 def save(path: str | os.PathLike[str], graph: Parts) -> None:
@@ -69,28 +72,49 @@ def load(path: str | os.PathLike[str]) -> Parts:
         return node_sets, edge_sets, contents.heterogeneous, _map_metadata(store, contents.metadata)
 
 
-def _write_tensor(store: StoreWriter, name: str, tensor: Tensor) -> Array:
-    dtype = str(tensor.dtype).removeprefix("torch.")
+def _write_tensor(store: StoreWriter, name: str, values: Tensor | Table) -> Array:
+    dtype = str(values.dtype).removeprefix("torch.")
     if dtype not in DTYPES:
         raise InputError(f"{name} is {dtype}, but a store holds only {', '.join(DTYPES)}")
-    bits = tensor.detach().view(torch.uint16) if dtype == "bfloat16" else tensor
-    return store.write(name, bits.numpy(force=True), dtype)
+    if isinstance(values, Tensor):
+        bits = values.detach().view(torch.uint16) if dtype == "bfloat16" else values
+        return store.write(name, bits.numpy(force=True), dtype)
+
+    form = values.format
+    chunks = (rows.contiguous().numpy(force=True) for rows in values.stored_rows(form))
+    if form.plain:
+        typed = (rows.view(DTYPES[dtype]).reshape(len(rows), *form.shape) for rows in chunks)
+        return store.write_chunks(name, dtype, typed, form.shape)
+    array = store.begin_narrowed(name, Narrowed(form.encoding.name, dtype, list(form.shape)))
+    for rows in chunks:
+        array.append_encoded(rows)
+    return array.finish()
 
 
 def _map_tensor(store: StoreReader, array: Array) -> Tensor:
-    tensor = torch.from_numpy(store.map(array))
-    if array.dtype == "bfloat16":
+    """A narrowed array comes as rows of bytes."""
+    values = store.map(array)
+    tensor = torch.from_numpy(values.view("uint8") if array.narrowed else values)
+    if array.dtype == "bfloat16" and not array.narrowed:
         tensor = tensor.view(torch.bfloat16)
     remember_file(tensor, RowFile(store.descriptor(array), DATA_OFFSET))
     return tensor
 
 
-def _write_tensors(store: StoreWriter, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+def _map_attribute(store: StoreReader, array: Array) -> Tensor | Table:
+    tensor, rows = _map_tensor(store, array), array.narrowed
+    if rows is None:
+        return tensor
+    form = RowFormat(tuple(rows.row_shape), getattr(torch, rows.dtype), Encoding[rows.encoding])
+    return Table.over(tensor, form)
+
+
+def _write_tensors(store: StoreWriter, tensors: Mapping[str, Tensor | Table]) -> dict[str, Array]:
     return {name: _write_tensor(store, name, tensor) for name, tensor in tensors.items()}
 
 
-def _map_tensors(store: StoreReader, arrays: Mapping[str, Array]) -> dict[str, Tensor]:
-    return {name: _map_tensor(store, array) for name, array in arrays.items()}
+def _map_tensors(store: StoreReader, arrays: Mapping[str, Array]) -> dict[str, Any]:
+    return {name: _map_attribute(store, array) for name, array in arrays.items()}
 
 
 def _write_ids(store: StoreWriter, ids: OriginalIds) -> Ids:

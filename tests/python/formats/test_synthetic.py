@@ -4,16 +4,13 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from oracles import stores
 from stoker.formats import npy
-from stoker.formats.reader import read_store
 from stoker.formats.synthetic import SHAPES, generate
 
 
 def arrays_of(path):
-    with read_store(path) as store:
-        (nodes,), (edges,) = store.manifest.node_sets, store.manifest.edge_sets
-        named = nodes.attributes | {"offsets": edges.offsets, "neighbors": edges.neighbors}
-        return {name: np.load(path / array.file) for name, array in named.items()}
+    return {k: v for k, v in vars(stores.read(path)).items() if isinstance(v, np.ndarray)}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +29,7 @@ def test_edges_are_symmetric_heavy_tailed_and_shuffled(products):
     assert (len(degrees), degrees.sum()) == (24_490, 1_237_183)
     assert (matrix != matrix.T).nnz == 0
     assert (np.median(degrees), degrees.max()) == (26, 1750)
-    targets = np.repeat(np.arange(len(degrees)), degrees)
+    targets = products["targets"]
     assert abs(np.corrcoef(targets, products["neighbors"])[0, 1]) < 0.02
     assert abs(np.corrcoef(np.arange(len(degrees)), degrees)[0, 1]) < 0.02
     same_class = products["y"][targets] == products["y"][products["neighbors"]]
@@ -59,6 +56,16 @@ def test_the_seed_alone_decides_the_graph(tmp_path, monkeypatch):
     a, b, other = (arrays_of(tmp_path / name) for name in ("a", "b", "other"))
     assert all(np.array_equal(a[key], b[key]) for key in a)
     assert not any(np.array_equal(a[key], other[key]) for key in a)
+
+
+def test_a_narrow_dtype_rounds_the_same_features(cli, tmp_path):
+    for dtype in ("float32", "float16"):
+        output = cli(
+            "generate", "demo", "--scale", 0.1, "--dtype", dtype, "--out", tmp_path / dtype
+        )[1]
+    assert "float32 [1000, 32] as float16" in output
+    wide, narrow = (stores.read(tmp_path / dtype).x for dtype in ("float32", "float16"))
+    assert np.array_equal(wide.astype(np.float16), narrow)
 
 
 def test_papers_have_labels_only_in_their_splits(cli, tmp_path):

@@ -1,0 +1,121 @@
+"""`stoker import`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stoker.cli.output import progress, stderr
+from stoker.cli.summary import print_summary
+from stoker.memory import parse_size
+
+app = typer.Typer()
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+
+
+def _option(metavar: str, help: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, **limits)
+
+
+Text = str | None
+
+
+@app.command()
+def import_(
+    edges: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="An edge table (text or Parquet), FILE.npy, FILE.npz:KEY, a Matrix Market file, "
+            "or an OGB folder.",
+        ),
+    ],
+    out: Annotated[Path, _option("STORE", "The store to write.")],
+    source: Annotated[Text, _option("COLUMN", "The edges' sources. Default: the first.")] = None,
+    target: Annotated[Text, _option("COLUMN", "The edges' targets. Default: the second.")] = None,
+    weight: Annotated[Text, _option("COLUMN|ARRAY", "A number per edge.")] = None,
+    undirected: Annotated[
+        bool, typer.Option("--undirected", help="Give each distinct pair both directions once.")
+    ] = False,
+    nodes: Annotated[Text, _option("FILE", "A table with a row per node.")] = None,
+    id: Annotated[Text, _option("COLUMN", "The nodes' ids. Default: the first.", "--id")] = None,
+    label: Annotated[Text, _option("COLUMN|ARRAY", "The nodes' classes.")] = None,
+    split: Annotated[
+        Text,
+        _option("COLUMN|ARRAYS|SHARES", "train, val or test for each node. Default: 60/20/20."),
+    ] = None,
+    features: Annotated[
+        Text,
+        _option("COLUMNS|ARRAY", "Such as age,3,5..-2. Default: the other numeric columns."),
+    ] = None,
+    feature_width: Annotated[
+        int | None, _option("N", "Values per row in WholeGraph's files.", min=1)
+    ] = None,
+    feature_dtype: Annotated[Text, _option("DTYPE", "Their type, such as float32.")] = None,
+    dtype: Annotated[
+        str,
+        _option("DTYPE", "How to store features: float32, float16, bfloat16 or int8.", "--dtype"),
+    ] = "float32",
+    delimiter: Annotated[Text, _option("CHAR", "One character, tab or space.")] = None,
+    header: Annotated[
+        bool | None, typer.Option("--header/--no-header", help="Whether columns have names.")
+    ] = None,
+    skip: Annotated[int, _option("N", "Lines to pass over at the top.", min=0)] = 0,
+    encoding: Annotated[str, _option("NAME", "The text's encoding.")] = "utf-8",
+    decimal: Annotated[Text, _option("CHAR", "The decimal mark: . or ,")] = None,
+    comment: Annotated[
+        Text, _option("CHARS", "What starts a comment line; '' for nothing. Default: # and %.")
+    ] = None,
+    quote: Annotated[str, _option("CHAR", "What encloses a value; '' for nothing.")] = '"',
+    nodes_delimiter: Annotated[Text, _option("CHAR", "--delimiter for --nodes alone.")] = None,
+    nodes_header: Annotated[
+        bool | None,
+        typer.Option("--nodes-header/--nodes-no-header", help="--header for --nodes alone."),
+    ] = None,
+    nodes_skip: Annotated[int | None, _option("N", "--skip for --nodes alone.", min=0)] = None,
+    seed: Annotated[int, _option("N", "Picks the random split.", min=0, max=2**32 - 1)] = 0,
+    memory: Annotated[str, _option("SIZE", "The memory to stay within.")] = "2GiB",
+    force: Annotated[bool, typer.Option("--force", help="Replace a store at --out.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+) -> None:
+    """Turn your own files into a store.
+
+    A column is a name in any letter case, or a position: 0 is the first and -1 the last.
+    """
+    from stoker.formats.importing import Request, import_graph
+    from stoker.formats.tables import TextOptions
+
+    text = TextOptions(_delimiter(delimiter), header, skip, encoding, decimal, comment, quote)
+    nodes_text = replace(
+        text,
+        delimiter=_delimiter(nodes_delimiter) or text.delimiter,
+        header=header if nodes_header is None else nodes_header,
+        skip=skip if nodes_skip is None else nodes_skip,
+    )
+    request = Request(
+        edges,
+        source=source,
+        target=target,
+        weight=weight,
+        undirected=undirected,
+        nodes=nodes,
+        id=id,
+        label=label,
+        split=split,
+        features=features,
+        feature_width=feature_width,
+        feature_dtype=feature_dtype,
+        dtype=dtype,
+        seed=seed,
+        edges_text=text,
+        nodes_text=nodes_text,
+    )
+    budget = parse_size(memory, "--memory")
+    import_graph(request, out, memory=budget, replace=force, progress=progress, note=stderr.print)
+    print_summary(out, as_json=as_json)
+
+
+def _delimiter(argument: str | None) -> str | None:
+    return argument and _DELIMITER_NAMES.get(argument.lower(), argument)

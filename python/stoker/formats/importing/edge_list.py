@@ -1,0 +1,86 @@
+"""Imports edges from a table or an array, with any data on their nodes."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from stoker.errors import InputError
+from stoker.formats.importing.arrays import Rows, names_array, open_array
+from stoker.formats.importing.edge_table import EdgeTable, TextId
+from stoker.formats.importing.edges import Chunk, check_node_count, chunks_of_arrays, within
+from stoker.formats.importing.node_data import NodeData
+from stoker.formats.importing.numbering import Numbered, Numbering
+from stoker.formats.importing.request import Request
+from stoker.formats.importing.sorting import SortedEdges
+from stoker.formats.job import Job
+from stoker.formats.manifest import Manifest
+from stoker.formats.tables import open_table
+from stoker.formats.writer import StoreWriter
+
+
+def import_table(job: Job, store: StoreWriter, request: Request) -> Manifest:
+    name = request.edges
+    asked = [column for column in (request.source, request.target, request.weight) if column]
+    table = EdgeTable.requested(open_table(job, Path(name), request.edges_text, asked), request)
+    nodes = NodeData(job, store, request)
+    sort = partial(SortedEdges, job, width=table.width, undirected=request.undirected)
+    numbering = Numbering(job, store, name, request.nodes, sort)
+    # Arrays have no ids, so without a node table the edges must use their row numbers.
+    count = nodes.count if request.nodes is None else None
+    graph = None
+    try:
+        if count is None:
+            graph = numbering.of_integers(table.integers, table.width)
+        else:
+            edges = sort(_as_rows(name, table.integers(), count, nodes.origin))
+            graph = Numbered(edges.write(store, count), count)
+    except TextId as error:
+        reason = str(error)
+    if graph is None:
+        if count is not None:
+            raise InputError(
+                f"{name}: the id {reason} is not a row number of {nodes.origin}; list the rows' "
+                "ids in a table and give it with --nodes"
+            )
+        table.load_text()
+        job.note(f"{name}: ids are kept as text, because {reason} is not a plain 64-bit integer.")
+        graph = numbering.of_text(table.width)
+    return Manifest([nodes.write(graph.num_nodes, graph.ids)], [graph.edges])
+
+
+def import_array(job: Job, store: StoreWriter, request: Request) -> Manifest:
+    name = request.edges
+    request.refuse("an array's first row or column is the source", "source", "target")
+    pairs, weights = open_array(name, job.scratch, pairs=True), _open_weights(job, request.weight)
+    if pairs.count == 2:
+        job.note(f"{name}: its shape (2, 2) is read as a row of sources and a row of targets.")
+    nodes, width = NodeData(job, store, request), int(weights is not None)
+    read = partial(chunks_of_arrays, job, pairs, weights)
+    sort = partial(SortedEdges, job, width=width, undirected=request.undirected)
+    if request.nodes is not None:
+        graph = Numbering(job, store, name, request.nodes, sort).of_integers(read, width)
+    else:
+        count = _implied_count(pairs, read()) if nodes.count is None else nodes.count
+        edges = sort(_as_rows(name, read(), count, nodes.origin or "the graph"))
+        graph = Numbered(edges.write(store, count), count)
+    return Manifest([nodes.write(graph.num_nodes, graph.ids)], [graph.edges])
+
+
+def _open_weights(job: Job, argument: str | None) -> Rows | None:
+    if argument is None:
+        return None
+    if names_array(argument) and (weights := open_array(argument, job.scratch)).width == 1:
+        return weights
+    raise InputError("for edges in an array, --weight must be an array with one number per edge")
+
+
+def _implied_count(pairs: Rows, chunks: Iterator[Chunk]) -> int:
+    if not pairs.count:
+        raise InputError(f"{pairs.name} holds no edges")
+    highest = max(int(chunk.ends.max(initial=0)) for chunk in chunks)
+    return check_node_count(f"the id {highest} in {pairs.name}", highest + 1, pairs.count)
+
+
+def _as_rows(name: str, chunks: Iterator[Chunk], count: int, origin: str) -> Iterator[Chunk]:
+    reason = f"{origin} has nodes 0 to {count - 1}; for other ids, add --nodes"
+    return within(name, chunks, (count, count), reason)

@@ -1,0 +1,86 @@
+"""Reads the ids and weights of an edge table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.errors import InputError
+from stoker.formats.importing.edges import Chunk
+from stoker.formats.importing.request import Request
+from stoker.formats.job import quoted
+from stoker.formats.tables import Block, Table
+
+
+class TextId(Exception):
+    """An id is not a plain integer. The argument says which, and where."""
+
+
+class EdgeTable:
+    def __init__(self, table: Table, ends: list[int], weight: int | None) -> None:
+        self._table = table
+        self._ends = ends
+        self._weight = [] if weight is None else table.numbers([weight])
+        if len(self._weight) > 1:
+            raise InputError(f"--weight must be one number per edge, not a list, in {table.path}")
+        self.width = len(self._weight)
+
+    @classmethod
+    def requested(cls, table: Table, request: Request) -> "EdgeTable":
+        """Choose the columns: those asked for, or else the first that are free."""
+        asked = {"source": request.source, "target": request.target, "weight": request.weight}
+        chosen = {k: table.column(v, f"--{k}") for k, v in asked.items() if v is not None}
+        free = [column for column in table.filled_columns() if column not in chosen.values()]
+        for role in [role for role in ("source", "target") if role not in chosen]:
+            if not free:
+                raise InputError(
+                    f"{table.path} has no column for the {role}; an edge needs two. If they are "
+                    "separated in another way, give --delimiter"
+                )
+            chosen[role] = free.pop(0)
+            if any(table.names) and not table.names[chosen[role]] and len(table.names) > 2:
+                raise InputError(
+                    f"{table.path}: column {chosen[role]} has no name, so it may be a row index; "
+                    "choose the columns with --source and --target"
+                )
+        if len(set(chosen.values())) < len(chosen):
+            raise InputError("--source, --target and --weight must name different columns")
+        ends = [chosen["source"], chosen["target"]]
+        unused = f"; not used: {table.listing(free)}" if free else ""
+        table.job.note(
+            f"{table.path}: edges go from {table.title(ends[0])} to {table.title(ends[1])}{unused}."
+        )
+        return cls(table, ends, chosen.get("weight"))
+
+    def integers(self) -> Iterator[Chunk]:
+        """Yield the edges, or raise TextId on reaching an id that is not a plain integer."""
+
+        def fetch(block: Block) -> list[NDArray[Any]]:
+            return block.fetch([*map(block.integer, self._ends), *(w.sql for w in self._weight)])
+
+        for block, (sources, targets, *weights) in self._table.scan(fetch):
+            for column, ids in zip(self._ends, (sources, targets), strict=True):
+                if np.ma.is_masked(ids):
+                    place, value = block.cell(int(np.ma.getmaskarray(ids).argmax()), column)
+                    raise TextId(f"{quoted(value)} at {place}")
+            ends = np.stack([sources, targets])
+            if weights:
+                yield Chunk(ends, self._table.matrix(block, weights, self._weight, "weights"))
+            else:
+                yield Chunk.bare(ends)
+
+    def load_text(self) -> None:
+        """Create the database table `edges(source, target, weight)`, with ids as text."""
+        table = self._table
+        ids = [table.text(column) for column in self._ends]
+        weight = self._weight[0].sql if self._weight else "NULL"
+        checks = [*(f"{text} IS NULL" for text in ids), weight]
+        table.job.query(
+            "CREATE OR REPLACE TABLE edges (source VARCHAR, target VARCHAR, weight FLOAT)"
+        )
+        for block, (*empty, weights) in table.scan(lambda block: block.fetch(checks)):
+            table.report("empty ids", block, np.stack(empty, axis=1), self._ends)
+            if self._weight:
+                table.matrix(block, [weights], self._weight, "weights")
+            block.insert("edges", [*ids, weight])

@@ -1,0 +1,110 @@
+"""Imports a Matrix Market file, whose entry (i, j) is an edge from node i to node j."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from stoker.errors import InputError
+from stoker.formats.importing.edge_table import EdgeTable, TextId
+from stoker.formats.importing.edges import Chunk, check_node_count, within
+from stoker.formats.importing.node_data import NodeData
+from stoker.formats.importing.request import Request
+from stoker.formats.importing.sorting import SortedEdges
+from stoker.formats.job import Job, quoted
+from stoker.formats.manifest import Ids, Manifest
+from stoker.formats.npy import chunk_ranges
+from stoker.formats.tables import TextOptions, TextTable
+from stoker.formats.tables.lines import WHITESPACE, first_bytes, read_lines
+from stoker.formats.writer import StoreWriter
+
+_BANNER = re.compile(
+    r"\s*%+MatrixMarket\s+matrix\s+coordinate\s+(pattern|integer|real|double)\s+"
+    r"(general|symmetric|skew-symmetric)\s*",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class _Preamble:
+    has_values: bool
+    symmetry: str
+    size: int
+    entries: int
+    lines: int
+
+
+def is_matrix_market(path: Path) -> bool:
+    """By content, or by name, since read as an edge list its size line would become an edge."""
+    named = path.name.lower().removesuffix(".gz").endswith(".mtx")
+    return named or b"%matrixmarket" in first_bytes(path)[:40].lower()
+
+
+def import_matrix_market(job: Job, store: StoreWriter, request: Request) -> Manifest:
+    name, path = request.edges, Path(request.edges)
+    request.refuse("a matrix has no columns to choose", "source", "target", "weight")
+    request.refuse("a matrix's nodes are its rows, so give their data as arrays", "nodes")
+    head = _read_preamble(path, request.edges_text)
+    nodes = NodeData(job, store, request)
+    check_node_count(name, head.size, head.entries if nodes.count is None else None)
+    if nodes.count not in (None, head.size):
+        raise InputError(f"{nodes.origin} has {nodes.count:,} rows, but {name} has {head.size:,}")
+
+    options = replace(request.edges_text, delimiter=WHITESPACE, header=False, skip=head.lines)
+    table = TextTable(job, path, options, titles=False)
+    if table.width != 2 + head.has_values:
+        raise InputError(
+            f"{name} has {table.width} numbers to an entry, which does not suit its first line"
+        )
+    entries = EdgeTable(table, [0, 1], 2 if head.has_values else None)
+    chunks = _declared(name, entries.integers(), head.entries)
+    chunks = within(name, chunks, (head.size, head.size), f"indices run from 1 to {head.size}", 1)
+    if head.symmetry != "general" and not request.undirected:
+        job.note(f"{name} is {head.symmetry}, so each entry off the diagonal gives two edges.")
+        chunks = _both_triangles(chunks, -1 if head.symmetry == "skew-symmetric" else 1)
+    edges = SortedEdges(job, chunks, entries.width, request.undirected).write(store, head.size)
+    indices = (np.arange(r.start + 1, r.stop + 1) for r in chunk_ranges(head.size, 8))
+    ids = Ids(store.write_chunks("ids", "int64", indices))
+    return Manifest([nodes.write(head.size, ids)], [edges])
+
+
+def _declared(name: str, chunks: Iterator[Chunk], declared: int) -> Iterator[Chunk]:
+    count = 0
+    try:
+        for chunk in chunks:
+            count += len(chunk.values)
+            yield chunk
+    except TextId as reason:
+        raise InputError(f"{name}: the index {reason} is not a plain integer") from None
+    if count != declared:
+        raise InputError(f"{name} has {count:,} entries, but declares {declared:,}")
+
+
+def _read_preamble(path: Path, options: TextOptions) -> _Preamble:
+    text = next((piece.data.decode() for piece in read_lines(path, options)), "")
+    first_line = text.lstrip().partition("\n")[0]
+    if not (banner := _BANNER.fullmatch(first_line)):
+        raise InputError(
+            f"{path} starts with {quoted(first_line)}, but a graph needs '%%MatrixMarket matrix "
+            "coordinate', then pattern, integer or real, then general, symmetric or skew-symmetric"
+        )
+    size_line = re.search(r"^[ \t]*[^%\s].*", text, re.MULTILINE)
+    sizes = size_line[0].split() if size_line else []
+    if not size_line or len(sizes) != 3 or not all(re.fullmatch(r"[0-9]{1,30}", n) for n in sizes):
+        raise InputError(f"{path} needs a line of rows, columns and entries after its comments")
+    rows, columns, entries = map(int, sizes)
+    if rows != columns:
+        raise InputError(f"{path} is {rows:,} by {columns:,}, but a graph's matrix is square")
+    lines = options.skip + text.count("\n", 0, size_line.end()) + 1
+    return _Preamble(banner[1].lower() != "pattern", banner[2].lower(), rows, entries, lines)
+
+
+def _both_triangles(chunks: Iterator[Chunk], sign: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        ends, values = chunk.with_reverses()
+        values[1::2] *= sign
+        keep = ends[0] != ends[1]
+        keep[::2] = True
+        yield Chunk(ends[:, keep], values[keep])

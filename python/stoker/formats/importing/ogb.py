@@ -1,0 +1,212 @@
+"""Imports an OGB node-classification folder, in its CSV or its binary form."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from stoker.errors import InputError
+from stoker.formats.importing import splits
+from stoker.formats.importing.arrays import Rows, keys_of, open_array
+from stoker.formats.importing.edges import check_node_count, chunks_of_arrays, within
+from stoker.formats.importing.labels import Labels, labels_of_array
+from stoker.formats.importing.numbering import write_ids
+from stoker.formats.importing.ogb_files import count_in, csv_rows, small_table
+from stoker.formats.importing.request import Request
+from stoker.formats.importing.sorting import SortedEdges
+from stoker.formats.importing.values import integer_chunks, write_features
+from stoker.formats.job import Job
+from stoker.formats.manifest import EDGE_TYPE, NODE_TYPE, Edges, Ids, Manifest, Nodes
+from stoker.formats.tables import TextOptions, TextTable
+from stoker.formats.writer import StoreWriter
+
+# ogbn-products lists each undirected edge once. Only OGB's code says so, and only the name of its
+# split tells the download from the others.
+_ONE_DIRECTION_LISTED = "sales_ranking"
+
+
+@dataclass
+class _NodeFiles:
+    count: int
+    columns: dict[str, Rows] = field(default_factory=dict)
+    label: Rows | None = None
+
+
+@dataclass(frozen=True)
+class _EdgeFiles:
+    pairs: Rows
+    features: Rows | None
+
+
+_Files = tuple[dict[str, _NodeFiles], dict[tuple[str, str, str], _EdgeFiles]]
+
+
+def import_ogb(job: Job, store: StoreWriter, request: Request) -> Manifest:
+    root, raw = Path(request.edges), Path(request.edges, "raw")
+    request.refuse(
+        "an OGB folder has its own",
+        *("source", "target", "weight", "nodes", "id", "label"),
+        *("features", "feature_width", "feature_dtype"),
+    )
+    heterogeneous = (raw / "num-node-dict.csv.gz").exists()
+    if heterogeneous:
+        node_files, edge_files = _typed_files(job, raw)
+    elif (raw / "data.npz").exists():
+        node_files, edge_files = _binary_files(job, raw)
+    elif (raw / "num-node-list.csv.gz").exists():
+        nodes = _csv_nodes(job, raw, raw, _count(raw / "num-node-list.csv.gz"))
+        node_files, edge_files = {NODE_TYPE: nodes}, {EDGE_TYPE: _csv_edges(job, raw)}
+    else:
+        raise InputError(
+            f"{root} is a folder, but not an OGB download, which has raw/num-node-list.csv.gz or "
+            "raw/data.npz; for other data, name the file of edges"
+        )
+
+    num_edges = sum(files.pairs.count for files in edge_files.values())
+    for files in node_files.values():
+        check_node_count(
+            str(root), files.count, None if files.columns or files.label else num_edges
+        )
+    reader = _Download(job, store, request, heterogeneous)
+    node_sets = [reader.write_nodes(name, files) for name, files in node_files.items()]
+    edge_sets = [
+        reader.write_edges(kind, files, (node_files[kind[0]].count, node_files[kind[2]].count))
+        for kind, files in edge_files.items()
+    ]
+    return Manifest(node_sets, edge_sets, heterogeneous)
+
+
+class _Download:
+    def __init__(self, job: Job, store: StoreWriter, request: Request, heterogeneous: bool) -> None:
+        self._job, self._store, self._request = job, store, request
+        self._root = Path(request.edges)
+        self._heterogeneous = heterogeneous
+        self._split = self._split_folder()
+
+    def write_nodes(self, name: str, files: _NodeFiles) -> Nodes:
+        job, store = self._job, self._store
+        labels = self._labels(files.label) if files.label else None
+        split = None
+        if self._split and (folder := self._split / (name if self._heterogeneous else "")).is_dir():
+            paths = (folder / f"{part}.csv.gz" for part in ("train", "valid", "test"))
+            lists = [csv_rows(job, path, None, integers=True) for path in paths]
+            split = splits.split_of_arrays(lists, files.count)
+        elif labels or not self._heterogeneous:
+            shares = None if self._split else self._request.split
+            split = splits.random_split(job, files.count, labels, shares, self._request.seed)
+        attributes = splits.write_targets(job, store, labels, split)
+        for key, rows in files.columns.items():
+            rows.require(files.count, "nodes")
+            if key != "x" and rows.dtype.kind in "iu":
+                chunks = integer_chunks(rows, "values")
+                attributes[key] = store.write_chunks(key, "int64", chunks, [rows.width])
+            else:
+                dtype = self._request.dtype if key == "x" else "float32"
+                attributes[key] = write_features(job, store, rows, dtype, key)
+        ids = self._ids(f"{name}_entidx2*" if self._heterogeneous else "nodeidx2*", files.count)
+        return Nodes(name, files.count, attributes, ids, labels.names if labels else None)
+
+    def write_edges(
+        self, kind: tuple[str, str, str], files: _EdgeFiles, sizes: tuple[int, int]
+    ) -> Edges:
+        job, pairs = self._job, files.pairs
+        if pairs.width != 2:
+            raise InputError(f"{pairs.name} has {pairs.width} columns, but an edge has 2")
+        reason = f"the download declares {sizes[0]:,} sources and {sizes[1]:,} targets"
+        chunks = within(pairs.name, chunks_of_arrays(job, pairs, files.features), sizes, reason)
+        undirected = self._request.undirected and kind[0] == kind[2]
+        if not undirected and (self._root / "split" / _ONE_DIRECTION_LISTED).exists():
+            job.note("This is ogbn-products, so each edge gets its reverse, as OGB gives it.")
+            chunks = (chunk.with_reverses() for chunk in chunks)
+        edges = SortedEdges(job, chunks, files.features.width if files.features else 0, undirected)
+        return edges.write(self._store, sizes[1], kind, "edge_attr")
+
+    def _split_folder(self) -> Path | None:
+        wanted = self._request.split
+        if wanted and splits.names_shares(wanted):
+            return None
+        folders = {path.name: path for path in self._root.glob("split/*") if path.is_dir()}
+        if wanted is None and len(folders) <= 1:
+            return next(iter(folders.values()), None)
+        if wanted not in folders:
+            raise InputError(f"{self._root} has the splits {sorted(folders)}; choose with --split")
+        return folders[wanted]
+
+    def _labels(self, rows: Rows) -> Labels:
+        labels = labels_of_array(self._job, rows)
+        for path in self._root.glob("mapping/labelidx2*.csv.gz"):
+            names = {row[0]: row[-1] for row in small_table(path)[1:]}
+            count = max(len(names), int(labels.y.max(initial=-1)) + 1)
+            return replace(labels, names=[names.get(str(i)) or str(i) for i in range(count)])
+        return labels
+
+    def _ids(self, pattern: str, count: int) -> Ids | None:
+        job = self._job
+        for path in self._root.glob(f"mapping/{pattern}.csv.gz"):
+            table = TextTable(job, path, TextOptions(",", header=True, comment=""), titles=False)
+            job.query("CREATE OR REPLACE TABLE nodes (number BIGINT, id VARCHAR)")
+            for block, _ in table.scan(lambda block: block.fetch(["c0 IS NULL"])):
+                block.insert(
+                    "nodes", [block.integer(0), f"coalesce({table.text(table.width - 1)}, '')"]
+                )
+            if not count == job.count("nodes") == job.count("nodes WHERE number = rowid"):
+                raise InputError(f"{path} must list the nodes 0 to {count - 1} in order")
+            return write_ids(job, self._store)
+        return None
+
+
+def _count(path: Path) -> int:
+    return count_in(path, [value for row in small_table(path) for value in row])
+
+
+def _csv_nodes(job: Job, features: Path, labels: Path, count: int) -> _NodeFiles:
+    files = _NodeFiles(count)
+    if (path := features / "node-feat.csv.gz").exists():
+        files.columns["x"] = csv_rows(job, path, count, integers=False)
+    for path in sorted(features.glob("node_*.csv.gz")):
+        files.columns[path.name.removesuffix(".csv.gz")] = csv_rows(job, path, count)
+    if (path := labels / "node-label.csv.gz").exists():
+        files.label = csv_rows(job, path, count, integers=False)
+    return files
+
+
+def _csv_edges(job: Job, folder: Path) -> _EdgeFiles:
+    count, features = _count(folder / "num-edge-list.csv.gz"), folder / "edge-feat.csv.gz"
+    for path in folder.glob("edge_*.csv.gz"):
+        job.note(f"{path} is not used.")
+    return _EdgeFiles(
+        csv_rows(job, folder / "edge.csv.gz", count, integers=True),
+        csv_rows(job, features, count, integers=False) if features.exists() else None,
+    )
+
+
+def _typed_files(job: Job, raw: Path) -> _Files:
+    path = raw / "num-node-dict.csv.gz"
+    nodes = {
+        name: _csv_nodes(
+            job, raw / "node-feat" / name, raw / "node-label" / name, count_in(path, counts)
+        )
+        for name, *counts in zip(*small_table(path), strict=False)
+    }
+    edges = {}
+    for row in small_table(path := raw / "triplet-type-list.csv.gz"):
+        if len(row) != 3 or not {row[0], row[2]} <= nodes.keys():
+            raise InputError(f"{path} lists {row}, which does not join two of {list(nodes)}")
+        edges[row[0], row[1], row[2]] = _csv_edges(job, raw / "relations" / "___".join(row))
+    return nodes, edges
+
+
+def _binary_files(job: Job, raw: Path) -> _Files:
+    def array(key: str) -> Rows:
+        return open_array(f"{raw / 'data.npz'}:{key}", job.scratch, pairs=key == "edge_index")
+
+    counts = array("num_nodes_list")
+    nodes = _NodeFiles(count_in(counts.name, counts.whole().ravel().tolist()))
+    keys = keys_of(raw / "data.npz")
+    for key in keys:
+        if key.startswith("node_"):
+            nodes.columns["x" if key == "node_feat" else key] = array(key)
+        elif key.startswith("edge_") and key not in ("edge_index", "edge_feat"):
+            job.note(f"{raw / 'data.npz'}:{key} is not used.")
+    if (path := raw / "node-label.npz").exists():
+        nodes.label = open_array(f"{path}:node_label", job.scratch).require(nodes.count, "nodes")
+    edges = _EdgeFiles(array("edge_index"), array("edge_feat") if "edge_feat" in keys else None)
+    return {NODE_TYPE: nodes}, {EDGE_TYPE: edges}

@@ -1,0 +1,34 @@
+"""What the user asked to import."""
+
+from dataclasses import dataclass, field
+
+from stoker.errors import InputError
+from stoker.formats.tables import TextOptions
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `stoker import`, under the names of their flags."""
+
+    edges: str
+    source: str | None = None
+    target: str | None = None
+    weight: str | None = None
+    undirected: bool = False
+    nodes: str | None = None
+    id: str | None = None
+    label: str | None = None
+    split: str | None = None
+    features: str | None = None
+    feature_width: int | None = None
+    feature_dtype: str | None = None
+    dtype: str = "float32"
+    seed: int = 0
+    edges_text: TextOptions = field(default_factory=TextOptions)
+    nodes_text: TextOptions = field(default_factory=TextOptions)
+
+    def refuse(self, reason: str, *names: str) -> None:
+        """Raise if any of these options was given, so that none is ever ignored."""
+        for name in names:
+            if getattr(self, name) is not None:
+                raise InputError(f"--{name.replace('_', '-')} cannot be used here: {reason}")

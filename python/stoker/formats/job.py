@@ -1,0 +1,140 @@
+"""What the steps of one import share: a budget, a database, and a way to speak to the user."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, TypeVar
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._native.core import usable_cores
+from stoker._native.importing import keep_freed_memory
+from stoker.errors import InputError
+from stoker.formats.npy import chunk_ranges
+from stoker.formats.progress import Progress, outermost
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_BYTES_PER_WORKER = 256 << 20
+_BYTES_PER_ITEM = 32 << 20
+
+
+@dataclass(frozen=True)
+class Job:
+    """Of `memory`, DuckDB may take 3/8; the edge sorter, an id table and `map` 1/8 each."""
+
+    db: duckdb.DuckDBPyConnection
+    scratch: Path
+    memory: int
+    pool: ThreadPoolExecutor
+    files: ExitStack
+    progress: Progress
+    note: Callable[[str], None]
+
+    def scratch_file(self) -> int:
+        """Return the descriptor of a nameless file that lasts as long as the job."""
+        return self.files.enter_context(TemporaryFile(dir=self.scratch)).fileno()
+
+    def map(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+        """Like `map`, on the worker threads, running a bounded number of items ahead."""
+        pending: deque[Future[U]] = deque()
+        for item in items:
+            pending.append(self.pool.submit(work, item))
+            if len(pending) * _BYTES_PER_ITEM >= self.memory // 8:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def query(self, sql: str) -> list[NDArray[Any]]:
+        """Return a query's columns, masked where they are NULL. Any thread may call this."""
+        with self.db.cursor() as cursor:
+            cursor.execute("SET enable_progress_bar = false")
+            columns: dict[str, Any] = cursor.execute(sql).fetchnumpy()
+        return list(columns.values())
+
+    def append(self, table: str, columns: dict[str, NDArray[Any]]) -> None:
+        with self.db.cursor() as cursor:
+            cursor.register("incoming", {k: np.ascontiguousarray(v) for k, v in columns.items()})
+            cursor.execute(f"INSERT INTO {table} FROM incoming")
+
+    def count(self, rows: str) -> int:
+        """Count the rows of a table, which a WHERE clause may follow."""
+        return int(self.query(f"SELECT count(*) FROM {rows}")[0][0])
+
+    def stream(self, table: str, columns: str) -> Iterator[list[NDArray[Any]]]:
+        """Read a table of the database in order, some rows at a time."""
+        for rows in chunk_ranges(self.count(table), 64):
+            yield self.query(
+                f"SELECT {columns} FROM {table} WHERE rowid BETWEEN {rows[0]} AND {rows[-1]}"
+            )
+
+
+@contextmanager
+def start_job(
+    scratch: Path, memory: int, progress: Progress, note: Callable[[str], None]
+) -> Iterator[Job]:
+    keep_freed_memory()  # or glibc returns each block's buffers, and page faults add a quarter
+    workers = max(1, min(usable_cores(), memory // _BYTES_PER_WORKER))
+    settings: dict[str, Any] = {
+        "memory_limit": f"{memory * 3 // 8}B",
+        "threads": workers,
+        "temp_directory": os.fspath(scratch / "duckdb"),
+        "autoinstall_known_extensions": False,
+        "enable_external_file_cache": False,
+    }
+    try:
+        with ExitStack() as files, duckdb.connect(config=settings) as db:
+            pool = ThreadPoolExecutor(workers)
+            try:
+                yield Job(db, scratch, memory, pool, files, outermost(progress), note)
+            finally:
+                pool.shutdown(cancel_futures=True)
+    except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+        raise InputError(
+            f"the import needs a larger --memory or more room beside --out: {first_line(error)}"
+        ) from None
+    except RuntimeError as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None  # DuckDB wraps it
+        raise
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+class Faults:
+    """Counts each kind of fault in a file, so that one message tells all that needs mending."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._found: dict[str, tuple[int, str]] = {}
+
+    def add(self, problem: str, count: int, example: Callable[[], str]) -> None:
+        """Record `count` cases. `example` describes the first, and may end with a remedy."""
+        if count:
+            total, first = self._found.get(problem) or (0, example())
+            self._found[problem] = total + count, first
+
+    def check(self) -> None:
+        if self._found:
+            raise InputError(
+                "\n".join(
+                    f"{self._name}: {problem}: {count:,}. The first is {example}"
+                    for problem, (count, example) in self._found.items()
+                )
+            )
+
+
+def quoted(value: object) -> str:
+    """Show a user's value in a message, shortened and with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= 70 else text[:67] + "...")

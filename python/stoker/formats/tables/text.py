@@ -1,0 +1,265 @@
+"""Delimited text tables. DuckDB parses them, told everything and allowed to guess nothing."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from numpy.typing import NDArray
+
+from stoker._native.importing import count_lines, only_integers
+from stoker.errors import InputError
+from stoker.formats.job import Faults, Job, quoted
+from stoker.formats.tables import dialect, lines
+from stoker.formats.tables.base import Block, Number, T, Table, float_of, integer_of, trimmed
+from stoker.formats.tables.header import find_start
+from stoker.formats.tables.lines import Lines, TextOptions
+
+_MAX_COLUMNS = 10_000
+
+
+class TextTable(Table):
+    def __init__(
+        self,
+        job: Job,
+        path: Path,
+        options: TextOptions,
+        asked: Collection[str] = (),
+        *,
+        titles: bool = True,
+    ) -> None:
+        """Without `titles` the layout is known: the first row is data, or the header if so told."""
+        super().__init__(job, path)
+        self.options = options
+        head = next(lines.read_lines(path, options), Lines(b"", 1, 0)).data.decode()
+        comments: list[str] = []
+        text = lines.blank_comments(head, options, comments.append)
+        sample = dialect.take_sample(path, text, options)
+        if sample.width > _MAX_COLUMNS:
+            raise InputError(
+                f"{path} has {sample.width:,} columns, and the limit is {_MAX_COLUMNS:,}; "
+                "give wide features as a .npy file"
+            )
+        start, has_header = 0, bool(options.header)
+        if sample.rows and titles:
+            start, has_header = find_start(path, sample, options.header, asked)
+        if start + has_header >= len(sample.rows):
+            hint = "; if # or % does not start a comment, add --comment ''" if comments else ""
+            raise InputError(f"{path} has no rows of data{hint}")
+
+        self.delimiter, self.width = sample.delimiter, sample.width
+        # Comments just above the first row stay in, to be checked like those below it.
+        above = "\n".join(text.split("\n", sample.lines[start + has_header])[:-1]).rstrip()
+        self._lines_before_data = above.count("\n") + 1 if above else 0
+        self._header_line = text.split("\n", sample.lines[start] + 1)[-2] if has_header else None
+        self._sample = [r for r in sample.rows[start + has_header :] if dialect.fits(r, self.width)]
+        self._all_numeric = all(map(self.is_numeric, range(self.width)))
+        self.names = self._commented_names(head, sample.lines[start])
+        if has_header:
+            self.names = (sample.rows[start] + [""] * self.width)[: self.width]
+        if has_header and options.header is None:
+            job.note(f"{path}: the header is {quoted(self.delimiter.join(self.names))}.")
+        if start:
+            title = quoted(self.delimiter.join(sample.rows[0]))
+            job.note(f"{path}: title lines passed over: {start}. The first is {title}.")
+
+    def scan(self, work: Callable[[Block], T]) -> Iterator[tuple[Block, T]]:
+        def attempt(piece: Lines) -> tuple[TextBlock, list[T]]:
+            block = TextBlock(self, piece)
+            return block, block.attempt(work)
+
+        comments = long_rows = 0
+        self.faults = Faults(str(self.path))
+        with self.job.progress(f"Reading {self.path.name}", self.path.stat().st_size) as advance:
+            for block, results in self.job.map(attempt, self._pieces()):
+                block.report_faults()
+                comments += len(block.comments)
+                long_rows += block.extra_lines
+                advance(block.piece.file_bytes)
+                yield from ((block, result) for result in results)
+        self.faults.check()
+        if comments:
+            self.job.note(f"{self.path}: comment lines passed over: {comments:,}.")
+        if long_rows:
+            self.job.note(f"{self.path}: lines that continue a quoted value: {long_rows:,}.")
+
+    def text(self, column: int) -> str:
+        return trimmed(f"c{column}")
+
+    def numbers(self, columns: Sequence[int]) -> list[Number]:
+        sample = (row[column] for row in self._sample for column in columns)
+        mark = self.options.decimal or dialect.decimal_mark(self.path, sample)
+        other = "," if mark == "." else "."
+
+        def plain(value: str) -> str:
+            if self.options.decimal:  # so the other mark can only group thousands
+                grouped = rf"'[+-]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?'"
+                value = (
+                    f"CASE WHEN regexp_full_match(trim({value}), {grouped}) "
+                    f"THEN replace({value}, '{other}', '') ELSE {value} END"
+                )
+            return value if mark == "." else f"translate({value}, ',.', '.,')"
+
+        return [Number(column, float_of(plain(f"c{column}"))) for column in columns]
+
+    def is_numeric(self, column: int) -> bool:
+        return dialect.holds_numbers(row[column] for row in self._sample)
+
+    def starts_with_integers(self) -> bool:
+        return all(value.removeprefix("-").isdecimal() for row in self._sample for value in row)
+
+    def filled_columns(self) -> list[int]:
+        return [c for c in range(self.width) if self.names[c] or any(r[c] for r in self._sample)]
+
+    def tidy(self, text: str, comments: list[str]) -> str:
+        """Blank all that is not a row, adding the comments to `comments`."""
+        text = lines.blank_comments(text, self.options, comments.append)
+        if self._all_numeric and "#" in self.options.markers and "#" in text:
+            text = re.sub(r"(?<=\d)[ \t]+#(?=\s).*", "", text)
+        if self._header_line:  # files that were joined end to end each bring their own
+            text = ("\n" + text).replace(f"\n{self._header_line}\n", "\n\n")[1:]
+        return lines.even_spacing(text, self.delimiter, self.options.quote)
+
+    def could_be_row(self, comment: str) -> bool:
+        """Whether a comment line might instead be about an id like #python."""
+        if self.options.comment is not None or not re.match(r".\w", comment):
+            return False
+        return len(self._split(comment)) == self.width and not self.is_numeric(0)
+
+    def _pieces(self) -> Iterator[Lines]:
+        pieces = lines.read_lines(self.path, self.options)
+        for data, first, size in islice(pieces, 1):
+            *before, data = data.split(b"\n", self._lines_before_data)
+            yield Lines(data, first + len(before), size)
+        yield from pieces
+
+    def _split(self, line: str) -> list[str]:
+        line = lines.even_spacing(line + "\n", self.delimiter, self.options.quote)
+        return next(lines.split_rows(line, self.delimiter, self.options.quote), (0, []))[1]
+
+    def _commented_names(self, text: str, first_row: int) -> list[str]:
+        """Take names from a comment above the first row, as SNAP and `numpy.savetxt` write."""
+        above = text.split("\n", first_row)[first_row - 1] if first_row else ""
+        names = self._split(above.lstrip(self.options.markers + " "))
+        is_comment = above[:1] in self.options.markers
+        if is_comment and len(names) == self.width and not any(map(dialect.is_number, names)):
+            return names
+        return [""] * self.width
+
+
+class TextBlock(Block):
+    def __init__(self, table: TextTable, piece: Lines) -> None:
+        self.piece = piece
+        self.comments: list[str] = []
+        self.extra_lines = 0
+        self._table = table
+        self._broken: list[tuple[int, str, str]] = []
+        self._data = piece.data
+        # Most large edge lists are like this, and need neither tidying nor a check of each id.
+        self._only_integers = only_integers(self._data, table.delimiter)
+        if not self._only_integers:
+            self._data = table.tidy(piece.data.decode(), self.comments).encode()
+
+    def attempt(self, work: Callable[[Block], T]) -> list[T]:
+        """Return `[work(self)]`, or nothing if rows are broken; `report_faults` then says how."""
+        try:
+            return [work(self)]
+        except duckdb.ConversionException:
+            if not self._only_integers:
+                raise
+            self._only_integers = False  # one is past 64 bits
+            return self.attempt(work)
+        except duckdb.InvalidInputException:
+            if not self._find_broken_rows():
+                raise
+            return []
+
+    def fetch(self, expressions: Sequence[str]) -> list[NDArray[Any]]:
+        """Also account for every line: DuckDB has been seen to drop rows without a word."""
+        columns = super().fetch(expressions)
+        self.extra_lines = count_lines(self._data)[1] - len(columns[0])
+        if self.extra_lines and sum(1 for _ in self._rows()) != len(columns[0]):
+            raise InputError(
+                f"{self._table.path}: from line {self.piece.first:,} on, some lines do not form "
+                "rows; look for a stray quote, and if quotes are plain text, add --quote ''"
+            )
+        return columns
+
+    def run(self, statement: str) -> list[NDArray[Any]]:
+        with self._source() as source:
+            return self._table.job.query(f"{statement} FROM {source}")
+
+    def cell(self, row: int, column: int) -> tuple[str, str]:
+        line, values = next(islice(self._rows(), row, None), (0, []))
+        return f"line {self.piece.first + line:,}", "".join(values[column : column + 1])
+
+    def integer(self, column: int) -> str:
+        if self._only_integers:
+            return f"c{column}::BIGINT"
+        return f"coalesce({integer_of(f'c{column}')}, {integer_of(self._table.text(column))})"
+
+    def _find_broken_rows(self) -> bool:
+        """Read the block again, to list every row that DuckDB refuses."""
+        with self._source(", store_rejects = true") as source, self._table.job.db.cursor() as db:
+            db.execute(f"SELECT count(c0) FROM {source}").fetchall()
+            self._broken = db.execute(
+                "SELECT line, min(error_type::VARCHAR), trim(min(csv_line), chr(10)) "
+                "FROM reject_errors GROUP BY line ORDER BY line"
+            ).fetchall()
+        return bool(self._broken)
+
+    def report_faults(self) -> None:
+        table = self._table
+        ragged = [row for row in self._broken if row[1].endswith("COLUMNS")]
+        table.faults.add(
+            f"ragged rows, without {table.width} columns",
+            len(ragged),
+            lambda: self._show(ragged[0]) + "; mend them, or check --delimiter and --skip",
+        )
+        misquoted = [row for row in self._broken if not row[1].endswith("COLUMNS")]
+        table.faults.add(
+            "rows with a quote that does not close at the end of a value",
+            len(misquoted),
+            lambda: self._show(misquoted[0]) + "; if quotes are plain text, add --quote ''",
+        )
+        doubtful = [comment for comment in self.comments if table.could_be_row(comment)]
+        table.faults.add(
+            "lines that could be comments or rows",
+            len(doubtful),
+            lambda: (
+                f"{quoted(doubtful[0])}; add --comment '' to read them, or "
+                f"--comment '{doubtful[0][0]}' to pass over them"
+            ),
+        )
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        table = self._table
+        return lines.split_rows(self._data.decode(), table.delimiter, table.options.quote)
+
+    def _show(self, broken: tuple[int, str, str]) -> str:
+        # DuckDB counts a row as one line, however many it spans.
+        text = broken[2].partition("\n")[0]
+        before = (b"\n" + self._data).find(f"\n{text}\n".encode())
+        line = self._data.count(b"\n", 0, before) if before >= 0 else broken[0] - 1
+        return f"{quoted(text)} at line {self.piece.first + line:,}"
+
+    @contextmanager
+    def _source(self, extra: str = "") -> Iterator[str]:
+        table = self._table
+        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(table.width))
+        delimiter, quote = (c.replace("'", "''") for c in (table.delimiter, table.options.quote))
+        size = len(self._data) + 1024
+        with os.fdopen(os.memfd_create("block"), "wb") as file:
+            file.write(self._data)
+            file.flush()
+            yield (
+                f"read_csv('/proc/self/fd/{file.fileno()}', auto_detect = false, header = false, "
+                f"delim = '{delimiter}', quote = '{quote}', escape = '{quote}', new_line = '\\n', "
+                f"columns = {{{columns}}}, allow_quoted_nulls = false, "
+                f"buffer_size = {size}, max_line_size = {size}{extra})"
+                + (" WHERE c0 IS NOT NULL" if table.width == 1 else "")  # its blank lines are NULLs
+            )

@@ -1,0 +1,119 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import stoker
+from stoker import InputError
+from stoker.formats import manifest, npy
+from stoker.formats.reader import read_store
+from stoker.formats.writer import write_store
+
+FIXTURE = Path(__file__).with_name("version1.stoker")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Path(shutil.copytree(FIXTURE, tmp_path / "g"))
+
+
+def test_a_store_of_format_version_1_opens_for_ever(cli):
+    graph = stoker.open(FIXTURE)
+    data, papers = graph.to_pyg(), graph.node_sets["paper"]
+    assert data["paper"].x.dtype == torch.bfloat16
+    assert data["paper"].x.tolist() == [[0.5, 1], [2, -3], [4, 256]]
+    assert data["paper"].train_mask.tolist() == [True, False, False]
+    assert (data["paper"].y.tolist(), papers.class_names) == ([1, -1, 0], ["=A1", "Zoë"])
+    assert papers.original_ids(torch.tensor([2, 0])) == ["née", "007"]
+    assert graph.node_sets["author"].original_ids(torch.tensor([1])) == [2**53 + 1]
+    assert data["writes"].edge_index.tolist() == [[1, 0, 1], [0, 2, 2]]
+    assert data["writes"].edge_weight.tolist() == [2, 1, 3]
+    assert data["author"].narrow.tolist() == [[0.25], [-8]]
+    assert data["author"].small.tolist() == [[127, -1, 0, 3, 4], [-254, 2, 0, 0, 0]]
+    assert data["author"].small.dtype == torch.float32
+    assert (data.name, data.scale.item()) == ("fixture", 1.5)
+
+    status, output, _ = cli("info", FIXTURE, "--verify", "--json")
+    summary = json.loads(output)
+    counts = [summary[f"num_{key}"] for key in ("nodes", "edges", "features", "classes")]
+    assert (status, counts) == (0, [5, 3, 2, 2])
+    degrees = {"min": 0, "median": 1, "p90": 2, "p99": 2, "max": 2, "mean": 1, "zero": 1}
+    assert summary["edge_sets"][0]["in_degree"] == degrees
+    assert "3 of type author, writes, paper" in cli("info", FIXTURE)[1]
+
+
+def test_verify_finds_any_flipped_bit(store):
+    random = np.random.default_rng(0)
+    for path in sorted(store.iterdir()):
+        good = path.read_bytes()
+        places = [*range(npy.DATA_OFFSET, len(good)), *random.integers(len(good), size=20)]
+        for place in range(len(good)) if path.suffix == ".json" else places:
+            with path.open("r+b", buffering=0) as file:
+                os.pwrite(file.fileno(), bytes([good[place] ^ 1 << random.integers(8)]), place)
+                with pytest.raises(InputError), read_store(store) as opened:
+                    opened.verify()
+                os.pwrite(file.fileno(), good[place : place + 1], place)
+
+
+def test_every_truncated_or_missing_file_is_named(cli, store):
+    for path in sorted(store.iterdir()):
+        good = path.read_bytes()
+        for damage in (lambda p: os.truncate(p, p.stat().st_size - 2), Path.unlink):
+            damage(path)
+            status, _, error = cli("info", store)
+            assert status == 2
+            assert path.name in error
+        path.write_bytes(good)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "upgrade Stoker"),
+        ('"num_nodes": 3', '"num_nodes": 4', "there are 4 nodes"),
+        ('"num_nodes": 3', '"num_nodes": "3"', "num_nodes is '3'"),
+        ('"num_nodes": 3', '"num_nodes": -3', "num_nodes is -3"),
+        ('"num_nodes": 3', '"size": 3', "unknown key 'size'"),
+        ('"num_nodes": 3,', "", "lacks the key 'num_nodes'"),
+        ('"0-x.npy"', '"../0-x.npy"', "inside the store"),
+        ('"0-x.npy"', '"/0-x.npy"', "inside the store"),
+        ('"bfloat16"', '"object"', "unknown dtype"),
+        ('"int32"', '"float32"', "must be int32 or int64"),
+        ('"source": "author"', '"source": "editor"', "not listed"),
+        ('"=A1"', '"A1"', "checksum"),
+        ('"encoding": "int8"', '"encoding": "float16"', "cannot hold"),
+        ("{", "[" * 100_000, "not valid JSON"),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_an_edited_manifest_is_a_clear_error(store, old, new, message):
+    path = store / "manifest.json"
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(InputError, match=message):
+        stoker.open(store)
+
+
+def test_links_and_pipes_are_not_opened(store):
+    (store / "0-x.npy").rename(store.parent / "outside.npy")
+    (store / "0-x.npy").symlink_to(store.parent / "outside.npy")
+    with pytest.raises(InputError, match="symbolic link"):
+        stoker.open(store)
+    (store / "0-x.npy").unlink()
+    os.mkfifo(store / "0-x.npy")
+    with pytest.raises(InputError, match="not a regular file"):
+        stoker.open(store)
+
+
+def test_a_store_larger_than_memory_opens(tmp_path):
+    shape = [1, 2**40]
+    with write_store(tmp_path / "g", replace=False) as writer:
+        x = writer.begin("x", "uint8").finish(shape)
+        offsets = writer.write("offsets", np.zeros(2, np.int64))
+        edges = manifest.Edges(*manifest.EDGE_TYPE, offsets, writer.begin("n", "int32").finish())
+        writer.describe(manifest.Manifest([manifest.Nodes("node", 1, {"x": x})], [edges]))
+    os.truncate(tmp_path / "g" / x.file, npy.DATA_OFFSET + x.nbytes)  # a hole takes no disk
+    assert stoker.open(tmp_path / "g").nodes.attributes["x"][0, -1] == 0

@@ -1,0 +1,147 @@
+import gzip
+
+import pytest
+
+from stoker.formats.tables import lines
+
+EDGES = [(3, 1), (1, 2), (10, 2), (2, 3)]
+WEIGHTS = [0.5, 1.25, -2, 1000]
+CLEAN = "3,1,0.5\n1,2,1.25\n10,2,-2\n2,3,1000\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+SAVED = {
+    "clean": CLEAN,
+    "header": "Source,Target,Weight\n" + CLEAN,
+    "unusual header": "a,b,c\n" + CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", " "),
+    "aligned": "  " + CLEAN.replace(",", "   \t ").replace("\n", "  \n "),
+    "decimal commas": SEMICOLONS,
+    "decimal commas and spaces": SEMICOLONS.replace(";", " "),
+    "quoted decimal commas": '"' + SEMICOLONS.replace(";", '","').replace("\n", '"\n"')[:-1],
+    "excel hint": "sep=;\nfrom;to;w\n" + SEMICOLONS,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no last newline": CLEAN[:-1],
+    "byte-order mark": "\ufeff" + CLEAN,
+    "comments": '# a,b,c\n% 5" disk\n' + CLEAN.replace("\n10", "\n  # 7,8,9\n10") + "#end\n",
+    "trailing comment": CLEAN.replace("1.25", "1.25  # checked"),
+    "blank rows": "\n,,\n" + CLEAN.replace("\n10", '\n\n \t\n,,\n"","",""\n10') + "\n\n",
+    "title": "Payments\n\nsrc,dst,w\n" + CLEAN,
+    "title with commas": "Payments, by week, all\na,b,c\n" + CLEAN,
+    "padded title": "Payments 2024,,\n,,\na,b,c\n" + CLEAN,
+    "title without header": "Payments in 2024\n" + CLEAN,
+    "padded values": " " + CLEAN.replace(",", " , ").replace("\n", "\xa0\n "),
+    "padded quotes": CLEAN.replace(",2,", ',   "2"  ,'),
+    "trailing delimiter": "a,b,c,\n" + CLEAN.replace("\n", ",\n"),
+    "joined files": "a,b,c\n" + CLEAN.replace("\n10", "\n\ufeffa,b,c\n10"),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(importer, form):
+    g = importer(importer.file("e[1]'.csv", SAVED[form]), "--weight", -1)
+    assert (g.edges, g.edge_weight.tolist()) == (EDGES, WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("text", "edges"),
+    [
+        ("1 2 1082040961\n", [(1, 2)]),
+        ("alice,bob\nbob,carol\n", [("alice", "bob"), ("bob", "carol")]),
+        ("node1,node2\nnode3,node4\n", [("node1", "node2"), ("node3", "node4")]),
+        ("who,whom\nu1,u2\n", [("u1", "u2")]),
+        ("Friends, old\nsource,target\nal,bo\n", [("al", "bo")]),
+        ("New York,Los Angeles,3\n", [("New York", "Los Angeles")]),
+        ('"New  York"  Rome 3\n', [("New  York", "Rome")]),
+        ('from,to\nC#,"a,\n# ""b"""\n', [("C#", 'a,\n# "b"')]),
+        ("007,7\n7,8\n", [("007", "7"), ("7", "8")]),
+        ("1,1.0\n", [("1", "1.0")]),
+        (
+            f"{2**53 + 1},{2**53}\n-{2**63},{2**63 - 1}\n",
+            [(2**53 + 1, 2**53), (-(2**63), 2**63 - 1)],
+        ),
+        (f"{2**64 - 1},{2**64 - 2}\n", [(str(2**64 - 1), str(2**64 - 2))]),
+        ("from,to\nNA,null\n", [("NA", "null")]),
+        (",a,b\n0,5,6\n", None),
+    ],
+)
+def test_ids_and_first_rows_are_not_misread(importer, text, edges):
+    path = importer.file("e.csv", text)
+    if edges:
+        assert importer(path).edges == edges
+    else:
+        assert "row index" in importer.error(path)
+
+
+@pytest.mark.parametrize("late", ["007", "1.7", "1e2", "+7", "x"])
+def test_an_id_that_changes_type_late_makes_all_ids_text(importer, monkeypatch, late):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 150_000)
+    g = importer(importer.file("e.csv", "7,2\n" * 100_000 + f"{late},2\n"))
+    assert g.edges == [("7", "2")] * 100_000 + [(late, "2")]
+    assert f"'{late}' at line 100,001" in g.notes
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "settled", "edges"),
+    [
+        ("al,bo\ncy,di\n", "--no-header", ["--no-header"], [("al", "bo"), ("cy", "di")]),
+        ("al,bo\ncy,di\n", "--header", ["--header"], [("cy", "di")]),
+        ("Graph 2024\n1 2\n", "--skip", ["--skip", 1], [(1, 2)]),
+        ("1|2;3\n", "--delimiter", ["--delimiter", "|"], [("1", "2;3")]),
+        ("1:2\n", "--delimiter", ["--delimiter", ":"], [(1, 2)]),
+        ("from,to\né,a\n".encode("cp1252"), "--encoding", ["--encoding", "cp1252"], [("é", "a")]),
+        ("1,2\n".encode("utf-16"), "--encoding", ["--encoding", "utf-16"], [(1, 2)]),
+        ("1,2\n".encode("utf-16-le"), "--encoding", ["--encoding", "utf-16-le"], [(1, 2)]),
+        ("from,to\n#a,b\na,b\n", "--comment", ["--comment", ""], [("#a", "b"), ("a", "b")]),
+        ("#a,b\nb,c\nc,d\n", "--comment", ["--comment", "#"], [("b", "c"), ("c", "d")]),
+        ('from\tto\na\tb\n"Al" Y\tb\n', "--quote", ["--quote", ""], [("a", "b"), ('"Al" Y', "b")]),
+    ],
+)
+def test_an_ambiguous_file_names_the_flag_that_settles_it(importer, content, flag, settled, edges):
+    path = importer.file("e.csv", content)
+    assert flag in importer.error(path)
+    assert importer(path, *settled).edges == edges
+
+
+def test_a_comma_that_could_group_thousands_needs_the_decimal_mark(importer):
+    path = importer.file("e.tsv", "1\t2\t1,250\n")
+    assert "--decimal" in importer.error(path, "--weight", 2)
+    assert importer(path, "--weight", 2, "--decimal", ",").edge_weight.tolist() == [1.25]
+    assert importer(path, "--weight", 2, "--decimal", ".").edge_weight.tolist() == [1250]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1\n1,2\n3,4\n", "without 2 columns: 1. The first is '1' at line 1;"),
+        ("1,2,3\n1,2\n3,4\n", "without 2 columns: 1. The first is '1,2,3' at line 1;"),
+        ("al\nbo,cy\ncy,di\n", "without 2 columns: 1. The first is 'al' at line 1;"),
+        ("from,to\n1,2,3\n4,5,6\n", "without 3 columns: 1. The first is 'from,to' at line 1;"),
+        (
+            "# c\n" + "1,2\n" * 1000 + "3,4,5\n1,2\n" * 300,
+            "300. The first is '3,4,5' at line 1,002",
+        ),
+        ("1,2\n3,\n,4\n", "empty ids: 2. The first is '' at line 2, column 1"),
+        ('1,2\n3,"4\n5,6\n', "quote that does not close"),
+        (gzip.compress(b"1,2\n" * 9999)[:-9], "incomplete gzip"),
+        ("", "no rows"),
+        ("source,target\n", "no rows"),
+        (b"PK\x03\x04", "unzip"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_broken_file_is_reported(importer, monkeypatch, content, message):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 2000)
+    error = importer.error(importer.file("e.csv", content))
+    assert "e.csv" in error
+    assert message in error
+
+
+def test_a_block_never_ends_inside_quotes(importer, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 50)
+    text = "from,to,note\n" + "".join(f'{i},0,"one\ntwo\nthree"\n' for i in range(20))
+    assert importer(importer.file("e.csv", text)).edges == [(i, 0) for i in range(20)]
