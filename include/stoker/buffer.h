@@ -2,6 +2,7 @@
 // more than it costs to fill, so blocks sit on huge pages and are reused.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,6 +29,8 @@ class Buffer {
 
   std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
+  // Gives up the bytes past `size`, though not their memory.
+  void shrink(int64_t size) { size_ = std::min(size_, size); }
   // Whether GPU kernels can read the bytes at this same address.
   bool device_readable() const;
 

@@ -22,6 +22,10 @@ class Ids {
     return wide_ ? static_cast<const int64_t*>(data_)[i] : static_cast<const int32_t*>(data_)[i];
   }
 
+  const void* address(int64_t i) const {
+    return static_cast<const char*>(data_) + (i << (2 + wide_));
+  }
+
   // Calls `visitor` with the typed pointer, so that a hot loop branches on the width only once.
   template <class Visitor>
   decltype(auto) visit(Visitor&& visitor) const {

@@ -14,11 +14,12 @@ namespace stoker {
 class Sampler::State {
  public:
   State(SamplingPlan plan, std::shared_ptr<BufferPool> pool)
-      : plan_(std::move(plan)), pool_(std::move(pool)), edges_(plan_.edge_sets.size()) {
+      : plan_(std::move(plan)), pool_(std::move(pool)) {
     check_plan(plan_);
     for (const int64_t count : plan_.num_nodes) {
-      nodes_.emplace_back(plan_.disjoint ? INT64_MAX : count);
+      nodes_.emplace_back(plan_.disjoint ? INT64_MAX : count, *pool_);
     }
+    while (edges_.size() < plan_.edge_sets.size()) edges_.emplace_back(*pool_);
   }
 
   Sample sample(const Request& request) {
@@ -27,8 +28,8 @@ class Sampler::State {
     Sample sample;
     start(request, sample.sizes);
     for (int round = 0; round < num_rounds(plan_); ++round) grow(request, round, sample);
-    for (size_t set = 0; set < nodes_.size(); ++set) sample.nodes.push_back(copy_nodes(set));
-    for (const EdgeList& edges : edges_) sample.edges.push_back(copy_edges(edges));
+    for (size_t set = 0; set < nodes_.size(); ++set) sample.nodes.push_back(take_nodes(set));
+    for (EdgeList& edges : edges_) sample.edges.push_back(take_edges(edges));
     sample.sample_seconds = stopwatch.lap() - sample.deduplicate_seconds;
     return sample;
   }
@@ -68,21 +69,20 @@ class Sampler::State {
         sample.sizes.edges[set].clear();
       }
       const int64_t before = edges.size();
-      const int64_t first =
-          expansion.inducing ? 0 : known[target] - sample.sizes.nodes[target].back();
-      if (!expander_.expand(expansion, nodes_[target].keys().first(known[target]), first, edges) ||
-          edges.size() - before > kMostSampled - sources.size()) {
-        throw_too_large();
+      const int64_t end = known[target];
+      const int64_t tile = Expander::tile_size(expansion);
+      int64_t first = expansion.inducing ? 0 : end - sample.sizes.nodes[target].back();
+      for (; first < end; first += tile) {
+        const int64_t drawn = edges.size();
+        if (!expander_.expand(expansion, nodes_[target].keys(), first, std::min(first + tile, end),
+                              edges) ||
+            edges.size() - drawn > kMostSampled - sources.size()) {
+          throw_too_large();
+        }
+        Stopwatch stopwatch;
+        deduplicate(expansion, sources, edges, drawn);
+        sample.deduplicate_seconds += stopwatch.lap();
       }
-
-      Stopwatch stopwatch;
-      if (expansion.inducing) {
-        sources.find(edges.sources.from(before));
-        edges.filter(before, [&](int64_t e) { return edges.sources[e] != NodeList::kAbsent; });
-      } else {
-        sources.insert(edges.sources.from(before));
-      }
-      sample.deduplicate_seconds += stopwatch.lap();
       sample.sizes.edges[set].push_back(edges.size() - before);
     }
     for (size_t set = 0; set < nodes_.size() && round < plan_.hops; ++set) {
@@ -90,30 +90,28 @@ class Sampler::State {
     }
   }
 
-  Buffer acquire_ids(int64_t count) const { return pool_->acquire(count * 8); }
+  static void deduplicate(const Expansion& expansion, NodeList& sources, EdgeList& edges,
+                          int64_t first) {
+    if (!expansion.inducing) return sources.insert(edges.sources.from(first));
+    sources.find(edges.sources.from(first));
+    edges.filter(first, [&](int64_t e) { return edges.sources[e] != NodeList::kAbsent; });
+  }
 
-  Sample::Nodes copy_nodes(size_t set) const {
-    const auto keys = nodes_[set].keys();
-    Sample::Nodes nodes{acquire_ids(std::ssize(keys))};
-    if (!plan_.disjoint) {
-      std::ranges::copy(keys, nodes.ids.as<int64_t>().begin());
-      return nodes;
-    }
-    nodes.groups = acquire_ids(std::ssize(keys));
-    for (size_t i = 0; i < keys.size(); ++i) {
-      nodes.ids.as<int64_t>()[i] = keys[i] % plan_.num_nodes[set];
-      nodes.groups.as<int64_t>()[i] = keys[i] / plan_.num_nodes[set];
+  Sample::Nodes take_nodes(size_t set) {
+    Sample::Nodes nodes{nodes_[set].take()};
+    if (!plan_.disjoint) return nodes;
+    nodes.groups = pool_->acquire(nodes.ids.size());
+    int64_t* group = nodes.groups.as<int64_t>().data();
+    for (int64_t& key : nodes.ids.as<int64_t>()) {
+      *group++ = key / plan_.num_nodes[set];
+      key %= plan_.num_nodes[set];
     }
     return nodes;
   }
 
-  Sample::Edges copy_edges(const EdgeList& list) const {
-    Sample::Edges edges{acquire_ids(2 * list.size()), acquire_ids(list.size())};
-    int64_t* const index = edges.index.as<int64_t>().data();
-    std::copy_n(list.sources.data(), list.size(), index);
-    std::copy_n(list.destinations.data(), list.size(), index + list.size());
-    std::copy_n(list.ids.data(), list.size(), edges.ids.as<int64_t>().data());
-    return edges;
+  static Sample::Edges take_edges(EdgeList& edges) {
+    std::ranges::copy(edges.destinations.from(0), edges.sources.extend(edges.size()));
+    return {edges.sources.take(), edges.ids.take()};
   }
 
   const SamplingPlan plan_;

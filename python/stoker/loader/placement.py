@@ -24,6 +24,9 @@ from stoker.topology import Csc
 _HOST_SHARE = 0.7
 _GPU_SHARE = 0.6
 
+_HUGE_PAGE = 2 << 20
+_STEP_BYTES = 64 * _HUGE_PAGE
+
 _WORDS = {
     "device": "on the GPU",
     "pinned": "in pinned memory",
@@ -172,7 +175,9 @@ class Placement:
     def _speed_up(self, array: Tensor) -> None:
         if array.is_contiguous() and array.data_ptr() not in self._on_huge_pages:
             self._on_huge_pages.add(array.data_ptr())
-            core.prefer_huge_pages(array.data_ptr(), array.nbytes)
+            for first in range(0, array.nbytes, _STEP_BYTES):  # In steps, so that Ctrl-C works.
+                size = min(_STEP_BYTES + _HUGE_PAGE, array.nbytes - first)
+                core.prefer_huge_pages(array.data_ptr() + first, size)
 
 
 def _fingerprint(value: Any) -> Hashable:

@@ -1,7 +1,6 @@
 #include "kernels/cpu/copy_rows.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "kernels/common/rows.h"
@@ -14,8 +13,7 @@ namespace stoker {
 namespace {
 
 constexpr int64_t kLine = 64;
-const int64_t kLinesAhead = getenv("LA") ? atoi(getenv("LA")) : 64;
-const int kNT = getenv("NT") ? atoi(getenv("NT")) : 1;
+constexpr int64_t kLinesAhead = 96;
 
 using Rows = std::span<const std::byte* const>;
 
@@ -47,7 +45,7 @@ void copy_bytes(Rows rows, int64_t bytes, std::byte* out, [[maybe_unused]] bool 
   if (bytes == 8) return copy_fixed<8>(rows, out);
 #ifdef __x86_64__
   // An ordinary store first reads its line from memory, which a streaming one does not.
-  if (kNT && past_cache && bytes % 16 == 0 && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
+  if (past_cache && bytes % 16 == 0 && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
     each_row(rows, bytes, out, bytes, [bytes](const std::byte* row, std::byte* to) {
       for (int64_t at = 0; at < bytes; at += 16) {
         _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),

@@ -8,8 +8,10 @@
 namespace stoker {
 namespace {
 
-constexpr int64_t kNodesAhead = 16;
-constexpr int64_t kEdgesAhead = 64;
+constexpr int64_t kNodesAhead = 32;
+constexpr int64_t kEdgesPerTile = 1024;
+// Up to this fanout, comparing with the earlier draws is faster than keeping a bit per edge.
+constexpr int64_t kFewDraws = 10;
 
 template <class... Parts>
 [[noreturn]] void throw_damaged(const Parts&... parts) {
@@ -24,12 +26,20 @@ uint64_t look_up(Ids table, std::span<const int64_t> positions, int64_t* values)
     const int64_t count = std::ssize(positions);
     uint64_t largest = 0;
     for (int64_t i = 0; i < count; ++i) {
-      if (i + kEdgesAhead < count) __builtin_prefetch(entries + positions[i + kEdgesAhead]);
       values[i] = entries[positions[i]];
       largest = std::max(largest, static_cast<uint64_t>(values[i]));
     }
     return largest;
   });
+}
+
+void pick_few(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions) {
+  for (int64_t j = 0; j < fanout; ++j) {
+    const int64_t proposal = begin + steps.proposal(j);
+    int64_t taken = 0;
+    for (int64_t i = 0; i < j; ++i) taken |= static_cast<int64_t>(positions[i] == proposal);
+    positions[j] = proposal + ((begin + steps.spare(j) - proposal) & -taken);
+  }
 }
 
 void fetch(const CscView& csc, int64_t first, EdgeList& edges) {
@@ -45,10 +55,15 @@ void fetch(const CscView& csc, int64_t first, EdgeList& edges) {
 
 }  // namespace
 
+int64_t Expander::tile_size(const Expansion& expansion) {
+  constexpr int64_t kTypicalDegree = 32;
+  return ceil_div(kEdgesPerTile, expansion.fanout > 0 ? expansion.fanout : kTypicalDegree);
+}
+
 bool Expander::expand(const Expansion& expansion, std::span<const int64_t> keys, int64_t first,
-                      EdgeList& edges) {
+                      int64_t last, EdgeList& edges) {
   const int64_t first_edge = edges.size();
-  if (!pick(expansion, keys, first, edges)) return false;
+  if (!pick(expansion, keys, first, last, edges)) return false;
   fetch(expansion.csc, first_edge, edges);
   if (expansion.num_excluded > 0) {
     edges.filter(first_edge, [&](int64_t e) {
@@ -65,11 +80,10 @@ bool Expander::expand(const Expansion& expansion, std::span<const int64_t> keys,
 }
 
 bool Expander::pick(const Expansion& shared, std::span<const int64_t> keys, int64_t first,
-                    EdgeList& edges) {
+                    int64_t last, EdgeList& edges) {
   const Expansion expansion = shared;  // A copy cannot alias the output, so it stays in registers.
-  const int64_t end = std::ssize(keys);
-  for (int64_t local = first; local < end; ++local) {
-    if (local + kNodesAhead < end) {
+  for (int64_t local = first; local < last; ++local) {
+    if (local + kNodesAhead < std::ssize(keys)) {
       __builtin_prefetch(expansion.csc.offsets +
                          expansion.destination_of(keys[local + kNodesAhead]));
     }
@@ -89,15 +103,21 @@ bool Expander::pick(const Expansion& shared, std::span<const int64_t> keys, int6
     } else if (expansion.replace) {
       for (int64_t j = 0; j < count; ++j)
         positions[j] = around.begin + random.below(around.degree, j);
+    } else if (count <= kFewDraws) {
+      pick_few({random, around.degree - count}, count, around.begin, positions);
     } else {
-      pick_distinct({random, around.degree - count}, count, around.begin, positions);
+      pick_many({random, around.degree - count}, count, around.begin, positions);
+    }
+    for (int64_t j = 0; j < count; ++j) {
+      __builtin_prefetch(expansion.csc.neighbors.address(positions[j]));
+      if (expansion.csc.edge_ids) __builtin_prefetch(expansion.csc.edge_ids.address(positions[j]));
     }
   }
   edges.sources.resize(edges.size());
   return true;
 }
 
-void Expander::pick_distinct(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions) {
+void Expander::pick_many(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions) {
   const int64_t bytes = (steps.spare(fanout) / 64 + 1) * 8;
   // Fresh pages are zero and cost nothing until touched, so a huge degree is no burden.
   if (bytes > taken_.size()) taken_ = Buffer(2 * bytes);

@@ -1,5 +1,5 @@
 // Draws one hop's edges on the CPU. Nearly every read misses the cache, so the work is split into
-// passes whose addresses are known ahead and can be prefetched.
+// passes: picking an edge requests its memory, which has arrived by the time it is fetched.
 #pragma once
 
 #include <span>
@@ -11,6 +11,8 @@ namespace stoker {
 
 // The edges of one edge set in a growing sample.
 struct EdgeList {
+  explicit EdgeList(BufferPool& pool) : sources(pool), ids(pool), destinations(pool) {}
+
   Scratch<int64_t> sources;  // Keys when fetched, local ids once de-duplicated.
   Scratch<int64_t> ids;      // CSC positions when picked, edge ids once fetched.
   Scratch<int32_t> destinations;
@@ -39,15 +41,18 @@ struct EdgeList {
 
 class Expander {
  public:
-  // Appends the edges drawn for `keys[first]` onwards. Returns false, having appended some, if
-  // the list would pass `kMostSampled`. Throws `InputError` for damaged topology.
+  // How many nodes to expand at a time, so that what each pass touches stays in cache for the next.
+  static int64_t tile_size(const Expansion& expansion);
+
+  // Appends the edges drawn for `keys[first]` up to `keys[last]`. Returns false, having appended
+  // some, if the list would pass `kMostSampled`. Throws `InputError` for damaged topology.
   [[nodiscard]] bool expand(const Expansion& expansion, std::span<const int64_t> keys,
-                            int64_t first, EdgeList& edges);
+                            int64_t first, int64_t last, EdgeList& edges);
 
  private:
-  bool pick(const Expansion& expansion, std::span<const int64_t> keys, int64_t first,
+  bool pick(const Expansion& expansion, std::span<const int64_t> keys, int64_t first, int64_t last,
             EdgeList& edges);
-  void pick_distinct(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions);
+  void pick_many(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions);
 
   Buffer taken_;  // A bit per edge of one node; all clear between nodes.
 };

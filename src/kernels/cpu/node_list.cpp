@@ -8,7 +8,7 @@
 namespace stoker {
 namespace {
 
-constexpr int64_t kAhead = 32;
+constexpr int64_t kAhead = 64;
 
 struct DirectIndex {
   uint32_t* entries;
@@ -43,6 +43,7 @@ struct HashIndex {
 template <class Index, class Key, class Body>
 void for_each_entry(Index index, std::span<Key> keys, Body body) {
   const int64_t count = std::ssize(keys);
+  for (int64_t i = 0; i < std::min(kAhead, count); ++i) __builtin_prefetch(index.home(keys[i]));
   for (int64_t i = 0; i < count; ++i) {
     if (i + kAhead < count) __builtin_prefetch(index.home(keys[i + kAhead]));
     body(keys[i], index.entry(keys[i]));
@@ -61,8 +62,8 @@ void enter(Index index, std::span<const int64_t> keys, uint32_t base) {
 
 }  // namespace
 
-NodeList::NodeList(int64_t key_limit)
-    : direct_(key_limit <= kMostDirectKeys), entries_(direct_ ? key_limit * 4 : 0) {}
+NodeList::NodeList(int64_t key_limit, BufferPool& pool)
+    : direct_(key_limit <= kMostDirectKeys), entries_(direct_ ? key_limit * 4 : 0), keys_(pool) {}
 
 template <class Visitor>
 void NodeList::with_index(int64_t count, Visitor visitor) {
@@ -77,13 +78,17 @@ void NodeList::rehash(int64_t slots) {
   enter(HashIndex{entries_.as<HashIndex::Slot>(), base_}, keys(), base_);
 }
 
-void NodeList::start(std::span<const int64_t> seeds) {
+Buffer NodeList::take() {
   base_ += static_cast<uint32_t>(size());
+  return keys_.take();
+}
+
+void NodeList::start(std::span<const int64_t> seeds) {
+  if (size() > 0) take();  // An error ended the last sample.
   if (base_ > uint32_t{1} << 31) {
     std::memset(entries_.data(), 0, entries_.size());
     base_ = 1;
   }
-  keys_.resize(0);
   with_index(std::ssize(seeds), [&](auto index) {
     std::ranges::copy(seeds, keys_.extend(std::ssize(seeds)));
     enter(index, seeds, base_);

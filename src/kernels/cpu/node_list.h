@@ -17,7 +17,7 @@ class NodeList {
   static constexpr int64_t kMostDirectKeys = 1 << 24;
 
   // Keys are in [0, key_limit).
-  explicit NodeList(int64_t key_limit);
+  NodeList(int64_t key_limit, BufferPool& pool);
 
   // Starts a new sample. Each seed gets a position of its own, and a repeated one is known by its
   // first.
@@ -28,6 +28,9 @@ class NodeList {
 
   // Replaces each key with its local id or `kAbsent`.
   void find(std::span<int64_t> keys);
+
+  // Ends the sample and hands over its keys.
+  Buffer take();
 
   std::span<const int64_t> keys() const { return keys_.from(0); }
   int64_t size() const { return keys_.size(); }

@@ -1,0 +1,23 @@
+"""Prints the resident memory after each of many epochs."""
+
+import json
+import sys
+
+from benchmarks.loading.loaders import stoker_loader
+from benchmarks.loading.start_up import status
+from benchmarks.workloads import load
+
+
+def main(folder: str, fanouts: list[int], epochs: int) -> None:
+    attributes = {key: load(folder, key) for key in ("x", "y")}
+    make = stoker_loader(load(folder, "edge_index"), len(attributes["x"]), load(folder, "train"))
+    loader, _ = make(fanouts, attributes, 0)
+    resident = []
+    for _ in range(epochs):
+        sum(batch.batch_size for batch in loader)
+        resident.append(status("VmRSS"))
+    print(json.dumps(resident))
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

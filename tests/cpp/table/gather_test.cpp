@@ -1,0 +1,111 @@
+#include <gtest/gtest.h>
+
+#include <cstdio>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "stoker/table.h"
+
+namespace stoker {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+constexpr int64_t kRows = 300;
+
+Bytes gathered(const TableView& table, std::span<const int64_t> ids, Encoding encoding,
+               bool steps) {
+  Bytes out(ids.size() * row_bytes(encoding, table.width));
+  steps ? gather(Stream{}, table, ids, {out.data(), encoding})
+        : gather(table, ids, {out.data(), encoding}, 3);
+  return out;
+}
+
+// Checks the CPU, the GPU's steps and the disk, with and without a cache, against each other.
+void expect_all_tiers_give(const Bytes& expected, TableView table, std::span<const int64_t> ids,
+                           Encoding encoding) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::tmpfile(), std::fclose);
+  std::fwrite("head", 1, 4, file.get());
+  std::fwrite(table.data, table.stride, kRows, file.get());
+  std::fflush(file.get());
+
+  std::vector<uint16_t> visits(kRows);
+  for (int64_t id = 0; id < kRows; ++id) visits[id] = id * id % 11;
+  std::vector<int64_t> hot(kRows / 3);
+  std::vector<CacheWord> index(ceil_div(kRows, 32));
+  choose_cached_rows(visits, hot, index);
+  const Bytes cache = gathered(table, hot, table.encoding, false);
+
+  for (const bool cached : {false, true}) {
+    table.cache_index = cached ? index.data() : nullptr;
+    table.cache = cached ? cache.data() : nullptr;
+    TableView on_disk = table;
+    on_disk.data = nullptr;
+    on_disk.file = fileno(file.get());
+    on_disk.file_offset = 4;
+    EXPECT_EQ(gathered(table, ids, encoding, false), expected);
+    EXPECT_EQ(gathered(table, ids, encoding, true), expected);
+    EXPECT_EQ(gathered(on_disk, ids, encoding, false), expected);
+  }
+}
+
+std::vector<int64_t> random_ids(std::mt19937_64& random) {
+  std::vector<int64_t> ids(1 + random() % 200);
+  for (int64_t& id : ids) id = static_cast<int64_t>(random() % kRows);
+  ids.push_back(kRows - 1);
+  return ids;
+}
+
+TEST(GatherThreads, CopiesBytesOfAnyWidthAndAlignment) {
+  std::mt19937_64 random(0);
+  for (const int64_t width : {1, 2, 4, 7, 8, 16, 400, 5000}) {
+    for (const int64_t padding : {0, 3}) {
+      Bytes memory(kRows * (width + padding) + padding);
+      for (std::byte& byte : memory) byte = static_cast<std::byte>(random());
+      const TableView table{kRows, width, Encoding::kBytes, width + padding,
+                            memory.data() + padding};
+      const auto ids = random_ids(random);
+      Bytes expected;
+      for (const int64_t id : ids) {
+        const std::byte* const row = table.data + id * table.stride;
+        expected.insert(expected.end(), row, row + width);
+      }
+      expect_all_tiers_give(expected, table, ids, Encoding::kBytes);
+    }
+  }
+}
+
+TEST(Gather, WidensWhatWasEncoded) {
+  std::mt19937_64 random(0);
+  for (const Encoding encoding : {Encoding::kFloat16, Encoding::kBFloat16, Encoding::kInt8}) {
+    for (const int64_t width : {1, 5, 32}) {
+      // Whole numbers up to 127, which all three hold exactly.
+      std::vector<float> values(kRows * width);
+      for (float& value : values) value = static_cast<float>(random() % 255) - 127;
+      for (int64_t row = 0; row < kRows; ++row) values[row * width] = -127;
+      Bytes stored(kRows * row_bytes(encoding, width));
+      ASSERT_EQ(encode_rows(values, width, {stored.data(), encoding}), -1);
+
+      const auto ids = random_ids(random);
+      Bytes expected;
+      for (const int64_t id : ids) {
+        const auto row = std::as_bytes(std::span(values).subspan(id * width, width));
+        expected.insert(expected.end(), row.begin(), row.end());
+      }
+      const TableView table{kRows, width, encoding, row_bytes(encoding, width), stored.data()};
+      expect_all_tiers_give(expected, table, ids, Encoding::kFloat32);
+    }
+  }
+}
+
+TEST(Cache, HoldsTheMostVisitedRows) {
+  const std::vector<uint16_t> visits{1, 9, 0, 5, 5, 65535, 5};
+  std::vector<int64_t> ids(4);
+  std::vector<CacheWord> index(1);
+  choose_cached_rows(visits, ids, index);
+  EXPECT_EQ(ids, (std::vector<int64_t>{1, 3, 4, 5}));
+  EXPECT_EQ(index[0].cached, 0b111010U);
+}
+
+}  // namespace
+}  // namespace stoker
