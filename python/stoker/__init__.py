@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from stoker import nn
     from stoker.errors import InputError
     from stoker.graph import Graph, open
-    from stoker.loader import NeighborLoader
+    from stoker.loader import LinkNeighborLoader, NeighborLoader
     from stoker.monitor import gpus
     from stoker.profiler import profile, scope
     from stoker.table import Table
@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Graph",
     "InputError",
+    "LinkNeighborLoader",
     "NeighborLoader",
     "Table",
     "gpus",
@@ -29,6 +30,7 @@ __all__ = [
 _HOMES = {
     "Graph": "graph",
     "InputError": "errors",
+    "LinkNeighborLoader": "loader",
     "NeighborLoader": "loader",
     "Table": "table",
     "gpus": "monitor",

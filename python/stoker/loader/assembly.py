@@ -8,8 +8,9 @@ from torch import Tensor
 from torch_geometric.data.storage import EdgeStorage
 
 from stoker.loader.attributes import Attribute, Slot
+from stoker.loader.bidirectional import add_reverses
 from stoker.loader.degrees import Degrees
-from stoker.loader.sample import Sample
+from stoker.loader.sample import Rules, Sample
 from stoker.loader.source import PygData, Source
 from stoker.table import Table
 from stoker.topology import TOPOLOGY_KEYS, entries_of, topology_key
@@ -28,16 +29,23 @@ class Assembler:
         left_in_place: set[Slot],
         device: torch.device | None,
         degrees: Degrees | None,
-        by_hop: bool,
+        rules: Rules,
     ) -> None:
-        """`by_hop` says whether edges are grouped by hop, so that the counts per hop mean anything."""
         self._source = source
         self._device = device
         self._degrees = degrees
-        self._by_hop = by_hop
+        self._rules = rules
+        # Counts per hop mean something only while edges are grouped by hop.
+        self._by_hop = not (rules.induced or rules.bidirectional)
+        # As in PyG, a set that takes another's edges has no edge ids, and so no attributes.
+        self._mixed = {number for number, reverse in rules.reverses.items() if reverse != number}
         self._tables = tables
-        self._attributes = {slot: a for slot, a in attributes.items() if slot not in left_in_place}
+        dropped = {slot for slot in attributes if slot.per_edge and slot.set in self._mixed}
+        unsliced = left_in_place | dropped
+        self._attributes = {slot: a for slot, a in attributes.items() if slot not in unsliced}
         self._template = copy.copy(data)
+        for slot in dropped:
+            del source.edge_stores(self._template)[slot.set][slot.key]
         for slot in left_in_place:
             store = source.node_stores(self._template)[slot.set]
             del store[slot.key]
@@ -45,12 +53,13 @@ class Assembler:
         self._matrix_values = {
             number: entries_of(store[key])[2]
             for number, store in enumerate(source.edge_stores(self._template))
-            if (key := topology_key(store)) in ("adj", "adj_t")
+            if (key := topology_key(store)) in ("adj", "adj_t") and number not in self._mixed
         }
         if device is not None:
             self._move_whole_graph_attributes(device)
 
     def __call__(self, sample: Sample) -> PygData:
+        add_reverses(sample, self._rules)
         batch = copy.copy(self._template)
         stores = self._source.node_stores(batch), self._source.edge_stores(batch)
         for slot in self._attributes:
@@ -67,7 +76,7 @@ class Assembler:
                 store.num_sampled_nodes = sample.sizes.nodes[number]
         for number, store in enumerate(stores[1]):
             self._set_topology(store, number, sample)
-            if "e_id" not in store:
+            if "e_id" not in store and number not in self._mixed:
                 store.e_id = sample.edge_ids[number]
             if self._by_hop:
                 store.num_sampled_edges = sample.sizes.edges[number]
@@ -95,7 +104,7 @@ class Assembler:
             size = [
                 len(sample.node_ids[self._source.node_types.index(n)]) for n in (source, target)
             ]
-            values = self._matrix_values[number] if key == primary else None
+            values = self._matrix_values.get(number) if key == primary else None
             if values is not None:
                 values = values[sample.edge_ids[number].to(values.device)]
             entries, size = (index, size) if key == "adj" else (index.flip(0), size[::-1])

@@ -94,7 +94,7 @@ class Engine:
             left_in_place=left_in_place,
             device=self.device,
             degrees=self._degrees,
-            by_hop=not self.rules.induced,
+            rules=self.rules,
         )
         wanted = {slot: table for slot, table in tables.items() if slot not in left_in_place}
         return self._samples(wanted, tasks), assembler

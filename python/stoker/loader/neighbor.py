@@ -11,12 +11,11 @@ from torch_geometric.sampler.base import SubgraphType
 from stoker.errors import InputError
 from stoker.gpu import Device
 from stoker.graph import Graph
-from stoker.loader.attributes import attributes_of
-from stoker.loader.base import SamplerFacts, SamplingLoader
-from stoker.loader.engine import Engine, Resources
-from stoker.loader.rules import read_fanouts, refuse, rules_for, weighted_topology
+from stoker.loader.base import SamplingLoader
+from stoker.loader.engine import Resources
+from stoker.loader.prepare import prepare
 from stoker.loader.sample import Sample, Task
-from stoker.loader.source import PygData, Source, read_source
+from stoker.loader.source import PygData, Source
 from stoker.tensors import as_ids, as_tensor, check_ids
 
 
@@ -62,27 +61,28 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):
         gather: bool = True,
         **kwargs: Any,
     ) -> None:
-        # `is_sorted` is not trusted: building the CSC finds out at no cost.
-        refuse(
+        engine, attributes, sampler = prepare(
+            data,
+            num_neighbors,
+            Resources(device, threads, prefetch, memory, gpu_memory),
+            replace=replace,
+            subgraph_type=subgraph_type,
+            directed=directed,
+            disjoint=disjoint,
+            weight_attr=weight_attr,
+            temporal_strategy=temporal_strategy,
             input_time=input_time,
             time_attr=time_attr,
-            temporal_strategy=None if temporal_strategy == "uniform" else temporal_strategy,
             transform_sampler_output=transform_sampler_output,
             neighbor_sampler=neighbor_sampler,
             custom_cls=kwargs.get("custom_cls"),
         )
-        resources = Resources(device, threads, prefetch, memory, gpu_memory)
-        fanouts = read_fanouts(num_neighbors)
-        kind = SubgraphType(subgraph_type) if directed else SubgraphType.induced
-        source, attributes = read_source(data, resources.cores)
-        attributes_of(source, attributes)
-        rules = rules_for(source, fanouts, replace, disjoint, kind)
-        topology = weighted_topology(source, attributes, weight_attr, resources.cores)
+        source = engine.source
         seed_type, seeds = _read_input_nodes(source, input_nodes)
         pyg.NodeLoader.__init__(
             self,
             attributes,
-            SamplerFacts(fanouts),  # type: ignore[arg-type]
+            sampler,
             (seed_type, seeds) if source.heterogeneous else seeds,
             transform=transform,
             filter_per_worker=False,
@@ -90,7 +90,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):
         )
         self.input_nodes = input_nodes
         self._seed_set = source.node_types.index(seed_type)
-        self._use(Engine(source, topology, rules, resources), seed, gather, kwargs)
+        self._use(engine, seed, gather, kwargs)
 
     def _task(self, positions: Tensor, key: int) -> Task:
         inputs = self.input_data

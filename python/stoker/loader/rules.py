@@ -1,6 +1,7 @@
 """Turns PyG's sampling arguments into the engine's rules, or says what is wrong with them."""
 
 import operator
+import warnings
 from dataclasses import replace as with_fields
 from typing import Any
 
@@ -54,8 +55,6 @@ def _fanouts(values: Any, name: str) -> list[int]:
 def rules_for(
     source: Source, fanouts: NumNeighbors, replace: bool, disjoint: bool, kind: SubgraphType
 ) -> Rules:
-    if kind == SubgraphType.bidirectional:
-        refuse(subgraph_type=kind)
     if source.heterogeneous:
         by_type = fanouts.get_values(source.edge_types)
         lists = [by_type[name] for name in source.edge_types]
@@ -72,7 +71,20 @@ def rules_for(
         bool(replace),
         bool(disjoint),
         kind == SubgraphType.induced,
+        kind == SubgraphType.bidirectional,
+        _reverses(source) if kind == SubgraphType.bidirectional else {},
     )
+
+
+def _reverses(source: Source) -> dict[int, int]:
+    found = {}
+    for number, name in enumerate(source.edge_types):
+        if len(reverses := source.reverses_of(number)) == 1:
+            found[number] = reverses[0]
+        else:
+            partner = name[2], f"rev_{name[1]}", name[0]
+            warnings.warn(f"{name} stays one-way, since the graph has no {partner}", stacklevel=2)
+    return found
 
 
 def weighted_topology(source: Source, data: PygData, key: str | None, threads: int) -> list[Csc]:
@@ -81,17 +93,17 @@ def weighted_topology(source: Source, data: PygData, key: str | None, threads: i
     if key is not None and not any(key in store for store in stores):
         raise InputError(f"weight_attr is {key!r}, but the edges have no such attribute")
     return [
-        _weigh(csc, store[key], key, threads) if key is not None and key in store else csc
+        weigh(csc, store[key], key, threads) if key is not None and key in store else csc
         for csc, store in zip(source.topology.values(), stores, strict=True)
     ]
 
 
-def _weigh(csc: Csc, values: Any, key: str, threads: int) -> Csc:
+def weigh(csc: Csc, values: Any, key: str, threads: int, unit: str = "edges") -> Csc:
     weights = as_tensor(values).detach()
     if weights.shape not in ((csc.num_edges,), (csc.num_edges, 1)):
         raise InputError(
             f"{key} has shape {list(weights.shape)}, but must hold one weight for each of the "
-            f"{csc.num_edges} edges"
+            f"{csc.num_edges} {unit}"
         )
     weights = weights.reshape(-1).to("cpu", torch.float64)
     if (wrong := ~(weights.isfinite() & (weights >= 0))).any():

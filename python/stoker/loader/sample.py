@@ -24,6 +24,9 @@ class Rules:
     replace: bool = False
     disjoint: bool = False
     induced: bool = False
+    bidirectional: bool = False
+    reverses: dict[int, int] = field(default_factory=dict)
+    """If bidirectional, the edge set whose reversed edges each set also takes."""
 
     def bind(self, topology: list[Csc]) -> native.SamplingPlan:
         edge_sets = tuple(

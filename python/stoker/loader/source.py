@@ -33,6 +33,30 @@ class Source:
     def edge_stores(self, data: PygData) -> list[EdgeStorage]:
         return [data[name] for name in self.edge_types] if self.heterogeneous else [data._store]
 
+    def size_of(self, edge_type: EdgeType) -> tuple[int, int]:
+        return self.num_nodes[edge_type[0]], self.num_nodes[edge_type[2]]
+
+    def reverses_of(self, number: int) -> list[int]:
+        """The edge sets that may hold the reverses of this one's edges."""
+        return [
+            self.edge_types.index(name)
+            for name in reverse_types(self.edge_types[number], self.edge_types)
+        ]
+
+
+def reverse_types(edge_type: EdgeType, edge_types: list[EdgeType]) -> list[EdgeType]:
+    """Its partner by PyG's `rev_` prefix, or itself, or else all unpaired types that lead back."""
+
+    def partners(name: EdgeType) -> list[EdgeType]:
+        relations = {f"rev_{name[1]}", name[1].removeprefix("rev_")} - {name[1]}
+        return [t for t in edge_types if t[::-2] == name[::2] and t[1] in relations]
+
+    if named := partners(edge_type):
+        return named
+    if edge_type[0] == edge_type[2]:
+        return [edge_type]
+    return [t for t in edge_types if t[::-2] == edge_type[::2] and not partners(t)]
+
 
 def read_source(data: Any, threads: int) -> tuple[Source, PygData]:
     """The source, and the object that holds its attributes."""

@@ -1,0 +1,38 @@
+// Negative examples for link prediction. They are a function of the plan and a batch's key.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "stoker/csc.h"
+
+namespace stoker {
+
+// The nodes that one end of a negative is drawn from.
+struct Candidates {
+  int64_t count = 0;
+  Ids nodes;  // Empty for 0 to count - 1.
+  // From `weigh_edges`, for draws in proportion to weight; null for uniform ones.
+  const uint64_t* cumulative_weights = nullptr;
+};
+
+// It owns no memory, and any number of threads may draw from it at once.
+struct NegativePlan {
+  Candidates sources;
+  Candidates destinations;
+  // A pair that is an edge of one of these is drawn again. Each test reads the destination's edges.
+  std::vector<CscView> rejected;
+};
+
+// Both throw `InputError` if next to every pair is rejected.
+
+// Draws both ends of each pair.
+void draw_pairs(const NegativePlan& plan, uint64_t key, std::span<int64_t> sources,
+                std::span<int64_t> destinations);
+
+// Draws destination i for the source at i modulo their number.
+void draw_destinations(const NegativePlan& plan, uint64_t key, std::span<const int64_t> sources,
+                       std::span<int64_t> destinations);
+
+}  // namespace stoker

@@ -1,0 +1,186 @@
+"""PyG's `LinkNeighborLoader`, on Stoker's engine."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric import loader as pyg
+from torch_geometric.sampler import NegativeSampling
+from torch_geometric.sampler.base import SubgraphType
+
+from stoker.errors import InputError
+from stoker.gpu import Device
+from stoker.graph import Graph
+from stoker.loader.base import SamplingLoader
+from stoker.loader.engine import Resources
+from stoker.loader.link_inputs import read_label_edges, read_labels
+from stoker.loader.negatives import Negatives
+from stoker.loader.prepare import prepare
+from stoker.loader.sample import Sample, Task
+from stoker.loader.source import PygData
+from stoker.topology import build_csc
+
+
+class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):
+    """Takes PyG's arguments with PyG's meaning, `NeighborLoader`'s keywords, and two more.
+
+    Args:
+        exclude_label_edges: Leaves a batch's own input edges and their reverses out of its sample,
+            so that a model cannot see what it is to predict.
+        strict_negatives: Draws a negative again if it is an edge of the graph or one of the inputs.
+    """
+
+    def __init__(
+        self,
+        data: PygData | Graph,
+        num_neighbors: Any,
+        edge_label_index: Any = None,
+        edge_label: Tensor | None = None,
+        edge_label_time: Tensor | None = None,
+        replace: bool = False,
+        subgraph_type: SubgraphType | str = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        neg_sampling: NegativeSampling | dict[str, Any] | str | None = None,
+        neg_sampling_ratio: float | None = None,
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: Any = None,
+        directed: bool = True,
+        *,
+        exclude_label_edges: bool = False,
+        strict_negatives: bool = False,
+        device: Device = None,
+        seed: int | None = None,
+        threads: int | None = None,
+        prefetch: int | None = None,
+        memory: int | str | None = None,
+        gpu_memory: int | str | None = None,
+        gather: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        resources = Resources(device, threads, prefetch, memory, gpu_memory)
+        engine, attributes, sampler = prepare(
+            data,
+            num_neighbors,
+            resources,
+            replace=replace,
+            subgraph_type=subgraph_type,
+            directed=directed,
+            disjoint=disjoint,
+            weight_attr=weight_attr,
+            temporal_strategy=temporal_strategy,
+            edge_label_time=edge_label_time,
+            time_attr=time_attr,
+            transform_sampler_output=transform_sampler_output,
+            neighbor_sampler=neighbor_sampler,
+            custom_cls=kwargs.get("custom_cls"),
+        )
+        source = engine.source
+        edge_type, edges, own = read_label_edges(source, attributes, edge_label_index)
+        labels = read_labels(edge_label, edges)
+        pyg.LinkLoader.__init__(
+            self,
+            attributes,
+            sampler,
+            (edge_type, edges) if source.heterogeneous else edges,
+            labels if labels is None else labels.cpu(),
+            neg_sampling=neg_sampling,  # type: ignore[arg-type]
+            neg_sampling_ratio=neg_sampling_ratio,
+            transform=transform,
+            filter_per_worker=False,
+            **kwargs,
+        )
+        self.edge_label_index = edge_label_index
+        self._label_device = engine.device or (None if labels is None else labels.device)
+        self._edge_set = source.edge_types.index(edge_type)
+        self._ends = engine.rules.ends[self._edge_set]
+        self._excluding = exclude_label_edges
+        self._reverses = source.reverses_of(self._edge_set)
+        self._triplet = self.neg_sampling is not None and self.neg_sampling.is_triplet()
+        self._negatives = None
+        if self.neg_sampling is not None:
+            size = source.size_of(edge_type)
+            real = [source.topology[edge_type]] if strict_negatives else []
+            if strict_negatives and not own:
+                real.append(build_csc(edges[0], edges[1], size, resources.cores))
+            self._negatives = Negatives(self.neg_sampling, size, real)
+        elif strict_negatives:
+            raise InputError("strict_negatives needs negatives; give neg_sampling too")
+        self._use(engine, seed, gather, kwargs)
+
+    def _task(self, positions: Tensor, key: int) -> Task:
+        given = self.input_data
+        ends = given.row[positions], given.col[positions]
+        excluded = self._excluded(*ends) if self._excluding else []
+        if self._negatives:
+            ends = self._negatives.after(*ends, key)
+        seeds, local = self._seeds(*ends)
+        count = len(positions)
+        inputs = {"input_id": positions if given.input_id is None else given.input_id[positions]}
+        if self._triplet:
+            assert self.neg_sampling is not None
+            negatives = local[1][count:].view(int(self.neg_sampling.amount), count).t()
+            inputs["src_index"], inputs["dst_pos_index"] = local[0], local[1][:count]
+            inputs["dst_neg_index"] = negatives.contiguous().squeeze(-1)
+        else:
+            inputs["edge_label_index"] = torch.stack(local)
+            labels = None if given.label is None else given.label[positions]
+            if self._negatives:
+                labels = torch.ones(count, device="cpu") if labels is None else labels
+                zeros = labels.new_zeros(len(local[0]) - count, *labels.shape[1:])
+                labels = torch.cat([labels, zeros])
+            if labels is not None:
+                inputs["edge_label"] = labels
+        return Task(seeds, key, excluded, inputs)
+
+    def _seeds(self, sources: Tensor, destinations: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The seeds of each node set, and where among them the sources and destinations are."""
+
+        def number(ids: Tensor) -> tuple[Tensor, Tensor]:
+            if self._engine.rules.disjoint:
+                return ids, torch.arange(len(ids), device="cpu")
+            return ids.unique(return_inverse=True)  # type: ignore[no-untyped-call, no-any-return]
+
+        seeds = [sources[:0]] * len(self._engine.source.node_types)
+        source, destination = self._ends
+        if source == destination:
+            seeds[source], local = number(torch.cat([sources, destinations]))
+            return seeds, [local[: len(sources)], local[len(sources) :]]
+        seeds[source], local_sources = number(sources)
+        seeds[destination], local_destinations = number(destinations)
+        return seeds, [local_sources, local_destinations]
+
+    def _excluded(self, sources: Tensor, destinations: Tensor) -> list[Tensor]:
+        forward = np.stack([destinations.numpy(), sources.numpy()], axis=1)
+        pairs = [forward[:0]] * len(self._engine.source.edge_types)
+        pairs[self._edge_set] = forward
+        for number in self._reverses:
+            pairs[number] = np.concatenate([pairs[number], forward[:, ::-1]])
+        return [torch.from_numpy(each[np.lexsort(each.T[::-1])].reshape(-1)) for each in pairs]
+
+    def _label(self, batch: PygData, sample: Sample) -> None:
+        source, inputs = self._engine.source, sample.inputs
+        nodes, edges = source.node_stores(batch), source.edge_stores(batch)[self._edge_set]
+        edges.input_id = inputs["input_id"]
+        # Setting None removes what the whole graph holds under these names.
+        edges.edge_label_index, edges.edge_label_time = inputs.get("edge_label_index"), None
+        if self._triplet:
+            sources, destinations = (nodes[end] for end in self._ends)
+            sources.src_index = inputs["src_index"]
+            destinations.dst_pos_index = inputs["dst_pos_index"]
+            destinations.dst_neg_index = inputs["dst_neg_index"]
+        else:
+            labels = inputs.get("edge_label")
+            edges.edge_label = None if labels is None else labels.to(self._label_device)
+        if sample.groups and (count := len(edges.input_id)):
+            # All the subgraphs of one input edge and its negatives carry its number.
+            pairs = count if self._triplet else edges.edge_label_index.size(1)
+            for store, groups in zip(nodes, sample.groups, strict=True):
+                store.batch = groups % pairs % count

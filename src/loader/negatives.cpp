@@ -1,0 +1,71 @@
+#include "stoker/negatives.h"
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "core/random.h"
+#include "kernels/common/expansion.h"
+#include "stoker/error.h"
+
+namespace stoker {
+namespace {
+
+// The sampler forks the same key by small numbers.
+constexpr uint64_t kNegativesFork = UINT64_MAX;
+constexpr int64_t kMostDraws = 1 << 16;
+
+int64_t draw(const Candidates& from, Random random, uint64_t counter) {
+  const uint64_t* const starts = from.cumulative_weights;
+  const int64_t index =
+      starts == nullptr ? random.below(from.count, counter)
+                        : last_not_above(starts, from.count,
+                                         multiply_high(random.bits(counter), starts[from.count]));
+  return from.nodes ? from.nodes[index] : index;
+}
+
+bool has_edge(const CscView& csc, int64_t source, int64_t destination) {
+  STOKER_ASSERT(in_range(destination, csc.num_destinations));
+  // Damaged offsets read as no edges here. The sampler reports them when it expands the node.
+  const Neighborhood edges = Expansion{.csc = csc}.neighborhood(destination);
+  return edges.degree > 0 && csc.neighbors.visit([&]<class Id>(const Id* neighbors) {
+    const Id* const first = neighbors + edges.begin;
+    return std::count(first, first + edges.degree, static_cast<Id>(source)) > 0;  // It vectorises.
+  });
+}
+
+std::pair<int64_t, int64_t> draw_negative(const NegativePlan& plan, uint64_t key, size_t index,
+                                          std::optional<int64_t> given) {
+  const Random random = Random(key).fork(kNegativesFork).fork(index);
+  STOKER_ASSERT(plan.destinations.count > 0 && (given || plan.sources.count > 0));
+  for (int64_t attempt = 0; attempt < kMostDraws; ++attempt) {
+    const int64_t source = given ? *given : draw(plan.sources, random, 2 * attempt);
+    const int64_t destination = draw(plan.destinations, random, 2 * attempt + 1);
+    const auto rejects = [&](const CscView& csc) { return has_edge(csc, source, destination); };
+    if (std::ranges::none_of(plan.rejected, rejects)) return {source, destination};
+  }
+  throw InputError(
+      concat("all ", kMostDraws, " negatives drawn", given ? concat(" for node ", *given) : "",
+             " were real edges; leave such inputs out, or set strict_negatives=False"));
+}
+
+}  // namespace
+
+void draw_pairs(const NegativePlan& plan, uint64_t key, std::span<int64_t> sources,
+                std::span<int64_t> destinations) {
+  STOKER_ASSERT(sources.size() == destinations.size());
+  for (size_t i = 0; i < sources.size(); ++i) {
+    std::tie(sources[i], destinations[i]) = draw_negative(plan, key, i, std::nullopt);
+  }
+}
+
+void draw_destinations(const NegativePlan& plan, uint64_t key, std::span<const int64_t> sources,
+                       std::span<int64_t> destinations) {
+  STOKER_ASSERT(!sources.empty() || destinations.empty());
+  for (size_t i = 0; i < destinations.size(); ++i) {
+    destinations[i] = draw_negative(plan, key, i, sources[i % sources.size()]).second;
+  }
+}
+
+}  // namespace stoker
