@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include <optional>
 
@@ -10,6 +11,7 @@
 #include "kernels/common/activation.h"
 #include "kernels/common/aggregate.h"
 #include "kernels/common/attention.h"
+#include "kernels/cpu/dense.h"
 #include "kernels/cpu/sort_edges.h"
 
 namespace stoker::bindings {
@@ -24,6 +26,8 @@ using Bias = nb::ndarray<const float, nb::ndim<1>, nb::c_contig>;
 using Heads = nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig>;
 using Matrix = nb::ndarray<nb::ndim<2>, nb::c_contig>;
 using ScoreArrays = std::tuple<Floats, Floats, std::optional<Floats>, Ids64, Ids64>;
+using AggregationArrays =
+    std::tuple<Heads, Ids64, Ids64, std::optional<Floats>, bool, nb::ndarray<nb::ndim<3>>>;
 using Where = std::optional<std::pair<int, uintptr_t>>;  // A device and stream, or the CPU.
 
 void require(bool condition, const char* rule) {
@@ -107,9 +111,8 @@ void sort(const HostArray<const int64_t>& sources, const HostArray<const int64_t
               span_of(sorted_sources), span_of(sorted_targets), span_of(order)});
 }
 
-void sum(const Heads& x, const Ids64& offsets, const Ids64& sources,
-         const std::optional<Floats>& weights, bool mean, const nb::ndarray<nb::ndim<3>>& out,
-         const Where& where) {
+Aggregation aggregation_of(const AggregationArrays& arrays) {
+  const auto& [x, offsets, sources, weights, mean, out] = arrays;
   const auto heads = static_cast<int64_t>(weights ? weights->shape(1) : x.shape(1));
   const Aggregation op{
       rows_of<const void>(x), edges_of(offsets, sources), data_of(weights), heads, mean,
@@ -119,7 +122,11 @@ void sum(const Heads& x, const Ids64& offsets, const Ids64& sources,
     require(count == 1 || count == heads, "x and the result need one head, or the weights' number");
   }
   require(op.out.count == op.edges.num_targets, "there must be one offset more than targets");
-  run(aggregate, aggregate, where, op);
+  return op;
+}
+
+void sum(const AggregationArrays& arrays, const Where& where) {
+  run(aggregate, aggregate, where, aggregation_of(arrays));
 }
 
 void multiply(const Heads& x, const Heads& y, const Ids64& sources, const Ids64& targets,
@@ -151,15 +158,20 @@ void attend_backward(const ScoreArrays& arrays, float slope, const Floats& coeff
                         of_targets.data(), of_edges.data()});
 }
 
-void rectify(const Matrix& x, const std::optional<Bias>& bias, bool relu, double dropout,
-             const std::optional<Ids64>& seed, int64_t first_row, const Matrix& out,
-             const Where& where) {
+Activation activation_of(const Matrix& x, const std::optional<Bias>& bias, bool relu,
+                         double dropout, const std::optional<Ids64>& seed, int64_t first_row,
+                         const Matrix& out) {
   require(!bias || bias->size() == x.shape(1), "the bias must have a value per column");
   require(dropout >= 0 && dropout <= 1, "dropout must be from 0 to 1");
   require(seed ? seed->size() == 1 : dropout == 0, "dropout needs one seed");
-  run(activate, activate, where,
-      Activation{rows_of<const void>(x), data_of(bias), relu, Dropout(dropout), data_of(seed),
-                 first_row, out.data()});
+  return {rows_of<const void>(x), data_of(bias), relu,      Dropout(dropout),
+          data_of(seed),          first_row,     out.data()};
+}
+
+void rectify(const Matrix& x, const std::optional<Bias>& bias, bool relu, double dropout,
+             const std::optional<Ids64>& seed, int64_t first_row, const Matrix& out,
+             const Where& where) {
+  run(activate, activate, where, activation_of(x, bias, relu, dropout, seed, first_row, out));
 }
 
 void rectify_backward(const Matrix& grad, const Matrix& output, double dropout, const Matrix& out,
@@ -168,6 +180,33 @@ void rectify_backward(const Matrix& grad, const Matrix& output, double dropout, 
           "a gradient must have its output's shape and dtype");
   run(activate_backward, activate_backward, where,
       ActivationGradient{rows_of<const void>(grad), output.data(), Dropout(dropout), out.data()});
+}
+
+void fuse(const std::vector<AggregationArrays>& parts, const Floats& rows, const Floats& weight,
+          const std::optional<Bias>& bias, bool relu, double dropout,
+          const std::optional<Ids64>& seed, const Matrix& out) {
+  require(weight.shape(1) == rows.shape(1), "the weight must have a column for each of the rows'");
+  FirstLayer op{{},
+                rows.data(),
+                static_cast<int64_t>(rows.shape(1)),
+                weight.data(),
+                activation_of(out, bias, relu, dropout, seed, 0, out)};
+  for (const auto& arrays : parts) op.parts.push_back(aggregation_of(arrays));
+  const nb::gil_scoped_release unlocked;
+  first_layer(op);
+}
+
+void sum_weight_gradient(const Heads& x, const Floats& output, const Floats& grad, double dropout,
+                         const HostArray<float>& grad_weight, const HostArray<float>& grad_bias) {
+  const size_t columns = grad.shape(1);
+  require(dtype_of(x) == Dtype::kFloat32 && same_shape(grad, output) &&
+              grad.shape(0) == x.shape(0) && grad_weight.shape(0) == x.shape(1) &&
+              grad_weight.size() == columns * x.shape(2),
+          "a layer's input, weight, output and gradient must fit each other");
+  const nb::gil_scoped_release unlocked;
+  weight_gradient({rows_of<const void>(x), output.data(), grad.data(),
+                   static_cast<int64_t>(grad_weight.shape(1)), Dropout(dropout), grad_weight.data(),
+                   grad_bias.data()});
 }
 
 }  // namespace
@@ -184,4 +223,6 @@ NB_MODULE(layers, m) {
   m.def("attention_backward", &attend_backward);
   m.def("activate", &rectify);
   m.def("activate_backward", &rectify_backward);
+  m.def("first_layer", &fuse);
+  m.def("weight_gradient", &sum_weight_gradient);
 }

@@ -5,6 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Array: TypeAlias = object  # A DLPack capsule, or None where the kernel allows it.
+# x, offsets, sources, weights, mean and the output.
+_Aggregation: TypeAlias = tuple[_Array, _Array, _Array, _Array, bool, _Array]
 _Stream: TypeAlias = tuple[int, int] | None
 
 def pooled_bytes(size: int, /) -> NDArray[np.uint8]: ...
@@ -19,16 +21,7 @@ def sort_edges(
     order: _Array,
     /,
 ) -> None: ...
-def aggregate(
-    x: _Array,
-    offsets: _Array,
-    sources: _Array,
-    weights: _Array,
-    mean: bool,
-    out: _Array,
-    stream: _Stream,
-    /,
-) -> None: ...
+def aggregate(aggregation: _Aggregation, stream: _Stream, /) -> None: ...
 def edge_products(
     x: _Array, y: _Array, sources: _Array, targets: _Array, out: _Array, stream: _Stream, /
 ) -> None: ...
@@ -57,4 +50,24 @@ def activate(
 ) -> None: ...
 def activate_backward(
     grad: _Array, output: _Array, dropout: float, out: _Array, stream: _Stream, /
+) -> None: ...
+def first_layer(
+    parts: Sequence[_Aggregation],
+    rows: _Array,
+    weight: _Array,
+    bias: _Array,
+    relu: bool,
+    dropout: float,
+    seed: _Array,
+    out: _Array,
+    /,
+) -> None: ...
+def weight_gradient(
+    x: _Array,
+    output: _Array,
+    grad: _Array,
+    dropout: float,
+    grad_weight: _Array,
+    grad_bias: _Array,
+    /,
 ) -> None: ...

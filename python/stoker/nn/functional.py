@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stoker.nn.block import Block
-from stoker.nn.ops import activation, attention, native, plain
+from stoker.nn.ops import activation, attention, first_layer, native, plain
 from stoker.nn.ops import aggregate as aggregation
 from stoker.nn.ops import linear as dense
 from stoker.nn.rows import Rows, StoredRows, gathered
@@ -37,20 +37,39 @@ def aggregate(x: Rows, block: Block, *, mean: bool = False, with_roots: bool = F
     """Each target's weighted sum of neighbours, as [targets, heads, width].
 
     `x` has a slice per head, or is a matrix that the heads share. `with_roots` appends each
-    target's own row as a second head. Stored rows are read in place where that is possible.
+    target's own row as a second head.
     """
-    dtype, sources = precision(x), block.sources
-    rows = x.table.resident(x.device) if isinstance(x, StoredRows) else None
-    if isinstance(x, StoredRows) and rows is not None and rows.dtype in native.DTYPES:
-        sources = x.ids.index_select(0, sources)
-        roots = x.ids[: block.num_targets] if with_roots else None
-    else:
-        rows = gathered(x)
-        roots = torch.arange(block.num_targets, device=x.device) if with_roots else None
+    rows, sources, roots = _in_place(x, block, with_roots)
     heads = 1 if block.weights is None else block.weights.size(1)
     operation = aggregation.aggregate if native.has_kernels(x.device) else plain.aggregate
     edges = block.offsets, sources, block.targets
-    out: Tensor = operation(_with_heads(rows), *edges, block.weights, roots, mean, heads, dtype)
+    out: Tensor = operation(rows, *edges, block.weights, roots, mean, heads, precision(x))
+    return out
+
+
+def aggregate_linear(
+    x: Rows,
+    block: Block,
+    weight: Tensor,
+    bias: Tensor | None,
+    then: Activation | None,
+    *,
+    mean: bool = False,
+    with_roots: bool = False,
+) -> Tensor:
+    """`linear` of `aggregate`. On a model's features, the CPU does both at once."""
+    learned = any(isinstance(t, Tensor) and t.requires_grad for t in (x, block.weights))
+    suited = (
+        x.device.type == weight.device.type == "cpu"
+        and precision(x) == weight.dtype == torch.float32
+    )
+    if learned or not suited or weight.numel() > first_layer.MOST_WEIGHTS:
+        rows = aggregate(x, block, mean=mean, with_roots=with_roots)
+        return linear(rows.flatten(1), weight, bias, then)
+    rows, sources, roots = _in_place(x, block, with_roots)
+    out: Tensor = first_layer.first_layer(
+        rows, block.offsets, sources, block.weights, roots, mean, weight, *_ending(x, bias, then)
+    )[0]
     return out
 
 
@@ -81,14 +100,7 @@ def linear(
     x, weight = _with_heads(x).to(dtype), (weight if weight.dim() == 3 else weight[None]).to(dtype)
     if not native.has_kernels(x.device):
         return finish(plain.linear(x, weight), bias, then)
-    out: Tensor = dense.linear(
-        x,
-        weight,
-        None if bias is None else bias.float(),
-        then is not None,
-        0.0 if then is None else then.dropout,
-        None if then is None else then.seed(x.device),
-    )
+    out: Tensor = dense.linear(x, weight, *_ending(x, bias, then))
     return out
 
 
@@ -106,6 +118,28 @@ def finish(x: Tensor, bias: Tensor | None, then: Activation | None) -> Tensor:
 def precision(x: Rows) -> torch.dtype:
     kind = x.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def _in_place(x: Rows, block: Block, with_roots: bool) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The rows to read, the table's if possible, and the sources and roots among them."""
+    table = x.table.resident(x.device) if isinstance(x, StoredRows) else None
+    if isinstance(x, StoredRows) and table is not None and table.dtype in native.DTYPES:
+        roots = x.ids[: block.num_targets] if with_roots else None
+        return _with_heads(table), x.ids.index_select(0, block.sources), roots
+    roots = torch.arange(block.num_targets, device=x.device) if with_roots else None
+    return _with_heads(gathered(x)), block.sources, roots
+
+
+def _ending(
+    x: Rows, bias: Tensor | None, then: Activation | None
+) -> tuple[Tensor | None, bool, float, Tensor | None]:
+    """The last arguments of a dense layer's operation."""
+    bias = None if bias is None else bias.float()
+    return (
+        (bias, False, 0.0, None)
+        if then is None
+        else (bias, True, then.dropout, then.seed(x.device))
+    )
 
 
 def _with_heads(x: Tensor) -> Tensor:

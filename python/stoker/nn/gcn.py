@@ -11,7 +11,14 @@ from stoker.errors import InputError
 from stoker.loader import whole_graph_degrees
 from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv, weight_of
-from stoker.nn.functional import Activation, aggregate, aggregates_first, finish, linear
+from stoker.nn.functional import (
+    Activation,
+    aggregate,
+    aggregate_linear,
+    aggregates_first,
+    finish,
+    linear,
+)
 from stoker.nn.hops import Extent
 from stoker.nn.ops.aggregate import at_targets
 from stoker.nn.rows import Rows, gathered
@@ -57,7 +64,7 @@ class GCNConv(FusedConv, torch_geometric.nn.GCNConv):
     def convolve(self, x: Rows, block: Block, then: Activation | None) -> Tensor:
         weight = weight_of(self.lin, x)
         if aggregates_first(x, block, self.out_channels):
-            return linear(aggregate(x, block), weight, self.bias, then)
+            return aggregate_linear(x, block, weight, self.bias, then)
         return finish(aggregate(linear(gathered(x), weight), block).flatten(1), self.bias, then)
 
     def _whole_graph(self, edge_index: Tensor, edge_weight: Tensor | None, nodes: int) -> Block:

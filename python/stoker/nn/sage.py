@@ -9,7 +9,14 @@ from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv, block_size, weight_of
-from stoker.nn.functional import Activation, aggregate, aggregates_first, finish, linear
+from stoker.nn.functional import (
+    Activation,
+    aggregate,
+    aggregate_linear,
+    aggregates_first,
+    finish,
+    linear,
+)
 from stoker.nn.hops import Extent
 from stoker.nn.rows import Rows, gathered
 
@@ -40,8 +47,8 @@ class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
         weight = weight_of(self.lin_l, x)
         if self.root_weight:
             weight = torch.cat([weight, weight_of(self.lin_r, x)], dim=1)
-        rows = aggregate(x, block, mean=self.aggr == "mean", with_roots=self.root_weight)
-        return linear(rows.flatten(1), weight, self.lin_l.bias, then)
+        options = {"mean": self.aggr == "mean", "with_roots": self.root_weight}
+        return aggregate_linear(x, block, weight, self.lin_l.bias, then, **options)
 
     def _bipartite(
         self, x: Tensor, x_target: Tensor | None, block: Block, then: Activation | None

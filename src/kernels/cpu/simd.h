@@ -4,32 +4,49 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include "stoker/portable.h"
 
 namespace stoker::layers {
 namespace simd {
 
+// A register of floats.
+template <int kCount>
+struct alignas(kCount * sizeof(float)) Vector {
+  static constexpr int64_t kLanes = kCount;
+  using Lanes [[gnu::vector_size(kCount * sizeof(float))]] = float;
+
+  void store(float* unaligned) const { std::memcpy(unaligned, &lanes, sizeof(lanes)); }
+
+  Lanes lanes;
+};
+
 // `flatten` inlines the body, and all that it calls, into code for the named instruction set.
 #ifdef __x86_64__
 template <class Body>
-[[gnu::target("avx512f,avx512bw,avx512vl,fma"), gnu::flatten]] void avx512(const Body& body) {
-  body();
+[[gnu::target("avx512f,avx512bw,avx512vl,fma,bmi"), gnu::flatten]] void avx512(const Body& body) {
+  body(std::type_identity<Vector<16>>{});
 }
 
 template <class Body>
-[[gnu::target("avx2,fma"), gnu::flatten]] void avx2(const Body& body) {
-  body();
+[[gnu::target("avx2,fma,bmi"), gnu::flatten]] void avx2(const Body& body) {
+  body(std::type_identity<Vector<8>>{});
 }
 #endif
 
+// Calls `body` with the type of the widest `Vector`.
 template <class Body>
 void widest(const Body& body) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) return avx512(body);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2(body);
+  if (__builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi")) {
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+      return avx512(body);
+    if (__builtin_cpu_supports("avx2")) return avx2(body);
+  }
 #endif
-  body();
+  body(std::type_identity<Vector<4>>{});
 }
 
 }  // namespace simd
@@ -43,7 +60,7 @@ void for_ranges(int64_t count, int64_t values, const Body& body) {
   const int64_t length = ceil_div(count, 1 + values / kValuesPerRange);
 #pragma omp parallel for schedule(dynamic) if (length < count)
   for (int64_t begin = 0; begin < count; begin += length) {
-    simd::widest([&] { body(begin, std::min(begin + length, count)); });
+    simd::widest([&](auto /*vector*/) { body(begin, std::min(begin + length, count)); });
   }
 }
 

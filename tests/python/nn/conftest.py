@@ -1,12 +1,14 @@
 import pytest
 
 from stoker._native import core
-from stoker.nn.ops import activation, aggregate, attention, linear, native
+from stoker.nn.ops import activation, aggregate, attention, first_layer, linear, native
 
 
 @pytest.fixture(params=["cpu", "cuda-on-host", "none"])
 def kernels(request, monkeypatch):
     """Runs a test with the CPU's kernels, with the GPU's on host threads, and with none."""
+    if request.param != "cpu":
+        monkeypatch.setattr(first_layer, "MOST_WEIGHTS", 0)
     if request.param == "cuda-on-host":
         for module in (activation, aggregate, attention, linear):
             monkeypatch.setattr(module, "stream", lambda *tensors: (core.HOST_DEVICE, 0))

@@ -10,6 +10,7 @@ from stoker.nn.block import Block
 from stoker.nn.ops.activation import activate, activate_backward
 from stoker.nn.ops.aggregate import aggregate, edge_products
 from stoker.nn.ops.attention import attention, attention_backward
+from stoker.nn.ops.first_layer import first_layer
 from stoker.nn.ops.linear import linear, linear_backward
 from stoker.nn.ops.sort import sort_edges, sort_on_device
 
@@ -40,6 +41,10 @@ def samples():
         "activate_backward": (activate_backward, rand(9, 5), rand(9, 5), 0.5),
         "linear": (linear, leaf(9, 2, 5), leaf(2, 3, 5), leaf(6), True, 0.5, SEED),
         "pooled": (linear, leaf(3000, 1, 2), leaf(1, 100, 2), None, False, 0.0, None),
+        "first_layer": (
+            *(first_layer, rand(9, 1, 5), *edges[:2], None, torch.arange(6), True),
+            *(leaf(3, 10), leaf(3), True, 0.5, SEED),
+        ),
         "linear_backward": (
             *(linear_backward, rand(9, 6), rand(9, 2, 5), rand(2, 3, 5)),
             *(rand(9, 6), 0.5, True),
@@ -140,3 +145,32 @@ def test_a_fused_layer_is_linear_relu_and_dropout(kernels):
 def test_nan_passes_relu_and_full_dropout_gives_zeros(kernels):
     assert activate(torch.full((1, 40), torch.nan), None, 0.0, None).isnan().all()
     assert not activate(torch.ones(3, 40), None, 1.0, SEED).any()
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from([1, 7, 65, 2100]),
+    st.sampled_from([1, 9, 53, 130]),
+    st.sampled_from([1, 16, 47]),
+    st.sampled_from([torch.float32, torch.float16, torch.bfloat16]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_the_first_layer_is_its_parts_in_turn(targets, width, out_width, dtype, sage, relu):
+    torch.manual_seed(0)
+    block = Block.of(awkward_edges(50, targets, 3 * targets), 50, targets)
+    x = torch.randn(50, 1, width).to(dtype)
+    weights = None if sage else torch.rand(len(block.sources), 1)
+    how = weights, torch.randint(50, (targets,)) if sage else None, sage
+    weight, bias = leaf(out_width, width * (1 + sage)), leaf(out_width)
+    ending = (True, 0.25, SEED) if relu else (False, 0.0, None)
+    actual, _ = first_layer(x, *block[:2], *how, weight, bias, *ending)
+
+    before = aggregate(x, *block[:3], *how, 1, torch.float32).flatten(1) @ weight.T + bias
+    mask = activate(torch.ones_like(before), None, 0.25, SEED)
+    expected = before.relu() * mask if relu else before
+    assert_close(actual, expected)
+    grad = torch.randn_like(before) * (before.abs() > 1e-4)
+    ours, theirs = (torch.autograd.grad(out, (weight, bias), grad) for out in (actual, expected))
+    for pair in zip(ours, theirs, strict=True):
+        assert_close(*pair)

@@ -31,15 +31,9 @@ def aggregate(
     neighbours and root by their weights in one product.
     """
     out = empty(_shape(x, offsets, roots, heads), dtype, x.device)
-    rows, on = x.contiguous(), stream(x, offsets, sources, weights, roots)
-    layers.aggregate(
-        read(rows), read(offsets), read(sources), read(weights), mean, write(out[:, :heads]), on
-    )
-    if roots is not None:
-        one_each = torch.arange(len(offsets), device=x.device)
-        layers.aggregate(
-            read(rows), read(one_each), read(roots), None, False, write(out[:, heads:]), on
-        )
+    on = stream(x, offsets, sources, weights, roots)
+    for part in parts_of(x, offsets, sources, weights, roots, mean, out):
+        layers.aggregate(part, on)
     return out
 
 
@@ -50,6 +44,24 @@ def edge_products(x: Tensor, y: Tensor, sources: Tensor, targets: Tensor) -> Ten
     on = stream(x, y, sources, targets)
     layers.edge_products(read(x), read(y), read(sources), read(targets), write(out), on)
     return out
+
+
+def parts_of(
+    x: Tensor,
+    offsets: Tensor,
+    sources: Tensor,
+    weights: Tensor | None,
+    roots: Tensor | None,
+    mean: bool,
+    out: Tensor,
+) -> list[tuple[object, object, object, object, bool, object]]:
+    """What the kernel must do to fill `out`. To it, a root is a target's only neighbour."""
+    x, heads = x.contiguous(), out.size(1) - (roots is not None)
+    parts = [(read(x), read(offsets), read(sources), read(weights), mean, write(out[:, :heads]))]
+    if roots is not None:
+        one_each = torch.arange(len(offsets), device=x.device)
+        parts.append((read(x), read(one_each), read(roots), None, False, write(out[:, heads:])))
+    return parts
 
 
 def at_targets(values: Tensor, targets: Tensor) -> Tensor:

@@ -46,16 +46,23 @@ def linear_backward(
     grad_weight = weight.new_zeros(weight.shape, dtype=torch.float32)
     grad_bias = grad.new_zeros(grad.size(1), dtype=torch.float32)
     heads, product, on = len(weight), weight.new_empty(weight.shape), stream(grad, out)
-    for rows in _tiles(grad):
+    sparse = out is not None and on is None and x.dtype == torch.float32
+    if sparse:
+        layers.weight_gradient(
+            read(x), read(out), read(grad), dropout, write(grad_weight), write(grad_bias)
+        )
+    for rows in _tiles(grad) if for_x or not sparse else ():
         tile = grad[rows]
         if out is not None:
             after, tile = tile, empty(tile.shape, tile.dtype, tile.device)
             layers.activate_backward(read(after), read(out[rows]), dropout, write(tile), on)
-        grad_bias += tile.sum(0, dtype=torch.float32)
-        tile = _by_head(tile, heads)
-        grad_weight += torch.bmm(tile.mT, _by_head(x[rows], heads), out=product)
         if for_x:
-            torch.bmm(tile, weight, out=_by_head(grad_x[rows], heads))
+            torch.bmm(_by_head(tile, heads), weight, out=_by_head(grad_x[rows], heads))
+        if not sparse:
+            grad_bias += tile.sum(0, dtype=torch.float32)
+            grad_weight += torch.bmm(
+                _by_head(tile, heads).mT, _by_head(x[rows], heads), out=product
+            )
     return grad_x, grad_weight.to(weight.dtype), grad_bias
 
 
