@@ -65,8 +65,8 @@ void parallel_ranges(int64_t count, int64_t grain, int threads,
                [&](int64_t i) { task(i * grain, std::min(count, (i + 1) * grain)); });
 }
 
-std::optional<double> cpu_quota(const std::filesystem::path& root) {
-  std::optional<double> tightest;
+std::optional<CpuQuota> cpu_quota(const std::filesystem::path& root) {
+  std::optional<CpuQuota> tightest;
   std::ifstream memberships(root / "proc/self/cgroup");
   for (std::string line; std::getline(memberships, line);) {  // "id:controllers:/path"
     const size_t first = line.find(':') + 1;
@@ -79,8 +79,9 @@ std::optional<double> cpu_quota(const std::filesystem::path& root) {
     // A container sees its own group at the mount's top, whatever path is listed.
     auto group = std::filesystem::path(line.substr(second + 1)).relative_path();
     for (;; group = group.parent_path()) {
-      const auto quota = quota_of(root / "sys/fs/cgroup" / controllers / group);
-      if (quota && (!tightest || *quota < *tightest)) tightest = quota;
+      const auto folder = root / "sys/fs/cgroup" / controllers / group;
+      const auto quota = quota_of(folder);
+      if (quota && (!tightest || *quota < tightest->cores)) tightest = {*quota, folder};
       if (group.empty()) break;
     }
   }
@@ -95,7 +96,7 @@ int usable_cores() {
   const int affinity =
       sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : machine;
   double cores = static_cast<double>(affinity) / ranks;
-  if (const auto quota = cpu_quota()) cores = std::min(cores, *quota / ranks);
+  if (const auto quota = cpu_quota()) cores = std::min(cores, quota->cores / ranks);
   return std::max(1, static_cast<int>(std::lround(cores)));
 }
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <limits>
 #include <numeric>
 #include <sstream>
 
@@ -13,27 +12,14 @@
 namespace stoker::telemetry {
 namespace {
 
-namespace fs = std::filesystem;
-
-// In cores. Version 2 writes "max" for no limit, and version 1 writes -1.
-std::optional<double> quota_of(const fs::path& cgroup) {
-  std::istringstream limit(read_text(cgroup / "cpu.max") + read_text(cgroup / "cpu.cfs_quota_us") +
-                           read_text(cgroup / "cpu.cfs_period_us"));
-  double quota = 0;
-  double period = 0;
-  if (!(limit >> quota >> period) || quota <= 0 || period <= 0) return std::nullopt;
-  return quota / period;
-}
-
 std::optional<double> difference(std::optional<double> a, std::optional<double> b) {
   return a && b ? std::optional(*a - *b) : std::nullopt;
 }
 
 }  // namespace
 
-HostProbe::HostProbe(const fs::path& root) : proc_(root / "proc") {
-  find_quota(root);
-}
+HostProbe::HostProbe(const std::filesystem::path& root)
+    : proc_(root / "proc"), quota_(cpu_quota(root)) {}
 
 Host HostProbe::read() {
   Host host;
@@ -41,26 +27,6 @@ Host HostProbe::read() {
   read_memory(host.values);
   read_quota(host.values);
   return host;
-}
-
-// A limit on any ancestor binds too. In a container the mount's root is the container's own cgroup.
-void HostProbe::find_quota(const fs::path& root) {
-  double smallest = std::numeric_limits<double>::infinity();
-  std::istringstream lines(read_text(proc_ / "self/cgroup"));
-  std::string id, controllers, path;
-  while (std::getline(lines, id, ':') && std::getline(lines, controllers, ':') &&
-         std::getline(lines, path)) {
-    const bool version_1 = ("," + controllers + ",").find(",cpu,") != std::string::npos;
-    if (!version_1 && !controllers.empty()) continue;
-    const fs::path mount = root / (version_1 ? "sys/fs/cgroup/cpu" : "sys/fs/cgroup");
-    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      if (const auto quota = quota_of(mount / group); quota && *quota < smallest) {
-        smallest = *quota;
-        limiting_cgroup_ = mount / group;
-      }
-      if (group.empty()) break;
-    }
-  }
 }
 
 void HostProbe::read_cores(Host& host) {
@@ -109,9 +75,9 @@ void HostProbe::read_memory(Values& values) {
 }
 
 void HostProbe::read_quota(Values& values) {
-  if (limiting_cgroup_.empty()) return;
-  values.set(Metric::kCpuQuota, quota_of(limiting_cgroup_));
-  const std::string stat = read_text(limiting_cgroup_ / "cpu.stat");
+  if (!quota_) return;
+  values.set(Metric::kCpuQuota, quota_->cores);
+  const std::string stat = read_text(quota_->group / "cpu.stat");
   const auto throttled = throttled_.update(number_after(stat, "nr_throttled "),
                                            number_after(stat, "nr_periods ").value_or(0));
   values.set(Metric::kCpuThrottled, scaled(throttled, 100));

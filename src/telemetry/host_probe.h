@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 
+#include "core/threads.h"
 #include "stoker/telemetry.h"
 #include "telemetry/rate.h"
 
@@ -20,13 +22,12 @@ class HostProbe {
     Rate busy, waiting;
   };
 
-  void find_quota(const std::filesystem::path& root);
   void read_cores(Host& host);
   void read_memory(Values& values);
   void read_quota(Values& values);
 
   std::filesystem::path proc_;
-  std::filesystem::path limiting_cgroup_;  // the one with the smallest quota; empty if none has one
+  std::optional<CpuQuota> quota_;
   std::map<int, Core> cores_;
   Rate throttled_, swapped_in_, swapped_out_;
 };

@@ -64,6 +64,13 @@ TEST_F(HostFiles, ThrottlingComesFromTheAncestorThatSetsTheQuota) {
   EXPECT_EQ(values.get(Metric::kCpuThrottled), 80);
 }
 
+TEST_F(HostFiles, AVersion1ContainerSeesItsQuotaAtTheMountsTop) {
+  write("proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/docker/abc\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(HostProbe(root_).read().values.get(Metric::kCpuQuota), 0.5);
+}
+
 TEST_F(HostFiles, AFamilyIsARootAndItsDescendants) {
   add_process(10, 1, "python\0train.py\0"s, 10);
   add_process(30, 10, "worker\0"s, 30);
