@@ -26,6 +26,10 @@ class Series:
         named = zip(names, columns, strict=True)
         return cls(time, {name: column for name, column in named if column is not None})
 
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.empty(0), {})
+
     def __len__(self) -> int:
         return len(self.time)
 
@@ -102,4 +106,4 @@ class Readings:
 
     def of(self, device: Gpu | str) -> Series:
         name = device if isinstance(device, str) else str(device.index)
-        return self.series.get(name, Series(np.empty(0), {}))
+        return self.series.get(name, Series.empty())

@@ -14,3 +14,7 @@ def gpu_list(indices: list[int]) -> str:
     """Such as "GPU 3" or "GPUs 0, 2 and 5"."""
     *others, last = map(str, indices)
     return f"GPUs {', '.join(others)} and {last}" if others else f"GPU {last}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,48 +1,79 @@
-"""A run as one self-contained page or picture."""
+"""A run, or two to compare, as one self-contained page or picture."""
 
 import base64
 import io
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
+from stoker.doctor.evidence import Evidence
+from stoker.doctor.files import save_run
+from stoker.doctor.machine import checks
+from stoker.doctor.rules import diagnose
 from stoker.errors import InputError
 from stoker.formats.atomic import staged_file
-from stoker.monitor.history import Readings
 from stoker.monitor.text import figure, printable
-from stoker.report.plots import device_label, plot
+from stoker.profiler.breakdown import LABELS, detail_lines, stages_of
+from stoker.report.comparison import compare
+
+_REPORTS = (".html", ".png")
 
 
-def check_destination(out: Path) -> None:
-    if out.suffix.lower() not in (".html", ".png"):
-        raise InputError(f"a report's name must end in .html or .png, but is {out.name!r}")
+def check_destination(
+    out: Path, inputs: Iterable[Path] = (), suffixes: Sequence[str] = _REPORTS
+) -> None:
+    """So that a long run or read does not end in a refusal."""
+    if out.suffix.lower() not in suffixes:
+        raise InputError(f"the name must end in {' or '.join(suffixes)}, but is {out.name!r}")
+    if out.resolve() in {path.resolve() for path in inputs}:
+        raise InputError(f"{out} is also an input; choose another --out")
+    folder = next(folder for folder in out.resolve().parents if folder.exists())
+    if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write a file at {out}")
 
 
-def write_report(runs: Sequence[tuple[str, Readings]], out: Path) -> None:
-    check_destination(out)
+def export(evidence: Evidence, out: Path) -> None:
+    """The run itself for .json, and otherwise its report."""
+    check_destination(out, suffixes=(".json", *_REPORTS))
+    if out.suffix.lower() == ".json":
+        save_run(evidence, out)
+    else:
+        write_report([(out.stem, evidence)], out)
+
+
+def write_report(runs: Sequence[tuple[str, Evidence]], out: Path) -> None:
+    from stoker.report.plots import plot  # Matplotlib takes a second to import
+
     plots = plot(runs)
     if out.suffix.lower() == ".png":
         if plots is None:
-            raise InputError("there are no readings to plot; an .html report shows the rest")
+            raise InputError("there is nothing to plot; an .html report shows the rest")
         with staged_file(out) as draft:
             plots.savefig(draft, format="png", dpi=130)
         return
     picture = io.BytesIO()
     if plots is not None:
         plots.savefig(picture, format="svg")
-    page = _template().render(runs=runs, plots=base64.b64encode(picture.getvalue()).decode())
+    page = _render(
+        runs=runs,
+        comparison=compare(runs[0][1], runs[1][1]) if len(runs) == 2 else [],
+        plots=base64.b64encode(picture.getvalue()).decode(),
+    )
     with staged_file(out) as draft:
         draft.write_text(page, "utf-8")
 
 
-def _template() -> jinja2.Template:
+def _render(**content: Any) -> str:
+    import jinja2
+
     def visible(value: Any) -> Any:
         return printable(value) if type(value) is str else value
 
     environment = jinja2.Environment(
         autoescape=True, finalize=visible, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"figure": figure, "device_label": device_label}
-    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    functions = (checks, detail_lines, diagnose, figure, stages_of)
+    environment.filters |= {function.__name__: function for function in functions}
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    return template.render(labels=LABELS, **content)

@@ -1,4 +1,4 @@
-"""Readings over time, as one figure with a column for each run."""
+"""The stages of a step, and readings over time with a column for each run, as one figure."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -7,15 +7,30 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
+from stoker.doctor.evidence import Evidence
 from stoker.monitor.history import Column, Readings, Series
 from stoker.monitor.text import printable
+from stoker.profiler.breakdown import LABELS, stages_of
+from stoker.profiler.summary import Timing
 
 _MOST_POINTS = 1000
 _PAUSE_RATIO = 10  # a gap this many times the usual one breaks the line
+_STAGE_COLOURS = {  # work is cool, and waiting is warm
+    "loader": "#d1495b",
+    "copy": "#edae49",
+    "forward": "#4c9f70",
+    "backward": "#00798c",
+    "optimizer": "#30638e",
+    "communication": "#9b5de5",
+    "compute": "#00798c",
+    "sync": "#e07a3f",
+    "launch": "#f2cc8f",
+    "other": "#b8bec6",
+}
 
 
 class Panel(NamedTuple):
@@ -40,36 +55,70 @@ PANELS = [
 ]
 
 
-def device_label(device: str) -> str:
+def _device_label(device: str) -> str:
     gpu, _, instance = printable(device).partition(":")
     return f"GPU {gpu} instance {instance}" if instance else f"GPU {gpu}"
 
 
-def plot(runs: Sequence[tuple[str, Readings]]) -> Figure | None:
+def plot(runs: Sequence[tuple[str, Evidence]]) -> Figure | None:
     """None if no run has anything to plot."""
-    every = [series for _, readings in runs for series in readings.series.values()]
+    read = [(label, run.readings) for label, run in runs if run.readings]
+    every = [series for _, readings in read for series in readings.series.values()]
     panels = [p for p in PANELS if any(p.metrics.keys() & series.columns for series in every)]
-    if not panels:
+    bars = [
+        (f"{label}, rank {timing.rank}" if len(run.timings) > 1 else label, timing)
+        for label, run in runs
+        for timing in run.timings
+    ]
+    heights = [1.3 + 0.3 * len(bars)] * bool(bars) + [1 + 1.55 * len(panels)] * bool(panels)
+    if not heights:
         return None
+    figure = Figure(figsize=(11, sum(heights)), layout="constrained")
+    parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
+    if bars:
+        _plot_steps(parts[0], bars)
+    if panels:
+        _plot_readings(parts[-1], read, panels)
+    return figure
+
+
+def _plot_steps(figure: SubFigure, bars: list[tuple[str, Timing]]) -> None:
+    axes = figure.subplots()
+    ends = np.zeros(len(bars))
+    for stage in stages_of([timing for _, timing in bars]):
+        widths = [timing.milliseconds(stage) for _, timing in bars]
+        label, colour = LABELS.get(stage, stage), _STAGE_COLOURS[stage]
+        axes.barh(range(len(bars)), widths, left=ends, label=label, color=colour)
+        ends += widths
+    axes.set_yticks(range(len(bars)), [printable(label) for label, _ in bars], parse_math=False)
+    axes.invert_yaxis()
+    _style(axes, "One step (ms)")
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+
+
+def _plot_readings(
+    figure: SubFigure, runs: list[tuple[str, Readings]], panels: list[Panel]
+) -> None:
     devices = list(dict.fromkeys(d for _, run in runs for d in run.series if d != "host"))
     palette = colormaps["tab10" if len(devices) <= 10 else "tab20"]
     colours = {device: palette(i % palette.N) for i, device in enumerate(devices)}
-
-    figure = Figure(figsize=(11, 1 + 1.55 * len(panels)), layout="constrained")
     grid = figure.subplots(len(panels), len(runs), sharex="col", sharey="row", squeeze=False)
     for (label, readings), column in zip(runs, grid.T, strict=True):
         clock = _Clock(readings)
         for panel, axes in zip(panels, column, strict=True):
             _draw(axes, panel, readings, clock, colours)
-        column[-1].set_xlabel(clock.label)
-        if len(runs) > 1:
-            column[0].set_title(printable(label), loc="right", parse_math=False)
+        name = f"{printable(label)}: " if len(runs) > 1 else ""
+        column[-1].set_xlabel(name + clock.label, parse_math=False)
     for panel, axes in zip(panels, grid[:, 0], strict=True):
         axes.set_ylim(0, 104 if "%" in panel.title else 1.05 * axes.get_ylim()[1])
     if colours:
-        keys = [Line2D([], [], color=c, label=device_label(d)) for d, c in colours.items()]
+        keys = [Line2D([], [], color=c, label=_device_label(d)) for d, c in colours.items()]
         figure.legend(handles=keys, loc="outside upper center", ncols=8, frameon=False)
-    return figure
+
+
+def _style(axes: Axes, title: str) -> None:
+    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 class _Clock:
@@ -108,8 +157,7 @@ def _draw(
         axes.axhline(limit * panel.scale, color="0.5", lw=0.8, ls="--")
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="lower right", bbox_to_anchor=(1, 0.94), ncols=3, frameon=False)
-    axes.set_title(panel.title, loc="left", fontsize=10, fontweight="bold")
-    axes.spines[["top", "right"]].set_visible(False)
+    _style(axes, panel.title)
     axes.grid(axis="y", color="0.92")
 
 

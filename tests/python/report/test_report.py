@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from oracles import nvml
-from stoker.monitor.saved import read_readings
+from stoker.doctor.files import read_evidence
 from stoker.report.plots import plot, reduced
 
 HOSTILE = "<script>document.title='taken'</script>\"$\\frac$\x1b[2J"
@@ -23,7 +23,7 @@ def recording(tmp_path_factory):
 
 
 def test_the_plots_hold_the_readings(recording):
-    figure = plot([("run", read_readings(recording))])
+    figure = plot([("run", read_evidence(recording))])
     panels = {axes.get_title("left"): axes.lines for axes in figure.axes}
     assert {"Memory (GiB)", "Power (W)", "SM clock (MHz)", "CPU (%)"} <= panels.keys()
     assert [np.nanmean(line.get_ydata()) for line in panels["Utilisation (%)"]] == [97, 12]

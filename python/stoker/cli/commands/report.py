@@ -8,7 +8,11 @@ app = typer.Typer()
 
 @app.command()
 def report(
-    file: Annotated[Path, typer.Argument(help="A recording, or saved nvidia-smi output.")],
+    file: Annotated[
+        Path,
+        typer.Argument(help="A recording, a saved run, a trace, or saved nvidia-smi output."),
+    ],
+    after: Annotated[Path | None, typer.Argument(help="A second run, to compare with.")] = None,
     out: Annotated[Path, typer.Option("--out", "-o", help="An .html or .png file.")] = Path(
         "report.html"
     ),
@@ -16,14 +20,22 @@ def report(
         str | None, typer.Option(metavar="FIELDS", help="The fields of a log with no header.")
     ] = None,
 ) -> None:
-    """Plot a run in one self-contained page."""
-    from stoker.cli.output import stderr
-    from stoker.monitor.saved import read_readings
+    """Plot a run, or compare two, in one self-contained page."""
+    from stoker.cli.output import stderr, stdout
+    from stoker.doctor.files import read_evidence
+    from stoker.monitor.text import printable
     from stoker.report import check_destination, write_report
+    from stoker.report.comparison import compare
 
-    check_destination(out)
-    readings = read_readings(file, columns)
-    for note in readings.notes:
-        stderr.print(f"stoker: {file}: {note}")
-    write_report([(file.name, readings)], out)
+    files = [file, after] if after else [file]
+    check_destination(out, files)
+    same_name = after is not None and after.name == file.name
+    runs = [(str(one) if same_name else one.name, read_evidence(one, columns)) for one in files]
+    for name, evidence in runs:
+        for note in evidence.notes:
+            stderr.print(printable(f"stoker: {name}: {note}"))
+    write_report(runs, out)
+    if after:
+        for row in [("", "before", "after", ""), *compare(runs[0][1], runs[1][1])]:
+            stdout.print("{:32}{:>12}{:>12}  {}".format(*row).rstrip())
     stderr.print(f"Wrote {out}")

@@ -1,0 +1,156 @@
+import shutil
+import textwrap
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from stoker.errors import InputError
+
+if TYPE_CHECKING:
+    from stoker.doctor.evidence import Evidence
+    from stoker.doctor.finding import Finding
+
+app = typer.Typer()
+
+_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
+_STANDARD_ERROR = 2
+
+
+class _CommandAfterDashes(TyperCommand):
+    """Keeps what follows `--` apart from the files, which Typer would not."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[at + 1 :]
+        return super().parse_args(ctx, args[:at])
+
+
+@app.command(cls=_CommandAfterDashes)
+def doctor(
+    context: typer.Context,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE... | -- COMMAND]",
+            help="Saved nvidia-smi output, recordings, runs or torch.profiler traces; "
+            "or a command to watch. With neither, this machine is checked.",
+        ),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Stop a PyTorch script after this many steps.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", help="Also save the run (.json) or its report (.html, .png)."),
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="FIELDS", help="The fields of a log with no header.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Say why the GPU is idle, what that costs, and how to fix it."""
+    from stoker.cli.output import print_json, stderr
+    from stoker.doctor.rules import diagnose
+
+    command: list[str] = context.meta["command"]
+    if files and (command or (not files[0].exists() and shutil.which(files[0]))):
+        raise InputError(
+            "a command goes after `--`, with no files: stoker doctor -- python train.py"
+        )
+    if steps and not command:
+        raise InputError("--steps goes with a command: stoker doctor --steps 50 -- python train.py")
+    if out:
+        from stoker.report import check_destination
+
+        check_destination(out, files or [], (".json", ".html", ".png"))
+
+    status = 0
+    if command:
+        from stoker.doctor.watch import watch
+
+        evidence, status = watch(command, steps, _STANDARD_ERROR if as_json else None)
+        subjects = {"": evidence}
+    elif files:
+        subjects = _read(files, columns)
+    else:
+        from stoker.doctor.machine import examine
+
+        stderr.print("Checking the machine, and training a tiny network on each GPU...")
+        subjects = {"": examine()}
+    if out and len(subjects) > 1:
+        raise InputError("these files are separate runs; compare them with `stoker report`")
+
+    verdicts = {name: (evidence, diagnose(evidence)) for name, evidence in subjects.items()}
+    if as_json:
+        print_json(_document(verdicts))
+    else:
+        for name, (evidence, findings) in verdicts.items():
+            _show(name or "stoker doctor" * bool(command), evidence, findings)
+    if out:
+        from stoker.report import export
+
+        export(subjects[""], out)
+    raise typer.Exit(status)
+
+
+def _read(files: list[Path], columns: str | None) -> dict[str, "Evidence"]:
+    """As one run under the name "" where the files make one, and otherwise each by itself."""
+    from stoker.doctor.files import combined, read_evidence
+
+    parts = {str(file): read_evidence(file, columns) for file in files}
+    whole = combined(list(parts.values()))
+    return {"": whole} if whole else parts
+
+
+def _document(verdicts: dict[str, tuple["Evidence", list["Finding"]]]) -> dict[str, Any]:
+    from stoker.doctor.machine import checks
+    from stoker.doctor.rules import by_cost
+
+    document: dict[str, Any] = {"findings": [], "notes": [], "timings": [], "checks": {}}
+    every = []
+    for name, (evidence, findings) in verdicts.items():
+        prefix = f"{name}: " if name else ""
+        every += [replace(finding, evidence=prefix + finding.evidence) for finding in findings]
+        document["notes"] += [prefix + note for note in evidence.notes]
+        document["checks"] |= checks(evidence)
+        document["timings"] += [
+            {
+                "rank": timing.rank,
+                "steps": timing.steps,
+                "seconds": timing.seconds,
+                "shares": {stage: timing.share(stage) for stage in timing.stages},
+            }
+            for timing in evidence.timings
+        ]
+    return document | {"findings": [asdict(finding) for finding in by_cost(every)]}
+
+
+def _show(title: str, evidence: "Evidence", findings: list["Finding"]) -> None:
+    from stoker.cli.output import stdout
+    from stoker.doctor.overview import overview
+    from stoker.monitor.text import printable
+
+    def paragraph(text: str) -> None:
+        lines = textwrap.wrap(
+            printable(text),
+            min(stdout.width, 100) - 3,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        stdout.print(textwrap.indent("\n".join(lines), "   "))
+
+    if title:
+        stdout.print(f"\n{printable(title)}", style="bold")
+    for line in overview(evidence):
+        stdout.print(printable(line))
+    for number, finding in enumerate(findings, 1):
+        cost = "" if finding.share is None else f", {finding.share:.0%} of the time"
+        heading = f"\n{number}. {finding.id} ({finding.severity}{cost})"
+        stdout.print(heading, style=_STYLES[finding.severity])
+        paragraph(finding.evidence)
+        paragraph(f"Fix: {finding.fix}")
+    if not findings:
+        stdout.print(f"\nNothing to report{' in what could be read' * bool(evidence.notes)}.")

@@ -1,0 +1,1 @@
+"""From evidence (readings, profiles, traces) to findings. Nothing but the trial imports torch."""

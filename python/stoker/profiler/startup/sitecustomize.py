@@ -1,0 +1,69 @@
+"""Python runs this at start-up in each process that `stoker doctor` watches.
+
+It starts the agent once the script has imported torch, and not before: scripts set environment
+variables first. It may run under a Python in which Stoker is not installed.
+"""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_HERE = Path(__file__).parent
+
+
+def _start_agent() -> None:
+    if importlib.util.find_spec("stoker") is None:
+        spec = importlib.machinery.PathFinder.find_spec("stoker", [str(_HERE.parents[2])])
+        assert spec is not None and spec.loader is not None
+        sys.modules["stoker"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["stoker"])
+    from stoker.profiler.agent import Agent
+
+    steps = os.environ.get("STOKER_DOCTOR_STEPS")
+    Agent(Path(os.environ["STOKER_DOCTOR_FOLDER"]), int(steps) if steps else None)
+
+
+class _AfterTorch:
+    """An import finder that finds nothing itself, and adds a last act to torch's loader."""
+
+    searching = False
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        if name != "torch" or self.searching:
+            return None
+        self.searching = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self.searching = False
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            execute(module)
+            try:
+                _start_agent()
+            except Exception as error:
+                print(f"stoker: cannot time this process's steps: {error!r}", file=sys.stderr)
+
+        spec.loader.exec_module = exec_module
+        return spec
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    sys.path[:] = [entry for entry in sys.path if Path(entry) != _HERE]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if spec is not None and spec.loader is not None:
+        sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["sitecustomize"])
+
+
+if "STOKER_DOCTOR_FOLDER" in os.environ:
+    sys.meta_path.insert(0, _AfterTorch())
+    _run_the_hidden_sitecustomize()

@@ -1,0 +1,104 @@
+"""What one process's profile comes to: plain data, which can be saved and diagnosed anywhere."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+STAGES = ("loader", "copy", "forward", "backward", "optimizer", "communication", "other")
+
+
+@dataclass
+class Timing:
+    """Where one rank's time went. Stages do not overlap, and add up to the whole.
+
+    With a GPU this is the GPU's time, so a wait counts only while the GPU has nothing left to do.
+    """
+
+    rank: int = 0
+    steps: int = 0
+    stages: dict[str, float] = field(default_factory=dict)
+    on_gpu: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.stages.values())
+
+    def share(self, stage: str) -> float:
+        return self.stages.get(stage, 0) / self.seconds if self.seconds else 0
+
+    def milliseconds(self, stage: str | None = None) -> float:
+        """Per step, of one stage or of all."""
+        seconds = self.seconds if stage is None else self.stages.get(stage, 0)
+        return 1000 * seconds / max(self.steps, 1)
+
+
+@dataclass
+class Loader:
+    """The loader that was waited for longest."""
+
+    name: str = "DataLoader"
+    kind: str = "torch"
+    """ "torch", "pyg" for PyG's neighbour loaders, or "stoker"."""
+    workers: int = 0
+    pin_memory: bool = False
+    persistent_workers: bool = False
+    prefetch_factor: int | None = None
+    backend: str | None = None
+    batches: int = 0
+    waited: float = 0
+    computed: float = 0
+    """The CPU seconds of the waiting thread: far below `waited` if it sleeps or reads disks."""
+    part_seconds: dict[str, float] = field(default_factory=dict)
+    part_bytes: dict[str, int] = field(default_factory=dict)
+    queued: int = 0
+    """The queue's depth, summed over batches."""
+
+
+@dataclass
+class Memory:
+    """Torch's allocator on the model's GPU, in bytes."""
+
+    total: int
+    peak_allocated: int
+    peak_reserved: int
+    retries: int = 0
+    peak_by_stage: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Profile:
+    timing: Timing = field(default_factory=Timing)
+    """Without warm-up, unless the run had nothing else."""
+    steps: int = 0
+    period: tuple[float, float] | None = None
+    """When `timing` began and ended, in seconds since the epoch."""
+    scopes: dict[str, float] = field(default_factory=dict)
+    gpu_scopes: dict[str, float] = field(default_factory=dict)
+    loader: Loader | None = None
+    memory: Memory | None = None
+
+    torch_version: str = ""
+    torch_cuda: str | None = None
+    visible_devices: str | None = None
+    model_device: str | None = None
+    batch_device: str | None = None
+    """Where batches are as the loader gives them."""
+    gpu_uuid: str | None = None
+    data_parallel: bool = False
+    reductions_per_update: float = 0
+    """Backward passes that all-reduce, for each step of the optimiser."""
+    whole_graph_edges: int | None = None
+
+    threads: int = 1
+    cores: list[int] = field(default_factory=list)
+    starved: float | None = None
+    """The share of the time in which the training thread could run but had no core."""
+    error: str | None = None
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        profile = cls(**data)
+        profile.timing = Timing(**data["timing"])
+        profile.period = data["period"] and tuple(data["period"])
+        profile.loader = data["loader"] and Loader(**data["loader"])
+        profile.memory = data["memory"] and Memory(**data["memory"])
+        return profile

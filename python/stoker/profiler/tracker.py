@@ -1,0 +1,198 @@
+"""Follows one process's training steps, and sums them up."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stoker.profiler import scopes
+from stoker.profiler.cuda import CudaClock, MemoryWatch, uuid_of
+from stoker.profiler.hooks import hook_training
+from stoker.profiler.loaders import LoaderWatch
+from stoker.profiler.patches import Patches
+from stoker.profiler.summary import Profile
+from stoker.profiler.timeline import Timeline, Totals
+
+WARM_UP_STEPS = 2  # the first loads kernels, and in the second DDP rebuilds its buckets
+
+_DEEPEST_BATCH = 4
+
+
+class Tracker:
+    """A step ends with the optimiser's, or at the next batch if this one had no backward pass.
+
+    `between_steps` is called before the first step and after each, outside every stage.
+    """
+
+    def __init__(self, between_steps: Callable[["Tracker"], None] | None = None) -> None:
+        self.timeline = Timeline()
+        self.loaders = LoaderWatch(self)
+        self.steps = self.updates = self.reductions = 0
+        self.reduces = False
+        """Whether the coming backward pass all-reduces its gradients."""
+        self.warm_up_steps = WARM_UP_STEPS
+        self._between_steps = between_steps
+        self._at_boundary = True
+        self._ran_forward = self._ran_backward = False
+        self._warm_up, self._steady = self.timeline.totals, Totals()
+        self._steady_since: float | None = None
+        self._queued_before = self._ask_scheduler_at = 0.0
+        self._starved: float | None = None
+        self._ended = 0.0
+        self._facts = Profile()
+        self._known_models: set[int] = set()
+        self._largest_model = -1
+        self._memory: MemoryWatch | None = None
+        self._patches = Patches()
+
+    def start(self) -> None:
+        hook_training(self, self._patches)
+        self.loaders.hook(self._patches)
+        scopes.trackers.append(self)
+
+    def stop(self) -> None:
+        self.abandon()
+        with suppress(RuntimeError):  # after a failed kernel no event can be read
+            self.timeline.finish(keep_rest=self.steps == 0)
+
+    def abandon(self) -> None:
+        """Unhooks without touching the GPU, as a forked child must."""
+        self.timeline.thread = None
+        self._patches.undo()
+        if self in scopes.trackers:
+            scopes.trackers.remove(self)
+
+    def enter(self, stage: str) -> str:
+        """Returns what to give to `leave`."""
+        if self.timeline.stage == "other":
+            if stage == "loader" and self._ran_forward and not self._ran_backward:
+                self.timeline.switch("other")
+                self._end_step()
+            if self._at_boundary and stage in ("loader", "forward"):
+                self._begin_step()
+        self._ran_forward |= stage == "forward"
+        self._ran_backward |= stage == "backward"
+        return self.timeline.switch(stage)
+
+    def leave(self, outer: str) -> None:
+        left = self.timeline.switch(outer)
+        if left == "optimizer" and outer == "other" and self._ran_backward:
+            self.updates += 1
+            self._end_step()
+
+    def see_model(self, model: nn.Module, arguments: tuple[Any, ...]) -> None:
+        """Called at each outermost forward. The largest module is the model; a loss is not."""
+        if isinstance(model, nn.parallel.DistributedDataParallel):
+            self.reduces = model.require_backward_grad_sync
+        if id(model) in self._known_models or self.steps > self.warm_up_steps:
+            return
+        self._known_models.add(id(model))
+        weights = list(model.parameters())
+        size = sum(0 if nn.parameter.is_lazy(weight) else weight.numel() for weight in weights)
+        if not weights or size <= self._largest_model:
+            return
+        self._largest_model = size
+        device = next((weight.device for weight in weights if weight.is_cuda), weights[0].device)
+        self._facts.model_device = str(device)
+        self._facts.data_parallel = isinstance(model, nn.DataParallel) and len(model.device_ids) > 1
+        self._facts.whole_graph_edges = _edge_count(arguments)
+        if device.type == "cuda" and self._memory is None:
+            self._facts.gpu_uuid = uuid_of(device)
+            self._memory = MemoryWatch(device)
+            self.timeline.gpu_clock = CudaClock(device)
+            self.timeline.on_leave = self._memory.after
+
+    def see_batch(self, batch: Any) -> None:
+        if self._facts.batch_device is None and self.steps == 0:
+            self._facts.batch_device = _device_of(batch, _DEEPEST_BATCH)
+
+    def summary(self) -> Profile:
+        with suppress(RuntimeError):
+            self.timeline.tally()
+        timing = (self._steady if self._steady.host.stages else self._warm_up).best()
+        loader = self.loaders.slowest()
+        profile = replace(
+            self._facts,
+            timing=replace(timing, rank=self._facts.timing.rank, stages=dict(timing.stages)),
+            steps=self.steps,
+            scopes=dict(self.timeline.scopes),
+            gpu_scopes=dict(self.timeline.gpu_scopes),
+            loader=loader,
+            memory=self._memory.summary() if self._memory else None,
+            torch_version=str(torch.__version__),
+            torch_cuda=torch.version.cuda,
+            visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
+            reductions_per_update=self.reductions / max(self.updates, 1),
+            threads=torch.get_num_threads(),
+            cores=sorted(os.sched_getaffinity(0)),
+        )
+        if loader:
+            profile.whole_graph_edges = None
+        if self._steady_since and self._steady.host.steps:
+            profile.period = self._steady_since, self._ended
+            profile.starved = self._starved
+        return profile
+
+    def _begin_step(self) -> None:
+        self._at_boundary = False
+        if self._between_steps:
+            self._between_steps(self)
+        if self.steps <= self.warm_up_steps:
+            distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+            rank = torch.distributed.get_rank() if distributed else int(os.environ.get("RANK", 0))
+            self._facts.timing.rank = rank
+        if self.steps == 0:
+            self.timeline.skip()
+        elif self.steps >= self.warm_up_steps and self._steady_since is None:
+            self.timeline.totals = self._steady
+            self._steady_since = time.time()
+            self._queued_before = _seconds_without_a_core() or 0
+            self.loaders.restart()
+
+    def _end_step(self) -> None:
+        self.timeline.end_step()
+        self.steps += 1
+        if self.steps >= WARM_UP_STEPS:
+            self.timeline.on_leave = None  # asking the allocator costs too much for every step
+        self._ended = time.time()
+        if self._steady_since and self._ended >= self._ask_scheduler_at:
+            # Asking is slow, so do it ever more rarely. The answer misses the last tenth at most.
+            elapsed = self._ended - self._steady_since
+            self._ask_scheduler_at = self._ended + elapsed / 10
+            if (queued := _seconds_without_a_core()) is not None:
+                self._starved = (queued - self._queued_before) / elapsed
+        self._at_boundary = True
+        self._ran_forward = self._ran_backward = False
+
+
+def _seconds_without_a_core() -> float | None:
+    """How long this thread has been ready to run and not running, by the scheduler's count."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return None
+
+
+def _device_of(batch: Any, depth: int) -> str | None:
+    if isinstance(batch, Tensor):
+        return str(batch.device)
+    if hasattr(batch, "stores"):  # PyG's Data and HeteroData
+        batch = batch.stores
+    items = batch.values() if isinstance(batch, Mapping) else batch
+    if depth == 0 or not isinstance(batch, Mapping | list | tuple):
+        return None
+    return next(filter(None, (_device_of(item, depth - 1) for item in items)), None)
+
+
+def _edge_count(arguments: tuple[Any, ...]) -> int | None:
+    for argument in arguments:
+        index = getattr(argument, "edge_index", None) if hasattr(argument, "stores") else argument
+        if isinstance(index, Tensor) and index.dtype == torch.int64 and index.shape[:-1] == (2,):
+            return index.shape[1]
+    return None

@@ -1,0 +1,90 @@
+"""Faults planted on a real GPU are found, at their true cost, and go with their fix."""
+
+import json
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+import torch
+
+import stoker
+from stoker.doctor.machine import examine
+from stoker.doctor.rules import diagnose
+from stoker.doctor.watch import watch
+
+SCRIPT = str(Path(__file__).with_name("planted_on_gpu.py"))
+PYTHON = [sys.executable]
+TORCHRUN = [*PYTHON, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+two_gpus = unittest.skipUnless(torch.cuda.device_count() > 1, "needs two GPUs")
+
+
+def findings(fault, state, launcher=PYTHON):
+    evidence, _ = watch([*launcher, SCRIPT, fault, state], None, subprocess.DEVNULL)
+    return {found.id: found for found in diagnose(evidence) if found.severity != "info"}
+
+
+def step_seconds(fault, state):
+    return json.loads(subprocess.check_output([*PYTHON, SCRIPT, fault, state]))["step"]
+
+
+@unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")
+class DoctorTest(unittest.TestCase):
+    def plant(self, fault):
+        found = findings(fault, "broken")
+        self.assertIn(fault, found)
+        self.assertNotIn(fault, findings(fault, "fixed"))
+        return found[fault]
+
+    def test_the_machine_passes(self):
+        evidence = examine()
+        self.assertEqual(len(evidence.machine.trials), torch.cuda.device_count())
+        self.assertEqual([f for f in diagnose(evidence) if f.severity == "critical"], [])
+
+    def test_a_healthy_script_is_quiet(self):
+        self.assertLessEqual(findings("none", "fixed").keys(), {"idle-gpus"})
+
+    def test_shares_are_what_the_fix_saves(self):
+        for fault in ("input-bound", "transfer-bound", "sync-bound"):
+            with self.subTest(fault):
+                saved = 1 - step_seconds(fault, "fixed") / step_seconds(fault, "broken")
+                self.assertAlmostEqual(self.plant(fault).share, saved, delta=0.05)
+
+    def test_a_sync_names_its_line(self):
+        self.assertIn("planted_on_gpu.py(", findings("sync-bound", "broken")["sync-bound"].evidence)
+
+    def test_faults_without_a_known_share(self):
+        for fault in ("not-on-gpu", "launch-bound", "memory-pressure"):
+            with self.subTest(fault):
+                self.plant(fault)
+
+    def test_another_process(self):
+        size = torch.cuda.get_device_properties(0).total_memory // 8
+        held = torch.empty(size, dtype=torch.uint8, device="cuda")
+        self.assertIn("gpu-shared", findings("none", "fixed"))
+        del held
+        torch.cuda.empty_cache()
+
+    @two_gpus
+    def test_data_parallel(self):
+        self.assertIn("DataParallel`", findings("idle-gpus", "broken")["idle-gpus"].evidence)
+
+    @two_gpus
+    def test_accumulation_without_no_sync(self):
+        fault = "communication-bound"
+        self.assertIn("all-reduced 8 times", findings(fault, "broken", TORCHRUN)[fault].evidence)
+        self.assertNotIn("all-reduced", repr(findings(fault, "fixed", TORCHRUN)))
+
+    def test_profiling_never_waits_for_the_gpu(self):
+        model = torch.nn.Linear(8, 8).cuda()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        x = torch.ones(8, device="cuda")
+        model(x).sum().backward()
+        optimizer.step()
+        with stoker.profile() as run:
+            torch.cuda._sleep(4_000_000_000)  # cycles, so seconds
+            for _ in range(10):
+                model(x).sum().backward()
+                optimizer.step()
+            self.assertFalse(torch.cuda.current_stream().query())
+        self.assertIn("on the GPU", str(run))

@@ -1,0 +1,196 @@
+import json
+import threading
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader
+from torch_geometric.data import Data
+from torch_geometric.nn import SAGEConv
+
+import stoker
+from stoker.doctor.files import read_evidence
+from stoker.profiler import timeline
+from stoker.profiler.window import Window
+
+
+@pytest.fixture
+def spend(monkeypatch):
+    """Moves the profiler's clock, which otherwise stands still."""
+    now = [0.0]
+    monkeypatch.setattr(timeline, "perf_counter", lambda: now[0])
+    return lambda seconds: now.__setitem__(0, now[0] + seconds)
+
+
+def profile_of(run):
+    return run._evidence().profiles[0]
+
+
+def train(model, batches):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for batch in batches:
+        model(batch).sum().backward()
+        optimizer.step()
+
+
+def test_each_stage_gets_its_own_time(spend):
+    model = nn.Sequential(nn.Linear(2, 2))
+    model[0].register_forward_hook(lambda *_: spend(2))
+    model[0].weight.register_hook(lambda _: spend(3))
+    optimizer, second = (torch.optim.SGD([weight], lr=0.1) for weight in model.parameters())
+    optimizer.register_step_pre_hook(lambda *_: spend(4))
+    torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    loader = DataLoader(range(8), collate_fn=lambda _: spend(1) or torch.ones(2))
+    with stoker.profile() as run:
+        spend(100)  # before the first step
+        for batch in loader:
+            with stoker.scope("mine"):
+                loss = model(batch).sum()
+                spend(5)
+            with stoker.scope("copy"):
+                spend(6)
+            loss.backward()
+            optimizer.step()
+            second.step()
+    stages = {"loader": 1, "forward": 2, "backward": 3, "optimizer": 4, "other": 5, "copy": 6}
+    assert run.summary() == {"steps": 8, "stages": stages, "scopes": {"mine": 8 * 7}}
+    assert "21000.0 ms a step, over 6 steps" in str(run)
+
+
+def test_only_a_move_between_devices_is_a_copy():
+    with stoker.profile() as run:
+        torch.ones(2).to(torch.float16).cpu()
+    assert "copy" not in run.summary()["stages"]
+    with stoker.profile() as run:
+        torch.ones(2).to("meta")
+    assert run.summary()["stages"]["copy"] > 0
+
+
+def test_batches_without_a_backward_pass_are_steps_too():
+    model = nn.Linear(2, 2)
+    with stoker.profile() as run, torch.no_grad():
+        for batch in DataLoader(torch.ones(5, 2)):
+            model(batch)
+    assert run.summary()["steps"] == 5
+
+
+def test_other_threads_are_left_out():
+    with stoker.profile() as run:
+        thread = threading.Thread(
+            target=train, args=(nn.Linear(2, 2), DataLoader(torch.ones(5, 2)))
+        )
+        thread.start()
+        thread.join()
+    assert run.summary()["steps"] == 0
+
+
+def test_torch_is_as_it_was_afterwards_even_if_runs_nest_and_fail():
+    owners = (nn.Module, torch.Tensor, DataLoader, torch.autograd, dist)
+    train(nn.Linear(2, 2), DataLoader(torch.ones(1, 2)))  # torch imports more on first use
+    before = [dict(vars(owner)) for owner in owners]
+    with pytest.raises(RuntimeError), stoker.profile() as outer, stoker.profile() as inner:
+        train(nn.Linear(2, 2), DataLoader([torch.ones(2)] * 3 + [torch.ones(7)]))
+    assert [dict(vars(owner)) for owner in owners] == before
+    assert outer.summary()["steps"] == inner.summary()["steps"] == 3
+
+
+def test_lazy_and_compiled_models_still_work():
+    graphs = []
+
+    class Model(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x.to(torch.float32)).cpu()
+
+    with stoker.profile() as run:
+        SAGEConv(-1, 4).to("cpu").cpu()
+        model = Model(nn.Linear(2, 2), nn.ReLU())
+        compiled = torch.compile(model, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
+        train(compiled, torch.ones(4, 2))
+    assert run.summary()["steps"] == 4 and len(graphs) == 1
+
+
+def test_accumulation_without_no_sync_is_counted(tmp_path):
+    dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        model = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        with stoker.profile() as run:
+            for _ in range(4):
+                with model.no_sync():
+                    model(torch.ones(2)).sum().backward()
+                for _ in range(3):
+                    model(torch.ones(2)).sum().backward()
+                optimizer.step()
+    finally:
+        dist.destroy_process_group()
+    assert profile_of(run).reductions_per_update == 3
+    assert run.summary()["stages"]["communication"] > 0
+
+
+def test_stokers_loader_adds_its_stages_and_a_whole_graph_is_noticed():
+    data = Data(x=torch.rand(500, 16), edge_index=torch.randint(500, (2, 5000)))
+    model = SAGEConv(16, 2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def run_on(batches):
+        with stoker.profile() as run:
+            for batch in batches:
+                model(batch.x, batch.edge_index).sum().backward()
+                optimizer.step()
+        return run
+
+    loader = stoker.NeighborLoader(data, [3], batch_size=50, seed=0)
+    run = run_on(loader)
+    loader.set_epoch(0)
+    rows = sum(batch.num_nodes for batch in list(loader)[2:])
+    found = profile_of(run)
+    assert (found.loader.kind, found.loader.batches, found.whole_graph_edges) == ("stoker", 8, None)
+    assert found.loader.part_seconds.keys() >= {"sample", "deduplicate", "gather"}
+    assert found.loader.part_bytes["gather"] >= rows * 16 * 4
+    assert "GB/s" in str(run) and "queue depth" in str(run)
+    assert profile_of(run_on([data] * 2)).whole_graph_edges == 5000
+
+
+def test_scopes_are_ranges_for_torchs_profiler_and_nvtx(monkeypatch):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as theirs:
+        stoker.scope("as a decorator")(lambda: None)()
+    assert "as a decorator" in {event.name for event in theirs.events()}
+    calls = []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda.nvtx, "range_push", calls.append)
+    monkeypatch.setattr(torch.cuda.nvtx, "range_pop", lambda: calls.append("pop"))
+    with stoker.scope("phase"):
+        assert calls == ["phase"]
+    assert calls == ["phase", "pop"]
+
+
+def test_the_window_records_the_line_of_each_item_call(tmp_path):
+    window = Window(tmp_path / "trace")
+    window.open(on_gpu=False)
+    assert torch.ones(1).item() == bool(torch.ones(1))
+    window.close()
+    names = [
+        event.get("name", "")
+        for event in json.loads((tmp_path / "trace").read_text())["traceEvents"]
+    ]
+    assert sum(name.startswith(f"{__file__}(") for name in names) == 2
+
+
+def test_a_run_is_a_chrome_trace_a_report_and_evidence(tmp_path):
+    loader = DataLoader(range(6), collate_fn=lambda _: time.sleep(0.03) or torch.ones(2))
+    with stoker.profile() as run, stoker.scope("<script>\x1b"):
+        train(nn.Linear(2, 2), loader)
+    [finding] = [finding for finding in run.findings() if finding["id"] == "input-bound"]
+    assert "collating" in finding["evidence"]
+
+    run.save(tmp_path / "run.json")
+    events = json.loads((tmp_path / "run.json").read_text())["traceEvents"]
+    waits = [e for e in events if e["name"] == "loader" and e["dur"] >= 29_000]
+    assert len(waits) == 6 and waits[0]["ts"] == pytest.approx(time.time() * 1e6, abs=120e6)
+    assert read_evidence(tmp_path / "run.json").profiles == [profile_of(run)]
+
+    run.save(tmp_path / "run.html")
+    page = (tmp_path / "run.html").read_text()
+    assert "input-bound" in page and r"&lt;script&gt;\x1b" in page and "<script" not in page
