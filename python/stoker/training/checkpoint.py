@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stoker.errors import InputError
 from stoker.formats.atomic import staged_file
-from stoker.training.history import Epoch, History
+from stoker.training.history import History, read_epoch
 
 FORMAT_VERSION = 1
 
@@ -45,7 +45,7 @@ class Checkpoint:
                     groups[group][name] = file.get_tensor(key).clone()
             weights, best, random = map(groups.pop, ("weights", "best", "random"))
             optimizer = {int(group.removeprefix("optimizer/")): groups[group] for group in groups}
-            history = History([Epoch(**epoch) for epoch in notes["epochs"]])
+            history = History([read_epoch(epoch) for epoch in notes["epochs"]])
             return cls(weights, best, optimizer, random, notes["scaler"], history)
         except InputError:
             raise

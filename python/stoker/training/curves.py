@@ -7,19 +7,15 @@ from stoker.training.history import History
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PANELS = {
-    "Loss": {"training": "loss", "validation": "val_loss"},
-    "Accuracy": {"training": "train_accuracy", "validation": "val_accuracy"},
-}
-
 
 def plot_curves(history: History) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    panels = history.epochs[0].PANELS
+    figure = Figure(figsize=(5 * len(panels), 4), layout="constrained")
     numbers = range(1, len(history.epochs) + 1)
-    for axes, (title, curves) in zip(figure.subplots(1, 2), _PANELS.items(), strict=True):
+    for axes, (title, curves) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for label, key in curves.items():
             values = [getattr(epoch, key) for epoch in history.epochs]
             if None not in values:

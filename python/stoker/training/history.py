@@ -1,6 +1,7 @@
 """The epochs so far, which are all that early stopping needs to know."""
 
 from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 
 @dataclass(frozen=True)
@@ -14,25 +15,56 @@ class Epoch:
     seconds: float
     loader_wait_seconds: float
 
+    REPORTED: ClassVar = ("accuracy",)
+    """What is reported for validation and the test. The last one chooses the best epoch."""
+    PANELS: ClassVar = {
+        "Loss": {"training": "loss", "validation": "val_loss"},
+        "Accuracy": {"training": "train_accuracy", "validation": "val_accuracy"},
+    }
+
+
+@dataclass(frozen=True)
+class LinkEpoch:
+    """The same for link prediction."""
+
+    loss: float
+    train_auc: float
+    val_auc: float | None
+    val_recall_at_20: float | None
+    seconds: float
+    loader_wait_seconds: float
+
+    REPORTED: ClassVar = ("auc", "recall_at_20")
+    PANELS: ClassVar = {
+        "Loss": {"training": "loss"},
+        "AUC": {"training": "train_auc", "validation": "val_auc"},
+        "Recall@20": {"validation": "val_recall_at_20"},
+    }
+
+
+def read_epoch(saved: dict[str, Any]) -> Epoch | LinkEpoch:
+    return LinkEpoch(**saved) if "val_auc" in saved else Epoch(**saved)
+
 
 @dataclass
 class History:
-    epochs: list[Epoch] = field(default_factory=list)
+    epochs: list[Epoch | LinkEpoch] = field(default_factory=list)
 
     @property
     def best(self) -> int:
-        """The first epoch, from 1, of highest validation accuracy; the last if there is none."""
-        accuracies = [e.val_accuracy for e in self.epochs if e.val_accuracy is not None]
-        return accuracies.index(max(accuracies)) + 1 if accuracies else len(self.epochs)
+        """The first epoch, from 1, that does best in validation; the last if there is none."""
+        scores = [getattr(epoch, f"val_{epoch.REPORTED[-1]}") for epoch in self.epochs]
+        return scores.index(max(scores)) + 1 if scores and None not in scores else len(self.epochs)
 
     def has_stalled(self, patience: int) -> bool:
         return len(self.epochs) - self.best >= patience
 
-    def summary(self, test_accuracy: float | None) -> dict[str, object]:
-        """The document of `--json` and of a run's metrics."""
+    def summary(self, test: dict[str, float | None]) -> dict[str, object]:
+        """The document of `--json` and of a run's metrics. `test` is empty until the end."""
+        best = self.epochs[self.best - 1]
         return {
-            "test_accuracy": test_accuracy,
-            "val_accuracy": self.epochs[self.best - 1].val_accuracy,
+            **{f"test_{name}": None for name in best.REPORTED} | test,
+            **{f"val_{name}": getattr(best, f"val_{name}") for name in best.REPORTED},
             "best_epoch": self.best,
             "epochs": [vars(epoch) for epoch in self.epochs],
         }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ class Predictions:
         if kind == ".npy":
             self._write_array(path)
         else:
-            self._write_table(path, kind)
+            write_table(starmap(self._columns, self._checked()), path, kind)
 
     def _write_array(self, path: Path) -> None:
         with path.open("wb") as file:
@@ -52,28 +53,8 @@ class Predictions:
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(array.tobytes())
 
-    def _write_table(self, path: Path, kind: str) -> None:
-        import duckdb
-
-        try:
-            with duckdb.connect(path.with_suffix(".duckdb"), config={"memory_limit": "1GB"}) as db:
-                db.execute("SET enable_progress_bar = false")
-                for start, piece in self._checked():
-                    db.register("piece", self._columns(start, piece))
-                    action = "INSERT INTO output" if start else "CREATE TABLE output AS"
-                    db.execute(f"{action} SELECT * FROM piece")
-                table = db.table("output")
-                if kind == ".parquet":
-                    table.write_parquet(str(path))
-                else:
-                    cells = map(_spreadsheet_cell, table.columns, map(str, table.types))
-                    table.project(", ".join(cells)).write_csv(str(path))
-        except duckdb.IOException as error:
-            raise OSError(str(error)) from error
-
     def _columns(self, start: int, piece: Tensor) -> dict[str, NDArray[Any]]:
-        ids = self.nodes.original_ids(torch.arange(start, start + len(piece)))
-        columns = {"node": np.array(ids, object if isinstance(ids[0], str) else np.int64)}
+        columns = {"node": id_column(self.nodes, torch.arange(start, start + len(piece)))}
         if self.embeddings:
             values = piece.T.contiguous().numpy()
             return columns | {f"embedding_{index}": column for index, column in enumerate(values)}
@@ -94,6 +75,33 @@ class Predictions:
                 )
             yield start, piece
             start += len(piece)
+
+
+def id_column(nodes: NodeSet, positions: Tensor) -> NDArray[Any]:
+    """These nodes' ids in the user's files. There must be at least one."""
+    ids = nodes.original_ids(positions)
+    return np.array(ids, object if isinstance(ids[0], str) else np.int64)
+
+
+def write_table(pieces: Iterable[dict[str, NDArray[Any]]], path: Path, kind: str) -> None:
+    """Writes pieces of columns as ".csv" or ".parquet", with scratch files beside `path`."""
+    import duckdb
+
+    try:
+        with duckdb.connect(path.with_suffix(".duckdb"), config={"memory_limit": "1GB"}) as db:
+            db.execute("SET enable_progress_bar = false")
+            for index, piece in enumerate(pieces):
+                db.register("piece", piece)
+                action = "INSERT INTO output" if index else "CREATE TABLE output AS"
+                db.execute(f"{action} SELECT * FROM piece")
+            table = db.table("output")
+            if kind == ".parquet":
+                table.write_parquet(str(path))
+            else:
+                cells = map(_spreadsheet_cell, table.columns, map(str, table.types))
+                table.project(", ".join(cells)).write_csv(str(path))
+    except duckdb.IOException as error:
+        raise OSError(str(error)) from error
 
 
 def _spreadsheet_cell(column: str, sql_type: str) -> str:

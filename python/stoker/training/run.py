@@ -110,13 +110,13 @@ class Run:
 
     def save_epoch(self, checkpoint: Checkpoint) -> None:
         checkpoint.save(self.folder / _CHECKPOINT)
-        self._write_json(_METRICS, checkpoint.history.summary(None))
+        self._write_json(_METRICS, checkpoint.history.summary({}))
         if time.monotonic() - self._plotted >= _SECONDS_BETWEEN_PLOTS:
             self._plot(checkpoint)
 
-    def finish(self, checkpoint: Checkpoint, test_accuracy: float | None) -> None:
+    def finish(self, checkpoint: Checkpoint, test: dict[str, float | None]) -> None:
         save_tensors(self.folder / _MODEL, checkpoint.best_weights, {"format": "pt"})
-        self._write_json(_METRICS, checkpoint.history.summary(test_accuracy))
+        self._write_json(_METRICS, checkpoint.history.summary(test))
         self._plot(checkpoint)
 
     def _plot(self, checkpoint: Checkpoint) -> None:

@@ -115,7 +115,7 @@ def build_model(settings: Settings, shape: Shape) -> SampledGNN:
     return model(*sizes, dropout=settings.dropout, **options)
 
 
-def load_weights(model: SampledGNN, weights: dict[str, Tensor]) -> None:
+def load_weights(model: torch.nn.Module, weights: dict[str, Tensor]) -> None:
     shapes = [{k: v.shape for k, v in state.items()} for state in (model.state_dict(), weights)]
     if shapes[0] != shapes[1]:
         raise InputError("the run's checkpoint and its settings.json describe different models")

@@ -12,13 +12,15 @@ from stoker.errors import InputError
 from stoker.formats.progress import Progress, silent
 from stoker.training.checkpoint import Checkpoint
 from stoker.training.device import half_precision
-from stoker.training.history import Epoch, History
+from stoker.training.history import Epoch, History, LinkEpoch
 from stoker.training.settings import Settings
 from stoker.training.task import NodeClassification, build_model, load_weights
 
 
 class Trainer:
     """Trains a model on a task. No step waits for the device: totals are read once per epoch."""
+
+    _epoch_kind: type[Epoch | LinkEpoch] = Epoch
 
     def __init__(
         self,
@@ -32,15 +34,16 @@ class Trainer:
         self.train = self._splits["train"]
         self.max_epochs, self.patience = settings.limits(self.train.steps)
         torch.manual_seed(settings.seed)
-        self.model = build_model(settings, task.shape).to(device)
+        self.model = self._build(task)
         self._optimizer = torch.optim.Adam(self.model.parameters(), settings.lr, fused=True)
+        self._optimizers: list[torch.optim.Optimizer] = [self._optimizer]
         self._autocast = torch.autocast(device.type, half_precision(device), settings.amp)
         scaled = settings.amp and half_precision(device) == torch.float16
         self._scaler = torch.GradScaler(device.type, enabled=scaled)
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
 
-    def epochs(self) -> Iterator[Epoch]:
+    def epochs(self) -> Iterator[Epoch | LinkEpoch]:
         """Trains until it is time to stop. Between epochs, `checkpoint` is the whole state."""
         history = self.history
         while len(history.epochs) < self.max_epochs and not history.has_stalled(self.patience):
@@ -49,18 +52,19 @@ class Trainer:
                 self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
             yield history.epochs[-1]
 
-    def test(self) -> float | None:
+    def test(self) -> dict[str, float | None]:
         """Loads the best epoch's weights, and returns their accuracy on any test nodes."""
         self.model.load_state_dict(self.best_weights)
-        return self._evaluate("test", "Testing")[1]
+        return {"test_accuracy": self._evaluate("test", "Testing")[1]}
 
     def step(self, batch: Data) -> Tensor:
         """One update. Returns the batch's summed loss and right answers, on the device."""
         with self._autocast:
             loss, right = self.train.score(self.model(batch), batch)
-        self._optimizer.zero_grad()
         self._scaler.scale(loss / batch.batch_size).backward()
-        self._scaler.step(self._optimizer)
+        for optimizer in self._optimizers:
+            self._scaler.step(optimizer)
+            optimizer.zero_grad()
         self._scaler.update()
         return torch.stack([loss.detach(), right])
 
@@ -87,7 +91,10 @@ class Trainer:
             torch.cuda.set_rng_state(saved.random["cuda"], self._device)
         self.best_weights, self.history = saved.best_weights, saved.history
 
-    def _epoch(self, index: int) -> Epoch:
+    def _build(self, task: NodeClassification) -> torch.nn.Module:
+        return build_model(self._settings, task.shape).to(self._device)
+
+    def _epoch(self, index: int) -> Epoch | LinkEpoch:
         self.model.train()
         totals = torch.zeros(2, dtype=torch.float64, device=self._device)
         # A GPU copies the totals here when it reaches them, so that looking never waits for it.
@@ -107,7 +114,8 @@ class Trainer:
         # The last update can ruin the weights after the last loss was computed.
         weights = torch.stack([weight.detach().sum() for weight in self.model.parameters()])
         self._require_finite(loss + weights.sum().item(), "training")
-        return Epoch(loss, accuracy, *self._evaluate("val", "Validating"), seconds, waited)
+        validation = self._evaluate("val", "Validating")
+        return self._epoch_kind(loss, accuracy, *validation, seconds, waited)
 
     @torch.no_grad()
     def _evaluate(self, split: str, phase: str) -> tuple[float | None, float | None]:

@@ -139,10 +139,10 @@ def _train(settings: Settings, run: "Run | None") -> dict[str, Any]:
         stderr.print(_describe(len(trainer.history.epochs), epoch))
     if trainer.history.has_stalled(trainer.patience):
         stderr.print(f"Stopping: validation accuracy last rose at epoch {trainer.history.best}")
-    test_accuracy = trainer.test()
+    test = trainer.test()
     if run:
-        run.finish(trainer.checkpoint(), test_accuracy)
-    return trainer.history.summary(test_accuracy)
+        run.finish(trainer.checkpoint(), test)
+    return trainer.history.summary(test)
 
 
 def _introduce(task: "NodeClassification", settings: Settings, where: str) -> None:
