@@ -26,10 +26,11 @@ NB_MODULE(core, m) {
       "size"_a, "device"_a);
   m.def(
       "prefer_huge_pages",
-      [](uintptr_t address, int64_t size) {
-        prefer_huge_pages({reinterpret_cast<const std::byte*>(address), static_cast<size_t>(size)});
+      [](uintptr_t address, int64_t size, bool load) {
+        prefer_huge_pages({reinterpret_cast<const std::byte*>(address), static_cast<size_t>(size)},
+                          load);
       },
-      "address"_a, "size"_a, nb::call_guard<nb::gil_scoped_release>());
+      "address"_a, "size"_a, "load"_a, nb::call_guard<nb::gil_scoped_release>());
   nb::class_<BufferPool>(m, "BufferPool")
       .def(nb::new_(&BufferPool::create), "pin_for_device"_a = Buffer::kPageable)
       .def(

@@ -67,6 +67,14 @@ NB_MODULE(loader, m) {
       },
       "seed"_a, "epoch"_a, "order"_a.noconvert(), nb::call_guard<nb::gil_scoped_release>());
 
+  m.def(
+      "deal_by_work",
+      [](const HostArray<const int64_t>& work, const HostArray<const int64_t>& quotas,
+         const HostArray<int64_t>& owners) {
+        deal_by_work(span_of(work), span_of(quotas), span_of(owners));
+      },
+      "work"_a, "quotas"_a, "owners"_a.noconvert());
+
   // Each object below keeps alive what it was made from, and so the memory that it points to.
   nb::class_<EdgeSet>(m, "EdgeSet")
       .def(

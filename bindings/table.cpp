@@ -22,6 +22,17 @@ TableView in_memory(const ByteRows& rows, Encoding encoding, int64_t width) {
           .data = reinterpret_cast<const std::byte*>(rows.data())};
 }
 
+TableView in_blocks(const Array<const int64_t>& addresses, int shift, int64_t num_rows,
+                    Encoding encoding, int64_t width) {
+  STOKER_ASSERT(static_cast<int64_t>(addresses.size()) == ceil_div(num_rows, int64_t{1} << shift));
+  return {.num_rows = num_rows,
+          .width = width,
+          .encoding = encoding,
+          .stride = row_bytes(encoding, width),
+          .blocks = addresses.data(),
+          .block_shift = shift};
+}
+
 TableView in_file(int file, int64_t offset, int64_t num_rows, Encoding encoding, int64_t width) {
   return {.num_rows = num_rows,
           .width = width,
@@ -57,10 +68,12 @@ NB_MODULE(table, m) {
       .value("int8", Encoding::kInt8);
   m.def("row_bytes", &row_bytes, "encoding"_a, "width"_a);
 
-  // A view keeps alive the arrays that it was made from; the caller keeps a file open.
+  // A view keeps alive the arrays that it was made from; the caller keeps its file or its blocks.
   nb::class_<TableView>(m, "TableView")
       .def_static("in_memory", &in_memory, "rows"_a.noconvert(), "encoding"_a, "width"_a,
                   nb::keep_alive<0, 1>())
+      .def_static("in_blocks", &in_blocks, "addresses"_a.noconvert(), "shift"_a, "num_rows"_a,
+                  "encoding"_a, "width"_a, nb::keep_alive<0, 1>())
       .def_static("in_file", &in_file, "file"_a, "offset"_a, "num_rows"_a, "encoding"_a, "width"_a)
       .def("with_cache", &with_cache, "index"_a.noconvert(), "rows"_a.noconvert(),
            nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())

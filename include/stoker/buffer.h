@@ -79,6 +79,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
 
 // Asks the kernel to move someone else's memory onto huge pages, which makes random reads of it
 // much faster. The contents do not change, and nothing happens where the kernel cannot do it.
-void prefer_huge_pages(std::span<const std::byte> memory);
+// Memory that is not all resident may be a file larger than RAM, so it is left alone unless `load`.
+void prefer_huge_pages(std::span<const std::byte> memory, bool load);
 
 }  // namespace stoker

@@ -55,4 +55,9 @@ uint64_t batch_key(uint64_t seed, uint64_t epoch, uint64_t index);
 // Fills `order` with a uniformly random permutation of 0 to its size - 1.
 void shuffle_epoch(uint64_t seed, uint64_t epoch, std::span<int64_t> order);
 
+// Gives each seed to a rank, `quotas[r]` of them to rank r, so that the ranks' work is in
+// proportion to their quotas. The quotas add up to the number of seeds.
+void deal_by_work(std::span<const int64_t> work, std::span<const int64_t> quotas,
+                  std::span<int64_t> owners);
+
 }  // namespace stoker

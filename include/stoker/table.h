@@ -44,6 +44,10 @@ struct TableView {
   int file = -1;
   int64_t file_offset = 0;
 
+  // In place of `data`: the address of each block of 2^block_shift rows, aligned as its rows are.
+  const int64_t* blocks = nullptr;
+  int block_shift = 0;
+
   const CacheWord* cache_index = nullptr;
   const std::byte* cache = nullptr;  // Packed rows.
 

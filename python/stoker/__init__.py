@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from stoker.monitor import gpus
     from stoker.profiler import profile, scope
     from stoker.table import Table
+    from stoker.table.feature_store import FeatureStore
 
 __version__ = "0.1.0"
 __all__ = [
+    "FeatureStore",
     "Graph",
     "InputError",
     "LinkNeighborLoader",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Names load on first use, because torch takes seconds to import and `stoker gpus` needs none of it.
 _HOMES = {
+    "FeatureStore": "table.feature_store",
     "Graph": "graph",
     "InputError": "errors",
     "LinkNeighborLoader": "loader",

@@ -6,14 +6,13 @@ touches must therefore be declared, by `lend` or `hand_over`.
 """
 
 import functools
-import weakref
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
 
-from stoker._native import core
+from stoker._native import core, sharing
 from stoker.errors import InputError
 from stoker.tensors import from_bytes
 
@@ -79,11 +78,16 @@ class Gpu:
     def pinned(self, size: int) -> Tensor | None:
         """Host bytes that this GPU's kernels can read in place, if the driver allows it."""
         memory = None if self.why_no_kernels else core.allocate_for_device(size, self.index)
-        if memory is None:
-            return None
-        # Torch does not know this memory, so it is Stoker that must outwait the kernels reading it.
-        weakref.finalize(memory, self.synchronize).atexit = False
-        return from_bytes(memory, torch.uint8, [size])
+        return None if memory is None else from_bytes(memory, torch.uint8, [size])
+
+    def make_piece(self, size: int) -> int:
+        """A descriptor for new device memory, which other processes can map."""
+        return sharing.make_device_piece(size, self.index)
+
+    def map_pieces(self, pieces: list[int], size: int, on_gpu: bool) -> tuple[Tensor, bool]:
+        """Pieces of device or host memory side by side, and whether kernels can read them."""
+        map_them = sharing.map_device_pieces if on_gpu else sharing.map_host_pieces
+        return map_them(pieces, size, self.index)
 
     def free_memory(self) -> int:
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)

@@ -57,7 +57,10 @@ class Csc:
         return Csc(self.num_sources, offsets, self.neighbors[positions], edge_ids)
 
     def view(self) -> graph.CscView:
-        return graph.CscView(self.num_sources, self.offsets, self.neighbors, self.edge_ids)
+        csc = self.map(
+            Tensor.detach
+        )  # New tensors, which hold the memory whatever becomes of these.
+        return graph.CscView(csc.num_sources, csc.offsets, csc.neighbors, csc.edge_ids)
 
 
 class Attributes(NamedTuple):

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
@@ -160,12 +161,19 @@ void BufferPool::release(std::unique_ptr<Block> block) {
   }
 }
 
-void prefer_huge_pages(std::span<const std::byte> memory) {
+void prefer_huge_pages(std::span<const std::byte> memory, bool load) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1, which older headers lack.
   const auto address = reinterpret_cast<int64_t>(memory.data());
   const int64_t begin = round_up(address, kHugePage);
   const int64_t end = (address + std::ssize(memory)) / kHugePage * kHugePage;
   if (begin >= end) return;
+  if (!load) {
+    std::vector<unsigned char> pages((end - begin) / sysconf(_SC_PAGESIZE));
+    if (mincore(reinterpret_cast<void*>(begin), end - begin, pages.data()) != 0 ||
+        std::ranges::any_of(pages, [](unsigned char page) { return (page & 1) == 0; })) {
+      return;
+    }
+  }
   for (const int advice : {MADV_HUGEPAGE, kCollapse}) {
     madvise(reinterpret_cast<void*>(begin), end - begin, advice);
   }

@@ -5,7 +5,7 @@
 namespace stoker {
 
 // Registers host memory with the CUDA driver for as long as it lives, so that GPUs can read it
-// directly. The driver is opened at run time, which lets a build without nvcc pin memory too.
+// directly.
 class PageLock {
  public:
   // Does nothing if there is no driver or it refuses.

@@ -1,7 +1,11 @@
-// The randomness of an epoch: the order of its seeds and the key of each batch.
+// The schedule of an epoch: the order of its seeds, the rank that takes each, and the batches'
+// keys.
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/random.h"
+#include "stoker/error.h"
 #include "stoker/sampling.h"
 
 namespace stoker {
@@ -28,6 +32,30 @@ void shuffle_epoch(uint64_t seed, uint64_t epoch, std::span<int64_t> order) {
     int64_t& chosen = order[random.below(i + 1, i)];
     order[i] = i;
     std::swap(order[i], chosen);
+  }
+}
+
+void deal_by_work(std::span<const int64_t> work, std::span<const int64_t> quotas,
+                  std::span<int64_t> owners) {
+  STOKER_ASSERT(owners.size() == work.size());
+  STOKER_ASSERT(std::accumulate(quotas.begin(), quotas.end(), int64_t{0}) == std::ssize(work));
+  std::vector<size_t> order(work.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t seed) { return work[seed]; });
+
+  // The heaviest seed that is left goes to the rank with room that has the least work for its
+  // quota.
+  std::vector<int64_t> room(quotas.begin(), quotas.end());
+  std::vector<__int128_t> loads(quotas.size());
+  for (const size_t seed : order) {
+    int64_t best = -1;
+    for (int64_t rank = 0; rank < std::ssize(quotas); ++rank) {
+      if (room[rank] > 0 && (best < 0 || loads[rank] * quotas[best] < loads[best] * quotas[rank]))
+        best = rank;
+    }
+    owners[seed] = best;
+    --room[best];
+    loads[best] += work[seed];
   }
 }
 

@@ -17,6 +17,7 @@ int cuInit(unsigned) { return 0; }
 int cuDeviceGet(int* device, int ordinal) { *device = ordinal; return ordinal == 1 ? 0 : 101; }
 int cuDevicePrimaryCtxRetain(void** context, int) { *context = &depth; return 0; }
 int cuCtxPushCurrent_v2(void*) { ++depth; return 0; }
+int cuCtxSynchronize() { return 0; }
 int cuCtxPopCurrent_v2(void**) { --depth; return 0; }
 int cuMemHostRegister_v2(void* data, size_t, unsigned flags) {
   dprintf(1, "lock(%d,%u) ", depth, flags);

@@ -17,6 +17,10 @@ class TableView:
     @staticmethod
     def in_memory(rows: Tensor, encoding: Encoding, width: int) -> TableView: ...
     @staticmethod
+    def in_blocks(
+        addresses: Tensor, shift: int, num_rows: int, encoding: Encoding, width: int
+    ) -> TableView: ...
+    @staticmethod
     def in_file(
         file: int, offset: int, num_rows: int, encoding: Encoding, width: int
     ) -> TableView: ...

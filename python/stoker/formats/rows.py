@@ -11,8 +11,10 @@ from stoker.errors import InputError
 STORAGE_DTYPES = ("float32", "float16", "bfloat16", "int8")
 
 
-def encode_rows(rows: NDArray[Any], dtype: str, first_row: int = 0) -> NDArray[np.uint8]:
-    """The stored bytes of each row of a 2-D array. Errors count rows from `first_row`."""
+def encode_rows(
+    rows: NDArray[Any], dtype: str, first_row: int = 0, ids: Any = None
+) -> NDArray[np.uint8]:
+    """The stored bytes of each row of a 2-D array. Errors name a row by `ids`, or count on."""
     encoding = table.Encoding[dtype]
     with np.errstate(over="ignore"):
         values = np.ascontiguousarray(rows, np.float32)
@@ -22,8 +24,9 @@ def encode_rows(rows: NDArray[Any], dtype: str, first_row: int = 0) -> NDArray[n
         misfit = next(iter(np.flatnonzero(np.isinf(values) & np.isfinite(rows))), -1)
     if misfit >= 0:
         row, column = divmod(misfit, rows.shape[1])
+        name = first_row + row if ids is None else int(ids[row])
         raise InputError(
-            f"row {first_row + row}, column {column} is {rows[row, column]:g}, which {dtype} cannot "
+            f"row {name}, column {column} is {rows[row, column]:g}, which {dtype} cannot "
             "hold; scale the values, or store them in a wider dtype"
         )
     return out

@@ -2,7 +2,7 @@
 
 import operator
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -15,6 +15,7 @@ from torch_geometric.sampler.base import NumNeighbors
 from stoker._native import loader as native
 from stoker.errors import InputError
 from stoker.loader.assembly import Assembler
+from stoker.loader.dealing import Dealer
 from stoker.loader.engine import Engine
 from stoker.loader.sample import Sample, Task
 from stoker.loader.source import PygData
@@ -80,6 +81,9 @@ class SamplingLoader(DataLoader[Any]):
         self._users_order = any(
             options.get(key) is not None for key in ("sampler", "batch_sampler")
         )
+        if engine.distributed and self._users_order:
+            raise InputError("distributed=True deals the inputs itself; leave the sampler out")
+        self._dealer = Dealer(engine.ranks)
         self._epoch = 0
         self._calls = count()
 
@@ -90,6 +94,10 @@ class SamplingLoader(DataLoader[Any]):
     def _label(self, batch: PygData, sample: Sample) -> None:
         """Tells the batch which inputs it is for."""
         raise NotImplementedError
+
+    def _work(self, positions: Tensor) -> Tensor:
+        """What each of these inputs is expected to cost, for dealing them among ranks."""
+        return torch.ones_like(positions)
 
     @property
     def backend(self) -> str:
@@ -109,10 +117,21 @@ class SamplingLoader(DataLoader[Any]):
             raise InputError(f"the epoch is {epoch}, but must be from 0 to 2^63 - 1")
         self._epoch = epoch
 
+    def set_shares(self, shares: Sequence[float]) -> None:
+        """From the next pass on, deals each step's inputs among the ranks in these proportions."""
+        self._dealer.set_shares(shares)
+
+    def __len__(self) -> int:
+        if self._users_order:
+            return super().__len__()
+        whole, rest = divmod(self._num_inputs, self._step_size)
+        return whole + bool(rest and not self.drop_last)
+
     def __iter__(self) -> Pass:  # type: ignore[override]
         # Without a seed of its own, a pass depends on torch's generator and on nothing else.
         seed, epoch = self._draw_seed(), 0 if self._seed is None else self._epoch
         self._epoch += 1
+        seed, epoch = self._dealer.agree(seed, epoch, (self._num_inputs, self._step_size))
         return self._start(self._tasks(seed, epoch, self._positions(seed, epoch)), seed)
 
     def collate_fn(self, index: Any) -> PygData:
@@ -142,6 +161,8 @@ class SamplingLoader(DataLoader[Any]):
     def _finish(self, assemble: Assembler, sample: Sample) -> PygData:
         batch = assemble(sample)
         self._label(batch, sample)
+        if "global_batch_size" in sample.inputs:
+            batch.global_batch_size = sample.inputs["global_batch_size"]
         if self.transform is not None:
             batch = self.transform(batch)
         if self.pin_memory and torch.cuda.is_available() and isinstance(batch, PygData):
@@ -150,8 +171,13 @@ class SamplingLoader(DataLoader[Any]):
         return batch
 
     def _tasks(self, seed: int, epoch: int, batches: Iterator[Tensor]) -> Iterator[Task]:
-        for index, positions in enumerate(batches):
-            yield self._task(positions, native.batch_key(seed, epoch, index))
+        ranks = self._engine.ranks
+        for index, step in enumerate(batches):
+            mine = self._dealer.mine(step, self._work(step)) if ranks.size > 1 else step
+            task = self._task(mine, native.batch_key(seed, epoch, index * ranks.size + ranks.rank))
+            if self._engine.distributed:
+                task.inputs["global_batch_size"] = len(step)
+            yield task
 
     def _positions(self, seed: int, epoch: int) -> Iterator[Tensor]:
         if self._users_order:
@@ -160,7 +186,7 @@ class SamplingLoader(DataLoader[Any]):
         return self._own_order(seed, epoch, self._shuffle)
 
     def _own_order(self, seed: int, epoch: int, shuffle: bool) -> Iterator[Tensor]:
-        total, size = self._num_inputs, self.batch_size or 1024
+        total, size = self._num_inputs, self._step_size
         order = torch.arange(total, device="cpu")
         if shuffle:
             native.shuffle_epoch(seed, epoch, order)
@@ -175,3 +201,8 @@ class SamplingLoader(DataLoader[Any]):
     @property
     def _num_inputs(self) -> int:
         return len(self.dataset)  # type: ignore[arg-type]
+
+    @property
+    def _step_size(self) -> int:
+        """Inputs per step, over all ranks. Only trials need one where a batch sampler sets it."""
+        return (self.batch_size or 1024) * self._engine.ranks.size

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from stoker._native import core
 from stoker.errors import InputError
@@ -16,11 +17,14 @@ from stoker.loader.cpu import CpuSamples, Workers
 from stoker.loader.cuda import CudaSamples
 from stoker.loader.degrees import Degrees
 from stoker.loader.delivery import copied, handed_over
+from stoker.loader.exchange import exchanged
 from stoker.loader.placement import Placement
 from stoker.loader.sample import Rules, Sample, Task
 from stoker.loader.source import PygData, Source
 from stoker.memory import parse_size
+from stoker.ranks import ALONE, job_ranks
 from stoker.table import Table
+from stoker.table.exchange import Sharded
 from stoker.topology import Csc
 
 # A cache is chosen from this many visits for each row that it holds, or from all that is on offer.
@@ -30,13 +34,14 @@ _MOST_TRIAL_BATCHES = 2**16 - 1  # So that a count fits 16 bits.
 
 @dataclass
 class Resources:
-    """The arguments that never change a batch, only how fast it comes."""
+    """What a loader may use: processors, memory and ranks."""
 
     device: Device = None
     threads: int | None = None
     prefetch: int | None = None
     memory: int | str | None = None
     gpu_memory: int | str | None = None
+    distributed: bool = False
 
     def __post_init__(self) -> None:
         for name, count in (("threads", self.threads), ("prefetch", self.prefetch)):
@@ -60,7 +65,9 @@ class Engine:
         self.device = (
             gpu.device if gpu else None if resources.device is None else torch.device("cpu")
         )
-        self.placement = Placement(topology, gpu, *resources.budgets)
+        self.distributed = resources.distributed
+        self.ranks = job_ranks(required=True) if resources.distributed else ALONE
+        self.placement = Placement(topology, rules, gpu, self.ranks, resources.budgets)
         self._workers = Workers(resources.cores, resources.prefetch or resources.cores + 2)
         if gpu:
             self._workers.pool = core.BufferPool(gpu.index)
@@ -69,6 +76,17 @@ class Engine:
 
     def place(self, data: PygData) -> None:
         self.placement.update(attributes_of(self.source, data))
+
+    def work_of(self, node_set: int, seeds: Tensor) -> Tensor:
+        """What each seed is expected to cost: itself, and the edges of its first hop."""
+        work = torch.ones_like(seeds)
+        for csc, (_, target), fanouts in zip(
+            self.source.topology.values(), self.rules.ends, self.rules.fanouts, strict=True
+        ):
+            if target == node_set and fanouts:
+                most = csc.num_edges if fanouts[0] < 0 else fanouts[0]
+                work += (csc.offsets[seeds + 1] - csc.offsets[seeds]).clamp(0, most)
+        return work
 
     def start(
         self,
@@ -102,14 +120,22 @@ class Engine:
     def _samples(self, tables: dict[Slot, Table], tasks: Iterator[Task]) -> Iterator[Sample]:
         """The sampler gathers from the tables that it can read; the assembler does the rest."""
         gpu, topology = self._gpu, self.placement.topology
+        sharded = {slot: t for slot, t in tables.items() if isinstance(t.home, Sharded)}
+        tables = {slot: table for slot, table in tables.items() if slot not in sharded}
+        samples: Iterator[Sample]
         if gpu and self.placement.plan.backend == "cuda":
             tables = {slot: table for slot, table in tables.items() if table.home.gpu is gpu}
-            on_gpu = CudaSamples(self.rules, topology, tables, tasks, gpu, self._capacities)
-            return handed_over(on_gpu, gpu)
-        tables = {slot: table for slot, table in tables.items() if table.location != "device"}
-        self._workers.queue_bytes = self.placement.plan.queue_bytes
-        samples = CpuSamples(self.rules, topology, tables, tasks, self._workers)
-        return handed_over(copied(samples, gpu), gpu) if gpu else samples
+            samples = CudaSamples(self.rules, topology, tables, tasks, gpu, self._capacities)
+        else:
+            tables = {slot: table for slot, table in tables.items() if table.location != "device"}
+            self._workers.queue_bytes = self.placement.plan.queue_bytes
+            samples = CpuSamples(self.rules, topology, tables, tasks, self._workers)
+            samples = copied(samples, gpu) if gpu else samples
+        if sharded:
+            if gpu:
+                gpu.lend(tensor for table in sharded.values() for tensor in table.tensors())
+            samples = exchanged(samples, sharded, gpu, overlap=self._workers.prefetch > 1)
+        return handed_over(samples, gpu) if gpu else samples
 
     def _fill_caches(self, tables: dict[Slot, Table], trials: Callable[[], Iterator[Task]]) -> None:
         empty = {slot: t for slot, t in tables.items() if t.cache_rows and t.cache is None}

@@ -31,6 +31,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):
         memory: Host memory for the graph, its caches and queued batches, as bytes or like "8GiB".
         gpu_memory: The same for the GPU. Both default to a share of what is free.
         gather: If False, a batch has no `x` but `x_table`, which Stoker's models read in place.
+        distributed: Deals `input_nodes` among the ranks of the default process group.
     """
 
     def __init__(
@@ -59,12 +60,13 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):
         memory: int | str | None = None,
         gpu_memory: int | str | None = None,
         gather: bool = True,
+        distributed: bool = False,
         **kwargs: Any,
     ) -> None:
         engine, attributes, sampler = prepare(
             data,
             num_neighbors,
-            Resources(device, threads, prefetch, memory, gpu_memory),
+            Resources(device, threads, prefetch, memory, gpu_memory, distributed),
             replace=replace,
             subgraph_type=subgraph_type,
             directed=directed,
@@ -98,6 +100,9 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):
         seeds[self._seed_set] = inputs.node[positions]
         input_id = positions if inputs.input_id is None else inputs.input_id[positions]
         return Task(seeds, key, inputs={"input_id": input_id})
+
+    def _work(self, positions: Tensor) -> Tensor:
+        return self._engine.work_of(self._seed_set, self.input_data.node[positions])
 
     def _label(self, batch: PygData, sample: Sample) -> None:
         store = self._engine.source.node_stores(batch)[self._seed_set]

@@ -2,22 +2,26 @@
 
 import os
 import warnings
-import weakref
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker._native import core
 from stoker.gpu import Gpu
 from stoker.loader.attributes import Attribute, Slot
-from stoker.loader.plan import Part, Place, Plan, Tier, plan_for_cpu, plan_for_gpu
+from stoker.loader.copies import Copies
+from stoker.loader.plan import Job, Part, Place, Plan, plan_for_cpu, plan_for_gpu
+from stoker.loader.sample import Rules
 from stoker.loader.self_check import why_not_sample_on
 from stoker.memory import available_memory, format_size
+from stoker.ranks import Ranks
 from stoker.table import Table
 from stoker.table.files import file_of
+from stoker.table.sharing import can_share_gpus
 from stoker.topology import Csc
 
 # The default budgets, as shares of what is free. The rest is for the model and its activations.
@@ -26,6 +30,7 @@ _GPU_SHARE = 0.6
 
 _HUGE_PAGE = 2 << 20
 _STEP_BYTES = 64 * _HUGE_PAGE
+_EDGES_TO_COUNT = 1 << 24
 
 _WORDS = {
     "device": "on the GPU",
@@ -35,50 +40,48 @@ _WORDS = {
 }
 
 
-class _CannotPinError(Exception):
-    """The driver will not let the GPU read host memory."""
-
-
-@dataclass(eq=False)
-class _Copy:
-    original: Any  # Held, so that no other object can take its id.
-    print: Hashable
-    placed: Any
-
-
-# Loaders over the same tensors share their copies, for as long as any of them lives.
-_copies: weakref.WeakValueDictionary[Hashable, _Copy] = weakref.WeakValueDictionary()
-
-
 class Placement:
-    """Where one loader's graph is. `update` follows its attributes from pass to pass."""
+    """Where one loader's graph is. `update` follows its attributes from pass to pass.
+
+    Among several ranks, an update that moves anything is collective.
+    """
 
     def __init__(
-        self, topology: list[Csc], gpu: Gpu | None, memory: int | None, gpu_memory: int | None
+        self,
+        topology: list[Csc],
+        rules: Rules,
+        gpu: Gpu | None,
+        ranks: Ranks,
+        budgets: list[int | None],
     ) -> None:
         self._original = self.topology = topology
+        self._rules = rules
         self._gpu = gpu
-        self._memory = memory
-        self._gpu_memory = gpu_memory
+        self._ranks = ranks
+        self._memory, self._gpu_memory = budgets
         self._edges = Part(
-            "edges",
-            sum(array.nbytes for csc in topology for array in csc.arrays),
+            sum(array.nbytes for array in self._arrays()),
             any(file_of(csc.neighbors) for csc in topology),
         )
-        self._held: list[_Copy] = []
+        if ranks.size > 1:
+            for array in self._arrays():
+                _keep_one_per_machine(array)
+        self._copies = Copies(gpu, ranks)
         self._on_huge_pages: set[int] = set()
         self._planned_for: Hashable = None
         self.plan: Plan
         self.tables: dict[Slot, Table] = {}
 
     def update(self, attributes: dict[Slot, Attribute]) -> None:
-        self.tables = {}
-        self._held = [copy for copy in self._held if copy.print == _fingerprint(copy.original)]
         tables = {slot: t for slot, a in attributes.items() if (t := a.table()) is not None}
         movable = {slot: t for slot, t in tables.items() if t.borrowed and t.location == "host"}
+        values = {slot: attributes[slot].value for slot in movable}
+        originals = [*values.values(), *self._arrays()]
+        self.tables = {}
+        self._copies.keep_only(lambda original, _: any(original is other for other in originals))
+
         parts: dict[Hashable, Part] = {
-            slot: Part(slot.key, table.nbytes, table.home.file is not None)
-            for slot, table in movable.items()
+            slot: Part(table.nbytes, table.home.file is not None) for slot, table in movable.items()
         }
         # The GPU sampler is no use if rows must come from where only the CPU can read them.
         readable = all(
@@ -86,16 +89,16 @@ class Placement:
             for slot, table in tables.items()
             if slot not in movable
         )
-        values = {slot: attributes[slot].value for slot in movable}
         if (problem := (tuple(parts.items()), readable)) != self._planned_for:
-            self.plan = self._choose(parts, readable, list(values.values()))
-        try:
-            placed = self._carry_out(movable, values)
-        except _CannotPinError:
-            self.plan = self._choose(parts, False, list(values.values()))
-            placed = self._carry_out(movable, values)
-        self._planned_for = problem
-        self.tables = tables | placed
+            self.plan = self._choose(parts, readable, originals)
+            self._planned_for = problem
+        arrays = {id(array): self._place_array(array) for array in self._arrays()}
+        self.topology = [csc.map(lambda array: arrays[id(array)][0]) for csc in self._original]
+        self.tables = tables | {
+            slot: self._place(slot, movable[slot], values[slot]) for slot in movable
+        }
+        in_use = [*self.tables.values(), *(table for _, table in arrays.values())]
+        self._copies.keep_only(lambda _, table: table in in_use)
 
     def describe(self) -> str:
         """Such as "sampling on the CPU; edges (1.3 GiB) in memory; x (5.3 GiB) on disk, 9% cached"."""
@@ -104,6 +107,8 @@ class Placement:
             where = _WORDS[
                 "pinned" if table.location == "host" and table.home.gpu else table.location
             ]
+            if table.layout in ("chunked", "distributed"):
+                where += f", {table.layout}"
             if table.cache_rows:
                 where += f", {table.cache_rows / table.shape[0]:.0%} cached"
             parts.setdefault(where, []).append((slot.key, table.nbytes))
@@ -114,75 +119,100 @@ class Placement:
         sampler = "GPU" if self.plan.backend == "cuda" else "CPU"
         return "; ".join([f"sampling on the {sampler}", *clauses])
 
-    def _choose(self, parts: dict[Hashable, Part], on_gpu: bool, values: list[Any]) -> Plan:
-        memory = self._memory
+    def _arrays(self) -> list[Tensor]:
+        return [array for csc in self._original for array in csc.arrays]
+
+    def _least(self, number: int) -> int:
+        """The least over the ranks, so that all make the same plan."""
+        return min(self._ranks.tell("planning where a graph goes", number))
+
+    def _choose(self, parts: dict[Hashable, Part], readable: bool, originals: list[Any]) -> Plan:
+        gpu, ranks, memory = self._gpu, self._ranks, self._memory
         if memory is None:
-            free = available_memory() + self._already_copied(values, "pinned")
-            memory = int(free * _HOST_SHARE)
-        ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        if self._gpu and on_gpu:
-            if reason := why_not_sample_on(self._gpu):
-                warnings.warn(f"Stoker samples on the CPU: {reason}", stacklevel=2)
-            else:
-                room = self._gpu_memory
-                if room is None:
-                    free = self._gpu.free_memory() + self._already_copied(values, "device")
-                    room = int(free * _GPU_SHARE)
-                if plan := plan_for_gpu(self._edges, parts, memory // ranks, room):
-                    return plan
-        return plan_for_cpu(self._edges, parts, memory, ranks)
+            memory = int(
+                (available_memory() + self._copies.existing_bytes(originals, "pinned"))
+                * _HOST_SHARE
+            )
+        memory = self._least(memory)
+        local = (
+            max(map(len, ranks.machines))
+            if ranks.size > 1
+            else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        )
+        if gpu and (reason := why_not_sample_on(gpu)):
+            warnings.warn(f"Stoker samples on the CPU: {reason}", stacklevel=2)
+        if gpu and self._least(readable and not reason):
+            room = self._gpu_memory
+            if room is None:
+                room = int(
+                    (gpu.free_memory() + self._copies.existing_bytes(originals, "device"))
+                    * _GPU_SHARE
+                )
+            even = len(set(map(len, ranks.machines))) == 1
+            job = Job(local, ranks.size, ranks.size > 1 and even and can_share_gpus(ranks, gpu))
+            can_pin = self._least(gpu.pinned(1) is not None)
+            if plan := plan_for_gpu(self._edges, parts, memory * can_pin, self._least(room), job):
+                return plan
+        return plan_for_cpu(self._edges, parts, memory, Job(local, ranks.size))
 
-    def _already_copied(self, values: list[Any], tier: Tier) -> int:
-        arrays = [array for csc in self._original for array in csc.arrays]
-        copies = (_copies.get((_fingerprint(value), self._gpu, tier)) for value in values + arrays)
-        return sum(copy.placed.nbytes for copy in copies if copy)
+    def _place(self, slot: Slot, table: Table, value: Any) -> Table:
+        where = self.plan.attributes[slot]
+        if where == Place("host"):
+            self._speed_up(table.tensors()[0], table.home.file is not None)
+            return table
+        return self._copies.of(value, where, partial(self._copy, table, where, slot))
 
-    def _carry_out(self, tables: dict[Slot, Table], values: dict[Slot, Any]) -> dict[Slot, Table]:
-        held: list[_Copy] = []
+    def _place_array(self, array: Tensor) -> tuple[Tensor, Table | None]:
+        where = self.plan.topology
+        if where == Place("host") or not len(array):
+            self._speed_up(array, self._edges.stored)
+            return array, None
+        table = self._copies.of(array, where, partial(self._copy, Table.over(array), where))
+        return table.plain(), table
 
-        def place(original: Any, tier: Tier, make: Callable[[], Any]) -> Any:
-            key = _fingerprint(original), self._gpu, tier
-            copy = _copies.get(key) or _copies.setdefault(key, _Copy(original, key[0], make()))
-            held.append(copy)
-            return copy.placed
-
-        def place_array(array: Tensor) -> Tensor:
-            tier = self.plan.topology.tier
-            if tier == "host":
-                self._speed_up(array)
-                return array
-            copy = place(array, tier, partial(self._copy, Table.over(array), self.plan.topology))
-            return copy.plain() if len(array) else array  # type: ignore[no-any-return]
-
-        self.topology = [csc.map(place_array) for csc in self._original]
-        placed = {}
-        for slot, table in tables.items():
-            where = self.plan.attributes[slot]
-            if where.tier == "host":
-                self._speed_up(*table.tensors())
-            else:
-                placed[slot] = place(values[slot], where.tier, partial(self._copy, table, where))
-        self._held = held
-        return placed
-
-    def _copy(self, table: Table, where: Place) -> Table:
-        location = "host" if where.tier == "pinned" else where.tier
-        copy = Table(table, location, cache=where.cache, device=self._gpu)
+    def _copy(self, table: Table, where: Place, slot: Slot | None = None) -> Table:
+        dealt = slot and not slot.per_edge and where.layout in ("chunked", "distributed")
+        copy = Table(
+            table,
+            "host" if where.tier == "pinned" else where.tier,
+            where.layout,
+            cache=where.cache,
+            device=self._gpu if where.tier in ("device", "pinned") else "cpu",
+            weights=self._out_degrees(slot.set) if slot and dealt else None,
+        )
         if where.tier == "pinned" and copy.home.gpu is None:
-            raise _CannotPinError
+            raise InputError(
+                f"the driver would not pin {format_size(table.nbytes)} of host memory; lower --memory "
+                "(memory= in Python), and the CPU will sample instead"
+            )
         return copy
 
-    def _speed_up(self, array: Tensor) -> None:
+    def _out_degrees(self, node_set: int) -> Tensor:
+        """How often each node is a neighbour, counted on evenly spaced edges."""
+        count = self._rules.num_nodes[node_set]
+        degrees = torch.zeros(count, dtype=torch.int64, device="cpu")
+        for csc, (source, _) in zip(self._original, self._rules.ends, strict=True):
+            if source == node_set and csc.num_edges:
+                step = -(-csc.num_edges // _EDGES_TO_COUNT)
+                degrees += step * csc.neighbors[::step].clamp(0, count - 1).bincount(
+                    minlength=count
+                )
+        return degrees
+
+    def _speed_up(self, array: Tensor, stored: bool) -> None:
+        """Moves an array onto huge pages. The plan has made room for a store's, so those are read in."""
         if array.is_contiguous() and array.data_ptr() not in self._on_huge_pages:
             self._on_huge_pages.add(array.data_ptr())
             for first in range(0, array.nbytes, _STEP_BYTES):  # In steps, so that Ctrl-C works.
                 size = min(_STEP_BYTES + _HUGE_PAGE, array.nbytes - first)
-                core.prefer_huge_pages(array.data_ptr() + first, size)
+                core.prefer_huge_pages(array.data_ptr() + first, size, stored)
 
 
-def _fingerprint(value: Any) -> Hashable:
-    """Differs whenever `value` may have changed: every time, if there is no telling."""
-    rows = value.tensors()[0] if isinstance(value, Table) else value
-    if isinstance(rows, Tensor) and not rows.is_inference():
-        return id(value), rows.data_ptr(), rows._version
-    return object()
+_shared = WeakIdKeyDictionary()
+
+
+def _keep_one_per_machine(array: Tensor) -> None:
+    """Moves an array that every rank has built into memory that they share, as a store's is."""
+    if len(array) and not file_of(array) and array not in _shared:
+        array.data = Table(array, "host", "continuous", device="cpu").plain()
+        _shared[array] = True

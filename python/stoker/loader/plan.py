@@ -1,7 +1,7 @@
 """Decides where a graph's parts go, from their sizes and the budgets alone."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from stoker.errors import InputError
@@ -17,15 +17,26 @@ Tier = Literal["device", "pinned", "host", "disk"]
 
 @dataclass(frozen=True)
 class Part:
-    name: str
     nbytes: int
     stored: bool
     """Whether it maps a store. If not, it is in memory already and costs nothing to leave there."""
 
 
 @dataclass(frozen=True)
+class Job:
+    """The processes that a plan is for."""
+
+    local: int = 1
+    """How many use this machine's memory."""
+    world: int = 1
+    """How many make their tables together; 1 if each is on its own."""
+    peer_access: bool = False
+
+
+@dataclass(frozen=True)
 class Place:
     tier: Tier
+    layout: str = "replicated"
     cache: int = 0
 
 
@@ -33,7 +44,7 @@ class Place:
 class Plan:
     topology: Place
     attributes: dict[Hashable, Place]
-    queue_bytes: int
+    queue_bytes: int = 0
 
     @property
     def backend(self) -> str:
@@ -41,22 +52,27 @@ class Plan:
 
 
 def plan_for_gpu(
-    topology: Part, attributes: dict[Hashable, Part], memory: int, gpu_memory: int
+    topology: Part, attributes: dict[Hashable, Part], memory: int, gpu_memory: int, job: Job
 ) -> Plan | None:
-    """Fills the GPU and pins the rest, for the GPU sampler. None if the rest does not fit."""
-    home: Tier = "device" if topology.nbytes <= gpu_memory else "pinned"
-    room = gpu_memory - topology.nbytes * (home == "device")
-    places, _ = _fill(attributes, room, "device", "pinned", cache_share=1)
-    pinned = [part.nbytes for key, part in attributes.items() if places[key].tier == "pinned"]
-    if sum(pinned) + topology.nbytes * (home == "pinned") > memory:
+    """Fills the GPUs and pins the rest, for the GPU sampler. None if the rest does not fit."""
+    pinned = Place("pinned", "continuous" if job.world > 1 else "replicated")
+    home = Place("device") if topology.nbytes <= gpu_memory else pinned
+    choices = [(Place("device"), 1.0)]
+    if job.world > 1:
+        choices += [(Place("device", "chunked"), 1 / job.local)] * job.peer_access
+        choices += [(Place("device", "distributed"), 1 / job.world)]
+    places, room = _fill(
+        attributes, gpu_memory - topology.nbytes * (home != pinned), choices, pinned
+    )
+    on_host = sum(part.nbytes for key, part in attributes.items() if places[key] == pinned)
+    on_host += topology.nbytes * (home == pinned)
+    if on_host * (1 if job.world > 1 else job.local) > memory:
         return None
-    return Plan(Place(home), places, 0)
+    return Plan(home, _with_caches(attributes, places, room))
 
 
-def plan_for_cpu(
-    topology: Part, attributes: dict[Hashable, Part], memory: int, ranks: int = 1
-) -> Plan:
-    """Keeps in host memory what fits, and reads the rest from its store.
+def plan_for_cpu(topology: Part, attributes: dict[Hashable, Part], memory: int, job: Job) -> Plan:
+    """Keeps in host memory what fits there or across the machines, and reads the rest from its store.
 
     The ranks of a machine share what they map, but each has its own caches and queue.
     """
@@ -67,22 +83,37 @@ def plan_for_cpu(
             f"{format_size(memory)}; free some, or raise it with --memory (memory= in Python)"
         )
     movable = {k: p for k, p in attributes.items() if p.stored and p.nbytes >= _SMALL_BYTES}
-    places, room = _fill(movable, room, "host", "disk", _CACHE_SHARE / ranks)
-    cached = sum(place.cache for place in places.values())
-    places = dict.fromkeys(attributes, Place("host")) | places
-    return Plan(Place("host"), places, room // ranks - cached)
+    choices = [(Place("host"), 1.0)]
+    if job.world > job.local:
+        choices += [(Place("host", "distributed"), job.local / job.world)]
+    places, room = _fill(movable, room, choices, Place("disk"))
+    places = _with_caches(movable, places, int(room / job.local * _CACHE_SHARE))
+    queue = room // job.local - sum(place.cache for place in places.values())
+    return Plan(Place("host"), dict.fromkeys(attributes, Place("host")) | places, queue)
 
 
 def _fill(
-    parts: dict[Hashable, Part], room: int, fast: Tier, slow: Tier, cache_share: float
+    parts: dict[Hashable, Part], room: int, choices: list[tuple[Place, float]], otherwise: Place
 ) -> tuple[dict[Hashable, Place], int]:
-    """Puts the smallest parts in the fast tier. The others' caches get a share of what is left."""
+    """Gives each part, smallest first, the first place whose share of it fits; and the room left."""
     places = {}
     for key in sorted(parts, key=lambda key: parts[key].nbytes):
-        if parts[key].nbytes <= room:
-            places[key] = Place(fast)
-            room -= parts[key].nbytes
-    rest = {key: part.nbytes for key, part in parts.items() if key not in places}
-    for key, nbytes in rest.items():
-        places[key] = Place(slow, int(room * cache_share * nbytes / sum(rest.values())))
+        costs = ((place, int(parts[key].nbytes * share)) for place, share in choices)
+        places[key], cost = next((choice for choice in costs if choice[1] <= room), (otherwise, 0))
+        room -= cost
     return places, room
+
+
+def _with_caches(
+    parts: dict[Hashable, Part], places: dict[Hashable, Place], room: int
+) -> dict[Hashable, Place]:
+    """Splits `room` among the parts that are slow to read, by their size."""
+    slow = {
+        key: parts[key].nbytes
+        for key, place in places.items()
+        if place.tier in ("pinned", "disk") or place.layout == "distributed"
+    }
+    total = sum(slow.values())
+    return places | {
+        key: replace(places[key], cache=room * size // total) for key, size in slow.items()
+    }

@@ -30,7 +30,7 @@ def why_not_sample_on(gpu: Gpu) -> str:
 
     expected = next(CpuSamples(rules, [csc], {slot: Table.over(x)}, iter([task]), Workers()))
     try:
-        tables = {slot: Table(x, "device", device=gpu)}
+        tables = {slot: Table(x, "device", "replicated", device=gpu)}
         samples = CudaSamples(rules, [csc.map(gpu.upload)], tables, iter([task]), gpu, [])
         found = next(handed_over(samples, gpu))
     except (RuntimeError, ValueError) as error:

@@ -1,34 +1,45 @@
 """Rows addressed by id, wherever they are kept."""
 
-import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, get_args
+from functools import partial
+from typing import Any, cast, get_args
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker._native import core
 from stoker._native.table import TableView
 from stoker.errors import InputError
 from stoker.gpu import Device, Gpu, default_gpu, gpu_of
 from stoker.memory import parse_size
+from stoker.ranks import ALONE, job_ranks
+from stoker.table.deal import Deal
+from stoker.table.exchange import Sharded
 from stoker.table.files import RowFile, file_of
 from stoker.table.format import RowFormat
-from stoker.table.tiers import Cache, InMemory, Location, OnDisk, chunks_of
-from stoker.tensors import as_byte_rows, as_ids, as_tensor, check_ids, from_bytes
+from stoker.table.layouts import BLOCK_ROWS, LAYOUTS, spread
+from stoker.table.reading import Reader
+from stoker.table.share import Share
+from stoker.table.tiers import Cache, InBlocks, InMemory, Location, OnDisk, fill, hottest, in_chunks
+from stoker.tensors import as_byte_rows, as_ids, as_tensor, check_ids
 
 __all__ = ["Table"]
+
+Home = InMemory | InBlocks | OnDisk | Sharded
 
 
 class Table:
     """A copy of `rows` on the GPU (`"device"`), in host memory (`"host"`) or in a file (`"disk"`).
 
-    `dtype` is how floats are stored; they come back as they came. `cache` is a size for the most
-    visited rows, kept one tier up. `device` is the GPU that holds or reads the rows: by default the
-    current one, if there is any.
+    Args:
+        layout: How the ranks of a process group hold it. Unless it is "replicated" or on disk,
+            making the table and `scatter` are collective; if "distributed", so is `gather`.
+        dtype: How floats are stored. They come back as they came.
+        cache: Room for the most visited rows, one tier up, or for those of other ranks.
+        device: The GPU that holds or reads the rows: by default the current one, if there is any.
+        block_rows: How many consecutive rows are dealt to a rank at a time; a power of two.
+        weights: How often each row is read, such as its degree, so that busy rows are spread evenly.
     """
 
     def __init__(
@@ -40,31 +51,39 @@ class Table:
         cache: int | str | None = None,
         *,
         device: Device | Gpu = None,
+        block_rows: int | None = None,
+        weights: Tensor | None = None,
     ) -> None:
-        if location not in get_args(Location):
-            raise InputError(f"location is {location!r}, but must be device, host or disk")
-        if layout != "continuous":
-            raise NotImplementedError(f"layout={layout!r} is not implemented")
-        cache_bytes = parse_size(cache or 0, "cache")
         source = rows if isinstance(rows, Table) else Table.over(as_tensor(rows))
-        form = source.format.stored_as(dtype)
-        shape = source.shape[0], form.nbytes
-        home: InMemory | OnDisk
-        if location == "disk":
+        form, count = source.format.stored_as(dtype), source.shape[0]
+        block_rows = BLOCK_ROWS if block_rows is None else block_rows
+        where = _check_options(location, layout, block_rows, weights, count)
+        cache_bytes, gpu = parse_size(cache or 0, "cache"), _gpu_for(where, device)
+        ranks = ALONE if layout == "replicated" or where == "disk" else job_ranks()
+        home: Home
+        share = None
+        if where == "disk":
             file = source.home.file if form == source.format else None
             if file is None or file.writable:
                 file = RowFile.temporary(source.stored_rows(form))
-            home = OnDisk(file, shape[0])
-        elif location == "host":
-            gpu = default_gpu() if device is None else gpu_of(device)
-            home = InMemory.filled(source.stored_rows(form), shape, "host", gpu)
+            home = OnDisk(file, count)
+        elif ranks.size == 1:
+            home = InMemory.allocate((count, form.nbytes), where, gpu)
+            fill(home.rows, source.stored_rows(form))
         else:
-            gpu = gpu_of("cuda" if device is None else device)
-            if gpu is None or gpu.why_no_kernels:
-                reason = gpu.why_no_kernels if gpu else f"device is {device!r}"
-                raise InputError(f"a table cannot be kept on the GPU: {reason}")
-            home = InMemory.filled(source.stored_rows(form), shape, "device", gpu)
-        self._settle(form, shape[0], home, cache_bytes)
+            home, share = spread(
+                ranks,
+                partial(source.stored_rows, form),
+                count,
+                form,
+                location=where,
+                layout=layout,
+                gpu=gpu,
+                block_rows=block_rows,
+                weights=weights,
+            )
+        self._settle(form, count, home, cache_bytes)
+        self.layout, self._share = layout, share
 
     @classmethod
     def over(cls, rows: Tensor, form: RowFormat | None = None) -> "Table":
@@ -75,10 +94,10 @@ class Table:
         home = InMemory(as_byte_rows(rows), location, gpu_of(rows.device), file_of(rows))
         table = cls.__new__(cls)
         table._settle(form or RowFormat.of(rows), len(rows), home, 0)
-        table.borrowed = True
+        table.layout, table._share, table.borrowed = "replicated", None, True
         return table
 
-    def _settle(self, form: RowFormat, num_rows: int, home: InMemory | OnDisk, cache: int) -> None:
+    def _settle(self, form: RowFormat, num_rows: int, home: Home, cache: int) -> None:
         self.format = form
         self.shape = torch.Size((num_rows, *form.shape))
         self.dtype = form.dtype
@@ -88,55 +107,57 @@ class Table:
         self.borrowed = False
         """Whether nobody chose its location, so that a loader may."""
         self.cache: Cache | None = None
-        has_faster_tier = home.location == "disk" or (home.location == "host" and home.gpu)
-        fitting = cache // form.nbytes if has_faster_tier and form.nbytes else 0
-        self.cache_rows = min(fitting, num_rows, 2**32 - 1)
-        self._pool = core.BufferPool()
-        self._pool.keep(2)
+        pinned = home.location == "host" and home.gpu is not None
+        cacheable = form.nbytes > 0 and (pinned or isinstance(home, OnDisk | Sharded))
+        self.cache_rows = min(cache // form.nbytes, num_rows, 2**32 - 1) if cacheable else 0
+        self._readers = {gpu: Reader(gpu) for gpu in {None, home.gpu}}
 
     def gather(self, ids: Any, out_dtype: torch.dtype | None = None) -> Tensor:
         """The rows of `ids`, on the GPU if the table or the ids are there."""
         ids = as_ids(ids, "ids")
-        if self.home.gpu:
-            self._check(ids)  # The CPU's gather checks for itself.
-        rows = self.gather_trusted(ids.reshape(-1), out_dtype)
-        return rows.view(*ids.shape, *self.format.shape) if ids.dim() else rows[0]
+        if self.home.gpu or isinstance(self.home, Sharded):  # The CPU's gather checks for itself.
+            check_ids(ids, "ids", self.shape[0], "the table", "rows")
+        return self.gather_trusted(ids.reshape(-1), out_dtype).view(
+            (*ids.shape, *self.format.shape)
+        )
 
     def gather_trusted(self, ids: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
         """`gather` for a vector of ids that are known to be in range: it does not wait for a GPU."""
-        encoding, dtype = self.format.gathered(out_dtype)
-        shape, ids, gpu = (len(ids), *self.format.shape), ids.contiguous(), self.home.gpu
-        if gpu and (self.location == "device" or ids.device == gpu.device):
-            ids = gpu.upload(ids)
-            if gpu.why_no_kernels:  # So this is a user's tensor, stored as it is.
-                return self.plain()[ids].to(out_dtype or self.dtype)
-            rows = torch.empty(shape, dtype=dtype, device=gpu.device)
-            with gpu.current():
-                view = self.view(gpu)
-                view.enqueue_gather(ids, as_byte_rows(rows), encoding, gpu.index, gpu.stream)
+        dtype, gpu = out_dtype or self.dtype, self._gpu_that_reads(ids)
+        if isinstance(self.home, Sharded):
+            rows = self.home.start(ids, self.format, self.cache, dtype).finish()
+        elif gpu and gpu.why_no_kernels:  # So this is a user's tensor, stored as it is.
+            rows = self.plain()[gpu.upload(ids)].to(dtype)
         else:
-            rows = from_bytes(self._pool.acquire(math.prod(shape) * dtype.itemsize), dtype, shape)
-            self.view().gather(ids.cpu(), as_byte_rows(rows), encoding, torch.get_num_threads())
-            rows = rows.to(ids.device)
-        return rows.to(out_dtype or self.dtype)
+            rows = self._readers[gpu].rows(partial(self.view, gpu), self.format, ids, dtype)
+        return rows if self.location == "device" else rows.to(ids.device)
 
     def scatter(self, ids: Any, rows: Tensor | NDArray[Any]) -> None:
-        """Overwrites the rows of `ids`; of a repeated id's, the last stays. Any later read sees them."""
+        """Overwrites rows, for all later reads. Of a repeated id's, the last of the last rank stays."""
         ids, rows = as_ids(ids, "ids"), as_tensor(rows)
-        if rows.shape != (*ids.shape, *self.format.shape):
-            needed = [*ids.shape, *self.format.shape]
+        if list(rows.shape) != (needed := [*ids.shape, *self.format.shape]):
             raise InputError(f"rows has shape {list(rows.shape)}, but these ids need {needed}")
         if not torch.can_cast(rows.dtype, self.dtype):
             raise InputError(f"rows holds {rows.dtype}, but the table holds {self.dtype}")
-        self._check(ids)
-        stored = self.format.encode(rows.reshape(ids.numel(), *self.format.shape))
-        ordered, order = ids.reshape(-1).sort(stable=True)
+        check_ids(ids, "ids", self.shape[0], "the table", "rows")
+        ids = ids.reshape(-1)
+        stored = self.format.encode(rows.reshape(len(ids), *self.format.shape), ids)
+        self._outwait_kernels()
+        if share := self._share:  # Any rank may have a row in its cache, so all hear of every row.
+            size, sent = share.ranks.size, (ids.cpu(), stored.cpu())
+            copies = (torch.cat([tensor] * size) for tensor in sent)
+            ids, stored = share.ranks.deliver("scattering to a table", [len(ids)] * size, *copies)
+        ordered, order = ids.sort(stable=True)
         last = ordered.diff(append=ordered.new_tensor([-1])) != 0
         ids, stored = ordered[last], stored[order[last].to(stored.device)]
-        self._outwait_kernels()
-        self.home.write(self.format, ids, stored)
         if self.cache:
             self.cache.write(ids, stored)
+        if share:
+            mine, positions = share.find(ids)
+            share.stored.index_copy_(0, positions, stored[mine.cpu()].to(positions.device))
+            share.publish()
+        else:
+            cast(InMemory | OnDisk, self.home).write(self.format, ids, stored)
         self._outwait_kernels()
 
     def fill_cache(self, visits: Tensor | NDArray[Any]) -> None:
@@ -146,11 +167,31 @@ class Table:
             raise InputError(f"visits must be {self.shape[0]} whole numbers, one for each row")
         if counts.dtype != np.uint16:
             counts = counts.astype(np.int64, copy=False).clip(0, 2**16 - 1).astype(np.uint16)
-        if self.cache_rows:
-            self.cache = None
-            with self._current():
-                self.cache = Cache.of_hottest(self.home, self.format, counts, self.cache_rows)
-            self._outwait_kernels()
+        if not self.cache_rows:
+            return
+        self._outwait_kernels()
+        self.cache, gpu = None, self.home.gpu
+        if isinstance(self.home, Sharded):
+            self.cache = self.home.cache_hottest(self.format, counts, self.cache_rows)
+        else:
+            ids, index = hottest(counts, self.cache_rows)
+            rows = Reader(gpu).stored(partial(self.view, gpu), self.format, ids)
+            self.cache = Cache(ids, index.to(rows.device), rows)
+        self._outwait_kernels()
+
+    @property
+    def share(self) -> Share:
+        """The rows that this rank updates in place, as an optimiser does."""
+        if self.cache_rows or isinstance(self.home, OnDisk) or not self.format.plain:
+            raise InputError(
+                "rows that are trained must be in memory, uncached, and stored as they came"
+            )
+        if self._share:
+            return self._share
+        assert isinstance(self.home, InMemory)
+        ranks, whole = job_ranks(), Deal.in_ranges(self.shape[0], 1).to(self.home.rows.device)
+        teams = [[rank] for rank in range(ranks.size)]
+        return Share(ranks, teams, lambda _: whole, self.home.rows, self.format, self.home.gpu)
 
     def resident(self, device: torch.device) -> Tensor | None:
         """All rows as a plain tensor, if they are stored as one on `device`."""
@@ -158,30 +199,47 @@ class Table:
         return self.plain() if here and self.format.plain and self.nbytes else None
 
     def plain(self) -> Tensor:
-        """All rows of a table that is in memory and stored as it came."""
+        """All rows of a table that is in one range of memory and stored as it came."""
         assert isinstance(self.home, InMemory)
         return self.home.rows.view(self.dtype).view(self.shape)
 
     def view(self, reader: Gpu | None = None) -> TableView:
         """The engine's view for the CPU, or for the table's GPU, which must be the current device."""
-        view = self.home.view(self.format)
+        assert not isinstance(self.home, Sharded)
+        view = self.home.view(self.format, reader)
         if self.cache and reader is self.home.gpu:
             return view.with_cache(self.cache.index, self.cache.rows)
         return view
 
     def tensors(self) -> list[Tensor]:
-        """The memory that a gather reads."""
-        cached = [self.cache.index, self.cache.rows] if self.cache else []
-        return [self.home.rows, *cached] if isinstance(self.home, InMemory) else cached
+        """The memory that a gather reads, the rows themselves first."""
+        cached = [self.cache.ids, self.cache.index, self.cache.rows] if self.cache else []
+        match self.home:
+            case InMemory(rows=rows):
+                return [rows, *cached]
+            case InBlocks() as home:
+                return [home.memory, home.gpu_addresses, *cached]
+            case Sharded() as home:
+                return [home.shard.rows, home.deal.owners, home.deal.starts, *cached]
+        return cached
 
-    def stored_rows(self, form: RowFormat) -> Iterator[Tensor]:
-        """All rows as `form` stores them, a few at a time."""
-        for chunk in chunks_of(self.shape[0], self.format.nbytes):
-            if form == self.format:
-                yield self.home.read(form, chunk)
+    def stored_rows(self, form: RowFormat, ids: Tensor | None = None) -> Iterator[Tensor]:
+        """The rows of `ids`, or all, as `form` stores them, a few at a time."""
+        if isinstance(self.home, Sharded):
+            raise InputError("a distributed table cannot be copied; gather the rows that you need")
+        # Reading the file, not its mapping, keeps a copy from doubling the process's memory.
+        file = self.home.file and OnDisk(self.home.file, self.shape[0])
+        for chunk in in_chunks(self.shape[0] if ids is None else ids, self.format.nbytes):
+            gpu = None if file else self._gpu_that_reads(chunk)
+            view = partial(file.view, self.format) if file else partial(self.view, gpu)
+            if form == self.format and not (gpu and gpu.why_no_kernels):
+                yield self._readers[gpu].stored(view, form, chunk)
+            elif file:
+                yield form.encode(
+                    self._readers[None].rows(view, self.format, chunk, self.dtype), chunk
+                )
             else:
-                rows = self.gather_trusted(torch.arange(chunk.start, chunk.stop))
-                yield form.encode(rows, chunk.start)
+                yield form.encode(self.gather_trusted(chunk), chunk)
 
     def size(self, dim: int | None = None) -> Any:
         """As for a tensor, so that PyG can count features."""
@@ -191,12 +249,39 @@ class Table:
         stored = "" if self.format.plain else f" as {self.format.encoding.name}"
         return f"Table({list(self.shape)}, {self.dtype}{stored}, {self.location})"
 
-    def _check(self, ids: Tensor) -> None:
-        check_ids(ids, "ids", self.shape[0], "the table", "rows")
-
-    def _current(self) -> AbstractContextManager[None]:
-        return self.home.gpu.current() if self.home.gpu else nullcontext()
+    def _gpu_that_reads(self, ids: Tensor) -> Gpu | None:
+        gpu = self.home.gpu
+        return gpu if gpu and (self.location == "device" or ids.device == gpu.device) else None
 
     def _outwait_kernels(self) -> None:
         if self.home.gpu:
             self.home.gpu.synchronize()
+
+
+def _check_options(
+    location: str, layout: str, block_rows: int, weights: Tensor | None, num_rows: int
+) -> Location:
+    if location not in get_args(Location):
+        raise InputError(f"location is {location!r}, but must be device, host or disk")
+    if layout not in LAYOUTS:
+        raise InputError(f"layout is {layout!r}, but must be one of {', '.join(LAYOUTS)}")
+    if location == "disk" and layout in ("chunked", "distributed"):
+        raise InputError(f"a table on disk cannot be {layout}: each rank reads the whole file")
+    if not 0 < block_rows <= 2**24 or block_rows & (block_rows - 1):
+        raise InputError(f"block_rows is {block_rows}, but must be a power of two, up to 2^24")
+    if weights is not None and weights.shape != (num_rows,):
+        raise InputError(
+            f"weights has shape {list(weights.shape)}, but the table has {num_rows} rows"
+        )
+    return cast(Location, location)
+
+
+def _gpu_for(location: Location, device: Device | Gpu) -> Gpu | None:
+    if location != "device":
+        gpu = default_gpu() if device is None and location == "host" else gpu_of(device)
+        return gpu if gpu and not gpu.why_no_kernels else None
+    gpu = gpu_of("cuda" if device is None else device)
+    if gpu is None or gpu.why_no_kernels:
+        reason = gpu.why_no_kernels if gpu else f"device is {device!r}"
+        raise InputError(f"a table cannot be kept on the GPU: {reason}")
+    return gpu

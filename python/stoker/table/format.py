@@ -63,12 +63,12 @@ class RowFormat:
         )
         return _FLOATS[direct], direct
 
-    def encode(self, rows: Tensor, first_row: int = 0) -> Tensor:
-        """The stored bytes of each row."""
+    def encode(self, rows: Tensor, ids: Tensor) -> Tensor:
+        """The stored bytes of each row. `ids` name them in errors."""
         if self.plain and rows.dtype == self.dtype:
             return as_byte_rows(rows)
         if self.encoding == Encoding.bytes:
             return as_byte_rows(rows.to(self.dtype))
         wide = rows.detach().to("cpu", torch.promote_types(rows.dtype, torch.float32))
         values = wide.reshape(len(rows), self.width).numpy()
-        return torch.from_numpy(encode_rows(values, self.encoding.name, first_row))
+        return torch.from_numpy(encode_rows(values, self.encoding.name, ids=ids))

@@ -27,6 +27,11 @@ STOKER_HOST_DEVICE inline const std::byte* locate(const TableView& table, int64_
       return table.cache + slot * table.bytes_per_row();
     }
   }
+  if (table.blocks != nullptr) {
+    const int64_t within = id & ((int64_t{1} << table.block_shift) - 1);
+    return reinterpret_cast<const std::byte*>(table.blocks[id >> table.block_shift] +
+                                              within * table.stride);
+  }
   return table.file < 0 ? table.data + id * table.stride : nullptr;
 }
 

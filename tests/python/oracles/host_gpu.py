@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import torch
 
-from stoker._native import core
+from stoker._native import core, sharing
 from stoker.gpu import Gpu
 
 
@@ -32,6 +32,7 @@ class HostGpu(Gpu):
         self.index = core.HOST_DEVICE
         self.free = 1 << 30
         self.can_pin = True
+        self.peer_access = True
 
     def current(self):
         return nullcontext()
@@ -61,6 +62,14 @@ class HostGpu(Gpu):
 
     def pinned(self, size):
         return self.staging(size) if self.can_pin else None
+
+    def make_piece(self, size):
+        if not self.peer_access:
+            raise RuntimeError("no peer access")
+        return sharing.make_host_piece(size)
+
+    def map_pieces(self, pieces, size, on_gpu):
+        return sharing.map_host_pieces(pieces, size)[0], True
 
     def free_memory(self):
         return self.free

@@ -1,0 +1,68 @@
+"""The copies that loaders make of users' tensors, shared among loaders for as long as any lives."""
+
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from stoker.gpu import Gpu
+from stoker.loader.plan import Place
+from stoker.ranks import Ranks
+from stoker.table import Table
+
+
+@dataclass(eq=False)
+class _Copy:
+    original: Any  # Held, so that no other object can take its id.
+    table: Table
+
+
+_Key = tuple[Hashable, Gpu | None, str, str]
+
+_everyones: weakref.WeakValueDictionary[_Key, _Copy] = weakref.WeakValueDictionary()
+
+
+class Copies:
+    """One loader's hold on them."""
+
+    def __init__(self, gpu: Gpu | None, ranks: Ranks) -> None:
+        self._gpu = gpu
+        self._ranks = ranks
+        self._held: dict[_Key, _Copy] = {}
+
+    def of(self, original: Any, place: Place, make: Callable[[], Table]) -> Table:
+        key = _fingerprint(original), self._gpu, place.tier, place.layout
+        if key not in self._held:
+            copy = _everyones.get(key)
+            # Making one may be collective, and the ranks need not collect garbage at the same time.
+            if not all(self._ranks.tell("placing a graph", copy is not None)) or copy is None:
+                copy = _everyones[key] = _Copy(original, make())
+            self._held[key] = copy
+        return self._held[key].table
+
+    def keep_only(self, wanted: Callable[[Any, Table], bool]) -> None:
+        """Lets go of copies that are out of date, and of those that `wanted` rejects."""
+        self._held = {
+            key: copy
+            for key, copy in self._held.items()
+            if key[0] == _fingerprint(copy.original) and wanted(copy.original, copy.table)
+        }
+
+    def existing_bytes(self, originals: list[Any], tier: str) -> int:
+        """Memory that is not free, but would serve this loader too."""
+        prints = set(map(_fingerprint, originals))
+        return sum(
+            copy.table.nbytes
+            for key, copy in list(_everyones.items())
+            if key[0] in prints and key[1:3] == (self._gpu, tier)
+        )
+
+
+def _fingerprint(value: Any) -> Hashable:
+    """Differs whenever `value` may have changed: every time, if there is no telling."""
+    rows = value.tensors()[0] if isinstance(value, Table) else value
+    if isinstance(rows, Tensor) and not rows.is_inference():
+        return id(value), rows.data_ptr(), rows._version
+    return object()

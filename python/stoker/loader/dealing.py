@@ -1,0 +1,43 @@
+"""Deals each step's inputs among the ranks, in the same way on all of them."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from stoker._native import loader as native
+from stoker.errors import InputError
+from stoker.ranks import Ranks
+
+
+class Dealer:
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks = ranks
+        self._shares = [1.0] * ranks.size
+
+    def set_shares(self, shares: Sequence[float]) -> None:
+        if len(shares) != self.ranks.size or not all(0 < share < math.inf for share in shares):
+            raise InputError(
+                f"shares is {shares!r}, but must be {self.ranks.size} positive numbers"
+            )
+        self._shares = [float(share) for share in shares]
+
+    def agree(self, seed: int, epoch: int, sizes: tuple[int, ...]) -> tuple[int, int]:
+        """Rank 0's seed and epoch, which all follow, as they do its shares. Collective."""
+        offers = self.ranks.gather("starting a pass", (seed, epoch, self._shares, sizes))
+        if any(offer[3] != sizes for offer in offers):
+            raise InputError(
+                "with distributed=True every rank must be given all the inputs and the same batch size, "
+                f"but by rank they have {[offer[3] for offer in offers]}"
+            )
+        seed, epoch, self._shares, _ = offers[0]
+        return seed, epoch
+
+    def mine(self, positions: Tensor, work: Tensor) -> Tensor:
+        """This rank's part of a step's inputs, given the work that each is expected to cause."""
+        bounds = torch.tensor([0, *self._shares], dtype=torch.float64, device="cpu").cumsum(0)
+        quotas = (bounds / bounds[-1] * len(positions)).round().long().diff()
+        owners = torch.empty_like(positions)
+        native.deal_by_work(work, quotas, owners)
+        return positions[owners == self.ranks.rank]

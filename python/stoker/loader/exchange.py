@@ -1,0 +1,53 @@
+"""Fetches the rows of distributed tables for each sample, while the step before it runs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+
+from stoker.gpu import Gpu
+from stoker.loader.attributes import Slot
+from stoker.loader.sample import Sample
+from stoker.loader.stages import Stage
+from stoker.table import Table
+from stoker.table.exchange import Fetch, Sharded
+
+
+def exchanged(
+    samples: Iterator[Sample], tables: dict[Slot, Table], gpu: Gpu | None, overlap: bool
+) -> Iterator[Sample]:
+    """Collective at each step. The stage's time is what the consumer's thread spends on it."""
+
+    def start(sample: Sample) -> tuple[Sample, dict[Slot, Fetch]]:
+        began, fetches = time.perf_counter(), {}
+        with gpu.aside() if gpu else nullcontext():
+            for slot, table in tables.items():
+                assert isinstance(table.home, Sharded)
+                fetches[slot] = table.home.start(
+                    sample.ids_for(slot), table.format, table.cache, table.dtype
+                )
+        nbytes = sum(fetch.nbytes for fetch in fetches.values())
+        sample.cost.stages["exchange"] = Stage(nbytes, time.perf_counter() - began)
+        return sample, fetches
+
+    def finish(sample: Sample, fetches: dict[Slot, Fetch]) -> Sample:
+        began = time.perf_counter()
+        with gpu.aside() if gpu else nullcontext():
+            for slot, fetch in fetches.items():
+                rows = fetch.finish()
+                sample.columns[slot] = rows.to(gpu.device) if gpu else rows
+            if gpu:
+                sample.ready = gpu.mark()
+        sample.cost.stages["exchange"].seconds += time.perf_counter() - began
+        return sample
+
+    if not overlap:
+        yield from (finish(*start(sample)) for sample in samples)
+        return
+    under_way = None
+    for sample in samples:
+        finished = under_way and finish(*under_way)
+        under_way = start(sample)
+        if finished:
+            yield finished
+    if under_way:
+        yield finish(*under_way)

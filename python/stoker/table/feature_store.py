@@ -1,0 +1,54 @@
+"""PyG's `FeatureStore` interface over tables."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import data as pyg
+
+from stoker.errors import InputError
+from stoker.table import Table
+from stoker.tensors import as_ids
+
+
+class FeatureStore(pyg.FeatureStore):
+    """Keeps each attribute in a table. `options` are `Table`'s, for arrays that are put in whole."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self._options = options
+        self._tables: dict[tuple[Any, str | None], Table] = {}
+
+    def _put_tensor(self, tensor: Any, attr: pyg.TensorAttr) -> bool:
+        key = attr.group_name, attr.attr_name
+        if attr.index is None:
+            self._tables[key] = (
+                tensor if isinstance(tensor, Table) else Table(tensor, **self._options)
+            )
+        elif key in self._tables:
+            self._tables[key].scatter(_ids(self._tables[key], attr.index), tensor)
+        else:
+            raise InputError(f"{key} is not in the store; put all its rows first, with index=None")
+        return True
+
+    def _get_tensor(self, attr: pyg.TensorAttr) -> Tensor | None:
+        table = self._tables.get((attr.group_name, attr.attr_name))
+        return table and table.gather(_ids(table, attr.index))
+
+    def _remove_tensor(self, attr: pyg.TensorAttr) -> bool:
+        return self._tables.pop((attr.group_name, attr.attr_name), None) is not None
+
+    def _get_tensor_size(self, attr: pyg.TensorAttr) -> tuple[int, ...] | None:
+        table = self._tables.get((attr.group_name, attr.attr_name))
+        if table is None or not attr.is_set("index") or attr.index is None:
+            return table and tuple(table.shape)
+        return (*_ids(table, attr.index).shape, *table.shape[1:])
+
+    def get_all_tensor_attrs(self) -> list[pyg.TensorAttr]:
+        return [pyg.TensorAttr(group, name) for group, name in self._tables]
+
+
+def _ids(table: Table, index: Any) -> Tensor:
+    if index is None or isinstance(index, slice):
+        return torch.arange(*(index or slice(None)).indices(table.shape[0]), device="cpu")
+    return as_ids(index, "index")
