@@ -102,8 +102,8 @@ def start_job(
             f"the import needs a larger --memory or more room beside --out: {first_line(error)}"
         ) from None
     except RuntimeError as error:
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None  # DuckDB wraps it
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None  # DuckDB's word for Ctrl-C
         raise
 
 

@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoker.formats.importing import numbering
+
 NODES = (
     "ID,Age,City,Kind,Set,Height\nb,30,Rome,=1+1,train,1.5\na,40,Oslo,,,2\nc,50,Bern,Zoë,Valid,3\n"
 )
@@ -34,6 +36,13 @@ def test_edges_match_a_sort_in_python(importer, pairs, name, undirected, with_no
     assert g.ids == ids
     assert g.edges == [edge[:2] for edge in listed]
     assert g.edge_weight.tolist() == [edge[2] for edge in listed]
+
+
+def test_text_ids_are_found_in_slices(importer, monkeypatch):
+    monkeypatch.setattr(numbering, "_GROUPING_BYTES_PER_EDGE", 2**28)
+    edges = [(f"a{i:02}", f"b{i:02}") for i in range(40)]
+    g = importer(importer.file("e.csv", "".join(f"{a},{b}\n" for a, b in edges)))
+    assert (g.edges, len(g.ids)) == (edges, 80)
 
 
 def with_nodes(importer, nodes, edges=EDGES):

@@ -34,6 +34,7 @@ SAVED = {
     "padded title": "Payments 2024,,\n,,\na,b,c\n" + CLEAN,
     "title without header": "Payments in 2024\n" + CLEAN,
     "padded values": " " + CLEAN.replace(",", " , ").replace("\n", "\xa0\n "),
+    "padded with tabs": CLEAN.replace(",", ",\t"),
     "padded quotes": CLEAN.replace(",2,", ',   "2"  ,'),
     "trailing delimiter": "a,b,c,\n" + CLEAN.replace("\n", ",\n"),
     "joined files": "a,b,c\n" + CLEAN.replace("\n10", "\n\ufeffa,b,c\n10"),
@@ -59,22 +60,19 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(importer, form):
         ('"New  York"  Rome 3\n', [("New  York", "Rome")]),
         ('from,to\nC#,"a,\n# ""b"""\n', [("C#", 'a,\n# "b"')]),
         ("007,7\n7,8\n", [("007", "7"), ("7", "8")]),
-        ("1,1.0\n", [("1", "1.0")]),
+        ("1,2\n1.0,2\n", [("1", "2"), ("1.0", "2")]),
+        ("1,2.0\n2,10.0\n", [(1, 2), (2, 10)]),
+        (f"{0:.18e} {12:.18e}\n", [(0, 12)]),
         (
             f"{2**53 + 1},{2**53}\n-{2**63},{2**63 - 1}\n",
             [(2**53 + 1, 2**53), (-(2**63), 2**63 - 1)],
         ),
         (f"{2**64 - 1},{2**64 - 2}\n", [(str(2**64 - 1), str(2**64 - 2))]),
         ("from,to\nNA,null\n", [("NA", "null")]),
-        (",a,b\n0,5,6\n", None),
     ],
 )
 def test_ids_and_first_rows_are_not_misread(importer, text, edges):
-    path = importer.file("e.csv", text)
-    if edges:
-        assert importer(path).edges == edges
-    else:
-        assert "row index" in importer.error(path)
+    assert importer(importer.file("e.csv", text)).edges == edges
 
 
 @pytest.mark.parametrize("late", ["007", "1.7", "1e2", "+7", "x"])
@@ -92,6 +90,8 @@ def test_an_id_that_changes_type_late_makes_all_ids_text(importer, monkeypatch, 
         ("al,bo\ncy,di\n", "--header", ["--header"], [("cy", "di")]),
         ("Graph 2024\n1 2\n", "--skip", ["--skip", 1], [(1, 2)]),
         ("1|2;3\n", "--delimiter", ["--delimiter", "|"], [("1", "2;3")]),
+        (",a,b\n0,5,6\n", "--source", ["--source", "a", "--target", "b"], [(5, 6)]),
+        ("Target,Source\n1,2\n", "--source", ["--source", "source"], [(2, 1)]),
         ("1:2\n", "--delimiter", ["--delimiter", ":"], [(1, 2)]),
         ("from,to\né,a\n".encode("cp1252"), "--encoding", ["--encoding", "cp1252"], [("é", "a")]),
         ("1,2\n".encode("utf-16"), "--encoding", ["--encoding", "utf-16"], [(1, 2)]),

@@ -39,11 +39,7 @@ class EdgeTable:
                     "separated in another way, give --delimiter"
                 )
             chosen[role] = free.pop(0)
-            if any(table.names) and not table.names[chosen[role]] and len(table.names) > 2:
-                raise InputError(
-                    f"{table.path}: column {chosen[role]} has no name, so it may be a row index; "
-                    "choose the columns with --source and --target"
-                )
+            _check_default(table, role, chosen[role])
         if len(set(chosen.values())) < len(chosen):
             raise InputError("--source, --target and --weight must name different columns")
         ends = [chosen["source"], chosen["target"]]
@@ -84,3 +80,15 @@ class EdgeTable:
             if self._weight:
                 table.matrix(block, [weights], self._weight, "weights")
             block.insert("edges", [*ids, weight])
+
+
+def _check_default(table: Table, role: str, column: int) -> None:
+    """Refuse a column chosen by position where the header suggests another."""
+    names = [name.casefold() for name in table.names]
+    if any(names) and not names[column] and len(names) > 2:
+        doubt = f"column {column} has no name, so it may be a row index"
+    elif names[column] != role and {"source", "target"} <= set(names):
+        doubt = f"the {role} would be {table.title(column)}, although another is named {role}"
+    else:
+        return
+    raise InputError(f"{table.path}: {doubt}; choose the columns with --source and --target")

@@ -13,6 +13,16 @@ from stoker.formats.manifest import Edges, Ids
 from stoker.formats.tables import integer_of
 from stoker.formats.writer import StoreWriter
 
+_GROUPING_BYTES_PER_EDGE = 50
+# DuckDB spills to disk reliably only when a statement has one join, grouping or sort.
+_JOIN = (
+    "CREATE TABLE half AS SELECT e.rowid AS edge, n.rowid AS source, target, weight "
+    "FROM edges e LEFT JOIN nodes n ON e.source = n.id::{kind}",
+    "CREATE TABLE whole AS SELECT edge, source, n.rowid AS target, weight "
+    "FROM half e LEFT JOIN nodes n ON e.target = n.id::{kind}; DROP TABLE half",
+    "CREATE TABLE numbered AS FROM whole ORDER BY edge; DROP TABLE whole",
+)
+
 
 class Numbered(NamedTuple):
     edges: Edges
@@ -102,21 +112,12 @@ class Numbering:
 
     def _join(self, width: int, kind: str) -> Numbered:
         job = self._job
-        with job.progress("Matching ids", 2) as advance:
-            if not self._has_nodes:
-                job.query(
-                    "CREATE TABLE nodes AS SELECT DISTINCT unnest([source, target]) AS id "
-                    "FROM edges ORDER BY id"
-                )
-            num_nodes = check_node_count(self._name, job.count("nodes"))
-            advance(1)
-            job.query(
-                "CREATE TABLE numbered AS SELECT e.rowid AS edge, s.rowid::INTEGER AS source, "
-                "t.rowid::INTEGER AS target, weight FROM edges e "
-                f"LEFT JOIN nodes s ON e.source = s.id::{kind} "
-                f"LEFT JOIN nodes t ON e.target = t.id::{kind} ORDER BY edge"
-            )
-            advance(1)
+        steps = [*([] if self._has_nodes else self._finding_nodes()), *_JOIN]
+        with job.progress("Matching ids", len(steps)) as advance:
+            for statement in steps:
+                job.query(statement.format(kind=kind))
+                advance(1)
+        num_nodes = check_node_count(self._name, job.count("nodes"))
         broken = "numbered WHERE source IS NULL OR target IS NULL"
         self._faults.add(self._missing, job.count(broken), lambda: self._first_missing(broken))
         self._faults.check()
@@ -126,11 +127,22 @@ class Numbering:
             with job.progress("Sorting edges", job.count("numbered")) as advance:
                 for *ends, weights in job.stream("numbered", "source, target, weight"):
                     values = np.ma.filled(weights)[:, None][:, :width]
-                    yield Chunk(np.stack(ends).astype(np.int64), values)
+                    yield Chunk(np.stack(ends), values)
                     advance(len(values))
 
         written = self._sort(chunks()).write(self._store, num_nodes)
         return Numbered(written, num_nodes, write_ids(job, self._store))
+
+    def _finding_nodes(self) -> Iterator[str]:
+        """Statements that create `nodes`. DISTINCT can spill only so much, so it takes slices."""
+        slices = 1 + self._job.count("edges") * _GROUPING_BYTES_PER_EDGE // self._job.memory
+        yield "CREATE TABLE found (id {kind})"
+        for index in range(slices):
+            yield (
+                "INSERT INTO found SELECT DISTINCT id FROM (SELECT unnest([source, target]) AS id "
+                f"FROM edges) WHERE hash(id) % {slices} = {index}"
+            )
+        yield "CREATE TABLE nodes AS FROM found ORDER BY id; DROP TABLE found"
 
     def _first_missing(self, broken: str) -> str:
         first = f"SELECT edge, source IS NULL FROM {broken} ORDER BY edge LIMIT 1"

@@ -117,14 +117,13 @@ class Table(ABC):
         names = [self.title(column).removeprefix("column ") for column in columns]
         return ", ".join(names if len(names) <= 24 else [*names[:8], "...", *names[-3:]])
 
-    def report(
-        self, problem: str, block: Block, bad: NDArray[Any], columns: Sequence[int], fix: str = ""
-    ) -> None:
+    def report(self, problem: str, block: Block, bad: NDArray[Any], columns: Sequence[int]) -> None:
         """Record the cells where `bad`, of shape [rows, columns], is true."""
 
         def example() -> str:
             row, index = divmod(int(bad.argmax()), len(columns))
             place, value = block.cell(row, columns[index])
+            fix = "; if its comma is right, give --decimal" if "," in value else ""
             return f"{quoted(value)} at {place}, {self.title(columns[index])}{fix}"
 
         self.faults.add(problem, int(np.count_nonzero(bad)), example)
@@ -140,7 +139,6 @@ class Table(ABC):
             block,
             bad,
             [number.column for number in numbers],
-            "; mend them, or choose other columns (for decimal commas, add --decimal ,)",
         )
         rows[bad] = 0
         return rows
@@ -158,8 +156,12 @@ def integer_of(text: str) -> str:
     return f"CASE WHEN TRY_CAST({text} AS BIGINT)::VARCHAR = {text} THEN {text}::BIGINT END"
 
 
+def is_whole(number: str, exact_below: int) -> str:
+    return f"abs({number}) < {exact_below} AND {number} = trunc({number})"
+
+
 def trimmed(text: str) -> str:
-    return f"nullif(trim({text}, ' \t\xa0'), '')"
+    return f"nullif(trim({text}), '')"
 
 
 def float_of(value: str) -> str:

@@ -59,6 +59,8 @@ def take_sample(path: Path, text: str, options: TextOptions) -> Sample:
     }
     if any(_commas_are_in_numbers(sample) for d, sample in rivals.items() if d != ","):
         rivals.pop(",", None)
+    if "\t" in rivals and any(_end_values(rivals["\t"], mark) for mark in ",;"):
+        del rivals["\t"]
     if len(rivals) > 1:  # values often hold spaces
         rivals.pop(WHITESPACE, None)
     ranked = sorted(rivals.values(), key=lambda sample: -sample.fitting) or [samples[","]]
@@ -104,6 +106,11 @@ def _split(text: str, delimiter: str, quote: str) -> Sample:
     while width > 1 and not any(any(row[width - 1 : width]) for row in rows):
         width -= 1  # a delimiter ends every line
     return Sample(delimiter, lines, rows, width, sum(fits(row, width) for row in rows))
+
+
+def _end_values(sample: Sample, mark: str) -> bool:
+    """Whether `mark` comes before every delimiter, which is then only padding."""
+    return all(value.endswith(mark) for row in sample.rows for value in row[:-1])
 
 
 def _commas_are_in_numbers(sample: Sample) -> bool:

@@ -158,9 +158,10 @@ def blank_comments(text: str, options: TextOptions, seen: Callable[[str], None])
 def even_spacing(text: str, delimiter: str, quote: str) -> str:
     """Empty the rows that hold no value, and remove the padding that DuckDB would trip on."""
     text = "\n" + text
-    if "\xa0" in text:  # a no-break space, as copied from a web page
-        edge = rf"[ \n{re.escape(delimiter)}]"
-        text = re.sub(rf"(?<={edge})\xa0+|(?<!\xa0)\xa0+(?={edge})", "", text)
+    for padding in "\xa0" if delimiter in ("\t", WHITESPACE) else "\xa0\t":  # SQL trims only spaces
+        if padding in text:
+            edge = rf"[ \n{re.escape(delimiter)}]"
+            text = re.sub(rf"(?<={edge}){padding}+|(?<!{padding}){padding}+(?={edge})", "", text)
     if delimiter == WHITESPACE and ("\t" in text or "  " in text):
         if quote and quote in text:
             value = "{0}[^{0}\n]*{0}".format(re.escape(quote))

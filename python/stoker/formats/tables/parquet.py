@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 from stoker.errors import InputError
 from stoker.formats.job import Job, first_line
 from stoker.formats.npy import chunk_ranges
-from stoker.formats.tables.base import Block, Number, T, Table, float_of, integer_of, trimmed
+from stoker.formats.tables.base import (
+    Block,
+    Number,
+    T,
+    Table,
+    float_of,
+    integer_of,
+    is_whole,
+    trimmed,
+)
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 _NUMBERS = (
@@ -64,7 +73,7 @@ class ParquetTable(Table):
     def text(self, column: int) -> str:
         value = f"c{column}"
         if limit := _EXACT_BELOW.get(self.types[column]):  # pandas widens integers that have gaps
-            whole = f"abs({value}) < {limit} AND {value} = trunc({value})"
+            whole = is_whole(value, limit)
             text = f"CASE WHEN {whole} THEN {value}::BIGINT::VARCHAR ELSE {value}::VARCHAR END"
             return f"nullif({text}, 'nan')"
         return trimmed(f"{value}::VARCHAR")

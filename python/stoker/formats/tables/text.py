@@ -1,25 +1,21 @@
 """Delimited text tables. DuckDB parses them, told everything and allowed to guess nothing."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import duckdb
-from numpy.typing import NDArray
-
-from stoker._native.importing import count_lines, only_integers
 from stoker.errors import InputError
 from stoker.formats.job import Faults, Job, quoted
 from stoker.formats.tables import dialect, lines
-from stoker.formats.tables.base import Block, Number, T, Table, float_of, integer_of, trimmed
+from stoker.formats.tables.base import Block, Number, T, Table, float_of, is_whole, trimmed
 from stoker.formats.tables.header import find_start
 from stoker.formats.tables.lines import Lines, TextOptions
+from stoker.formats.tables.text_block import TextBlock
 
 _MAX_COLUMNS = 10_000
+# How pandas and `numpy.savetxt` write a column of integers that has passed through floats.
+_FLOAT_SPELLING = re.compile(r"-?(0|[1-9]\d*)\.0+|-?\d\.\d{18}e\+\d\d|nan")
 
 
 class TextTable(Table):
@@ -88,7 +84,15 @@ class TextTable(Table):
             self.job.note(f"{self.path}: lines that continue a quoted value: {long_rows:,}.")
 
     def text(self, column: int) -> str:
-        return trimmed(f"c{column}")
+        value = trimmed(f"c{column}")
+        sample = [row[column] for row in self._sample if not dialect.is_missing(row[column])]
+        if not sample or not all(map(_FLOAT_SPELLING.fullmatch, sample)):
+            return value
+        number = f"TRY_CAST({value} AS DOUBLE)"
+        whole = (
+            f"regexp_full_match({value}, '{_FLOAT_SPELLING.pattern}') AND {is_whole(number, 2**53)}"
+        )
+        return f"CASE WHEN {whole} THEN {number}::BIGINT::VARCHAR ELSE {value} END"
 
     def numbers(self, columns: Sequence[int]) -> list[Number]:
         sample = (row[column] for row in self._sample for column in columns)
@@ -149,117 +153,3 @@ class TextTable(Table):
         if is_comment and len(names) == self.width and not any(map(dialect.is_number, names)):
             return names
         return [""] * self.width
-
-
-class TextBlock(Block):
-    def __init__(self, table: TextTable, piece: Lines) -> None:
-        self.piece = piece
-        self.comments: list[str] = []
-        self.extra_lines = 0
-        self._table = table
-        self._broken: list[tuple[int, str, str]] = []
-        self._data = piece.data
-        # Most large edge lists are like this, and need neither tidying nor a check of each id.
-        self._only_integers = only_integers(self._data, table.delimiter)
-        if not self._only_integers:
-            self._data = table.tidy(piece.data.decode(), self.comments).encode()
-
-    def attempt(self, work: Callable[[Block], T]) -> list[T]:
-        """Return `[work(self)]`, or nothing if rows are broken; `report_faults` then says how."""
-        try:
-            return [work(self)]
-        except duckdb.ConversionException:
-            if not self._only_integers:
-                raise
-            self._only_integers = False  # one is past 64 bits
-            return self.attempt(work)
-        except duckdb.InvalidInputException:
-            if not self._find_broken_rows():
-                raise
-            return []
-
-    def fetch(self, expressions: Sequence[str]) -> list[NDArray[Any]]:
-        """Also account for every line: DuckDB has been seen to drop rows without a word."""
-        columns = super().fetch(expressions)
-        self.extra_lines = count_lines(self._data)[1] - len(columns[0])
-        if self.extra_lines and sum(1 for _ in self._rows()) != len(columns[0]):
-            raise InputError(
-                f"{self._table.path}: from line {self.piece.first:,} on, some lines do not form "
-                "rows; look for a stray quote, and if quotes are plain text, add --quote ''"
-            )
-        return columns
-
-    def run(self, statement: str) -> list[NDArray[Any]]:
-        with self._source() as source:
-            return self._table.job.query(f"{statement} FROM {source}")
-
-    def cell(self, row: int, column: int) -> tuple[str, str]:
-        line, values = next(islice(self._rows(), row, None), (0, []))
-        return f"line {self.piece.first + line:,}", "".join(values[column : column + 1])
-
-    def integer(self, column: int) -> str:
-        if self._only_integers:
-            return f"c{column}::BIGINT"
-        return f"coalesce({integer_of(f'c{column}')}, {integer_of(self._table.text(column))})"
-
-    def _find_broken_rows(self) -> bool:
-        """Read the block again, to list every row that DuckDB refuses."""
-        with self._source(", store_rejects = true") as source, self._table.job.db.cursor() as db:
-            db.execute(f"SELECT count(c0) FROM {source}").fetchall()
-            self._broken = db.execute(
-                "SELECT line, min(error_type::VARCHAR), trim(min(csv_line), chr(10)) "
-                "FROM reject_errors GROUP BY line ORDER BY line"
-            ).fetchall()
-        return bool(self._broken)
-
-    def report_faults(self) -> None:
-        table = self._table
-        ragged = [row for row in self._broken if row[1].endswith("COLUMNS")]
-        table.faults.add(
-            f"ragged rows, without {table.width} columns",
-            len(ragged),
-            lambda: self._show(ragged[0]) + "; mend them, or check --delimiter and --skip",
-        )
-        misquoted = [row for row in self._broken if not row[1].endswith("COLUMNS")]
-        table.faults.add(
-            "rows with a quote that does not close at the end of a value",
-            len(misquoted),
-            lambda: self._show(misquoted[0]) + "; if quotes are plain text, add --quote ''",
-        )
-        doubtful = [comment for comment in self.comments if table.could_be_row(comment)]
-        table.faults.add(
-            "lines that could be comments or rows",
-            len(doubtful),
-            lambda: (
-                f"{quoted(doubtful[0])}; add --comment '' to read them, or "
-                f"--comment '{doubtful[0][0]}' to pass over them"
-            ),
-        )
-
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        table = self._table
-        return lines.split_rows(self._data.decode(), table.delimiter, table.options.quote)
-
-    def _show(self, broken: tuple[int, str, str]) -> str:
-        # DuckDB counts a row as one line, however many it spans.
-        text = broken[2].partition("\n")[0]
-        before = (b"\n" + self._data).find(f"\n{text}\n".encode())
-        line = self._data.count(b"\n", 0, before) if before >= 0 else broken[0] - 1
-        return f"{quoted(text)} at line {self.piece.first + line:,}"
-
-    @contextmanager
-    def _source(self, extra: str = "") -> Iterator[str]:
-        table = self._table
-        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(table.width))
-        delimiter, quote = (c.replace("'", "''") for c in (table.delimiter, table.options.quote))
-        size = len(self._data) + 1024
-        with os.fdopen(os.memfd_create("block"), "wb") as file:
-            file.write(self._data)
-            file.flush()
-            yield (
-                f"read_csv('/proc/self/fd/{file.fileno()}', auto_detect = false, header = false, "
-                f"delim = '{delimiter}', quote = '{quote}', escape = '{quote}', new_line = '\\n', "
-                f"columns = {{{columns}}}, allow_quoted_nulls = false, "
-                f"buffer_size = {size}, max_line_size = {size}{extra})"
-                + (" WHERE c0 IS NOT NULL" if table.width == 1 else "")  # its blank lines are NULLs
-            )
