@@ -75,6 +75,9 @@ def test_a_download_with_several_types(importer):
         ("paper", 4),
     ]
     assert (g.neighbors.tolist(), g.targets.tolist(), g.train_mask.sum()) == ([5, 8], [0, 3], 2)
+    g = importer("ogb", "--undirected", edge_set=1)
+    assert g.manifest["edge_sets"][1]["relation"] == "rev_writes"
+    assert (g.neighbors.tolist(), g.targets.tolist()) == ([0, 3], [5, 8])
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,16 @@ def test_real_graphs_have_their_true_counts(
     assert np.count_nonzero(both.neighbors != both.targets) == 2 * pairs
 
 
+def test_movielens_keeps_users_and_films_apart(importer, shared):
+    folder = shared / "graphs/movielens-small"
+    flags = folder / "ratings.csv", "--source-type", "user", "--target-type", "film"
+    g = importer(*flags)
+    assert [nodes["num_nodes"] for nodes in g.manifest["node_sets"]] == [610, 9724]
+    assert len(g.neighbors) == 100_836
+    films = importer(*flags, "--nodes", folder / "movies.csv", "--nodes-type", "film", node_set=1)
+    assert len(films.ids) == 9742
+
+
 def test_negative_ratings_are_kept(importer, shared):
     g = importer(shared / "graphs/bitcoin-otc/soc-sign-bitcoinotc.csv.gz", "--weight", 2)
     assert np.count_nonzero(g.edge_weight < 0) == 3563

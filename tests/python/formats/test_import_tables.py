@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoker.formats.importing import numbering
+from stoker.formats.importing import joining
 
 NODES = (
     "ID,Age,City,Kind,Set,Height\nb,30,Rome,=1+1,train,1.5\na,40,Oslo,,,2\nc,50,Bern,Zoë,Valid,3\n"
@@ -39,7 +39,7 @@ def test_edges_match_a_sort_in_python(importer, pairs, name, undirected, with_no
 
 
 def test_text_ids_are_found_in_slices(importer, monkeypatch):
-    monkeypatch.setattr(numbering, "_GROUPING_BYTES_PER_EDGE", 2**28)
+    monkeypatch.setattr(joining, "_GROUPING_BYTES_PER_EDGE", 2**28)
     edges = [(f"a{i:02}", f"b{i:02}") for i in range(40)]
     g = importer(importer.file("e.csv", "".join(f"{a},{b}\n" for a, b in edges)))
     assert (g.edges, len(g.ids)) == (edges, 80)
@@ -128,6 +128,36 @@ def test_the_node_table_can_have_settings_of_its_own(importer):
     assert importer(*files, *flags, "--label", 1).class_names == ["cat", "dog"]
 
 
+TYPES = "--source-type", "user", "--target-type", "film"
+
+
+def test_two_types_number_their_ids_apart(importer):
+    path = importer.file("e.csv", "user,film,stars\n7,7,1\n2,9,2\n7,3,3\n7,7,4\n")
+    g = importer(path, *TYPES, "--weight", 2, node_set=1)
+    assert (g.ids, g.neighbors.tolist(), g.targets.tolist()) == (
+        [3, 7, 9],
+        [1, 1, 1, 0],
+        [0, 1, 1, 2],
+    )
+    assert g.edge_weight.tolist() == [3, 1, 4, 2]
+
+    g = importer(path, *TYPES, "--weight", 2, "--relation", "rates", "--undirected", edge_set=1)
+    kinds = [(e["source"], e["relation"], e["target"]) for e in g.manifest["edge_sets"]]
+    assert kinds == [("user", "rates", "film"), ("film", "rev_rates", "user")]
+    assert (g.ids, g.neighbors.tolist(), g.targets.tolist()) == ([2, 7], [2, 0, 1], [0, 1, 1])
+    assert g.edge_weight.tolist() == [2, 3, 1]
+
+
+def test_one_of_two_types_can_have_a_node_table(importer):
+    files = *with_nodes(importer, NODES, "from,to\n1,c\n2,b\n"), *TYPES, "--nodes-type"
+    g = importer(*files, "film", node_set=1)
+    assert (g.ids, g.x[:, 0].tolist()) == (["b", "a", "c"], [30, 40, 50])
+    assert (g.neighbors.tolist(), g.targets.tolist()) == ([1, 0], [0, 2])
+    assert importer(*files, "film").ids == [1, 2]
+    assert "n.csv: 2. The first is '1'" in importer.error(*files, "user")
+    assert "whose table" in importer.error(*files, "actor")
+
+
 def test_parquet_gives_what_text_gives(importer):
     ids = np.array([2**63 + 1, 5, 2**63], np.uint64)
     pd.DataFrame({"a": ids, "b": ids[::-1], "w": [1, 2, 3.5]}).to_parquet("e*.parquet")
@@ -149,6 +179,8 @@ def test_parquet_gives_what_text_gives(importer):
     [
         (["--label", "kind"], "--nodes"),
         (["--memory", "lots"], "--memory is"),
+        (["--source-type", "user"], "two different names"),
+        (["--relation", "rates"], "--relation cannot"),
         (["--memory", "1MB"], "at least"),
         (["--delimiter", "ab"], "--delimiter"),
         (["--encoding", "klingon"], "--encoding"),

@@ -39,7 +39,11 @@ def import_(
     undirected: Annotated[
         bool, typer.Option("--undirected", help="Give each distinct pair both directions once.")
     ] = False,
+    source_type: Annotated[Text, _option("NAME", "The sources' node type, if two differ.")] = None,
+    target_type: Annotated[Text, _option("NAME", "The targets' node type.")] = None,
+    relation: Annotated[Text, _option("NAME", "What joins the two types. Default: to.")] = None,
     nodes: Annotated[Text, _option("FILE", "A table with a row per node.")] = None,
+    nodes_type: Annotated[Text, _option("NAME", "Which of two types --nodes lists.")] = None,
     id: Annotated[Text, _option("COLUMN", "The nodes' ids. Default: the first.", "--id")] = None,
     label: Annotated[Text, _option("COLUMN|ARRAY", "The nodes' classes.")] = None,
     split: Annotated[
@@ -100,7 +104,11 @@ def import_(
         target=target,
         weight=weight,
         undirected=undirected,
+        source_type=source_type,
+        target_type=target_type,
+        relation=relation,
         nodes=nodes,
+        nodes_type=nodes_type,
         id=id,
         label=label,
         split=split,

@@ -10,6 +10,7 @@ from stoker.formats.importing.edge_list import import_array, import_table
 from stoker.formats.importing.matrix_market import import_matrix_market, is_matrix_market
 from stoker.formats.importing.ogb import import_ogb
 from stoker.formats.importing.request import Request
+from stoker.formats.importing.two_types import import_two_types
 from stoker.formats.job import Job, start_job
 from stoker.formats.manifest import Manifest
 from stoker.formats.progress import Progress, silent
@@ -35,6 +36,11 @@ def import_graph(
         raise InputError(f"--memory must be at least {MIN_MEMORY >> 20}MiB")
     feature_bytes(1, request.dtype)
     importer = _importer_for(request.edges)
+    if importer is import_table and (request.source_type, request.target_type) != (None, None):
+        importer = import_two_types
+    else:
+        reason = "it is for an edge table with --source-type and --target-type"
+        request.refuse(reason, "source_type", "target_type", "relation", "nodes_type")
     with (
         write_store(out, replace=replace) as store,
         start_job(store.scratch, memory, progress, note) as job,

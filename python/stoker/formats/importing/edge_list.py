@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from stoker.errors import InputError
 from stoker.formats.importing.arrays import Rows, names_array, open_array
@@ -14,16 +13,14 @@ from stoker.formats.importing.request import Request
 from stoker.formats.importing.sorting import SortedEdges
 from stoker.formats.job import Job
 from stoker.formats.manifest import Manifest
-from stoker.formats.tables import open_table
 from stoker.formats.writer import StoreWriter
 
 
 def import_table(job: Job, store: StoreWriter, request: Request) -> Manifest:
     name = request.edges
-    asked = [column for column in (request.source, request.target, request.weight) if column]
-    table = EdgeTable.requested(open_table(job, Path(name), request.edges_text, asked), request)
+    table = EdgeTable.requested(job, request)
     nodes = NodeData(job, store, request)
-    sort = partial(SortedEdges, job, width=table.width, undirected=request.undirected)
+    sort = partial(SortedEdges.of_one_type, job, width=table.width, undirected=request.undirected)
     numbering = Numbering(job, store, name, request.nodes, sort)
     # Arrays have no ids, so without a node table the edges must use their row numbers.
     count = nodes.count if request.nodes is None else None
@@ -42,9 +39,8 @@ def import_table(job: Job, store: StoreWriter, request: Request) -> Manifest:
                 f"{name}: the id {reason} is not a row number of {nodes.origin}; list the rows' "
                 "ids in a table and give it with --nodes"
             )
-        table.load_text()
-        job.note(f"{name}: ids are kept as text, because {reason} is not a plain 64-bit integer.")
-        graph = numbering.of_text(table.width)
+        table.load_text(reason)
+        graph = numbering.of_loaded(table.width)
     return Manifest([nodes.write(graph.num_nodes, graph.ids)], [graph.edges])
 
 
@@ -56,7 +52,7 @@ def import_array(job: Job, store: StoreWriter, request: Request) -> Manifest:
         job.note(f"{name}: its shape (2, 2) is read as a row of sources and a row of targets.")
     nodes, width = NodeData(job, store, request), int(weights is not None)
     read = partial(chunks_of_arrays, job, pairs, weights)
-    sort = partial(SortedEdges, job, width=width, undirected=request.undirected)
+    sort = partial(SortedEdges.of_one_type, job, width=width, undirected=request.undirected)
     if request.nodes is not None:
         graph = Numbering(job, store, name, request.nodes, sort).of_integers(read, width)
     else:

@@ -1,6 +1,7 @@
 """Reads the ids and weights of an edge table."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 from stoker.errors import InputError
 from stoker.formats.importing.edges import Chunk
 from stoker.formats.importing.request import Request
-from stoker.formats.job import quoted
-from stoker.formats.tables import Block, Table
+from stoker.formats.job import Job, quoted
+from stoker.formats.tables import Block, Table, open_table
 
 
 class TextId(Exception):
@@ -27,9 +28,12 @@ class EdgeTable:
         self.width = len(self._weight)
 
     @classmethod
-    def requested(cls, table: Table, request: Request) -> "EdgeTable":
-        """Choose the columns: those asked for, or else the first that are free."""
+    def requested(cls, job: Job, request: Request) -> "EdgeTable":
+        """Open the table, with the columns asked for, or else the first that are free."""
         asked = {"source": request.source, "target": request.target, "weight": request.weight}
+        table = open_table(
+            job, Path(request.edges), request.edges_text, [*filter(None, asked.values())]
+        )
         chosen = {k: table.column(v, f"--{k}") for k, v in asked.items() if v is not None}
         free = [column for column in table.filled_columns() if column not in chosen.values()]
         for role in [role for role in ("source", "target") if role not in chosen]:
@@ -44,7 +48,7 @@ class EdgeTable:
             raise InputError("--source, --target and --weight must name different columns")
         ends = [chosen["source"], chosen["target"]]
         unused = f"; not used: {table.listing(free)}" if free else ""
-        table.job.note(
+        job.note(
             f"{table.path}: edges go from {table.title(ends[0])} to {table.title(ends[1])}{unused}."
         )
         return cls(table, ends, chosen.get("weight"))
@@ -66,7 +70,7 @@ class EdgeTable:
             else:
                 yield Chunk.bare(ends)
 
-    def load_text(self) -> None:
+    def load_text(self, reason: str) -> None:
         """Create the database table `edges(source, target, weight)`, with ids as text."""
         table = self._table
         ids = [table.text(column) for column in self._ends]
@@ -80,6 +84,7 @@ class EdgeTable:
             if self._weight:
                 table.matrix(block, [weights], self._weight, "weights")
             block.insert("edges", [*ids, weight])
+        table.job.note(f"{table.path}: ids are text, as {reason} is not a plain 64-bit integer.")
 
 
 def _check_default(table: Table, role: str, column: int) -> None:

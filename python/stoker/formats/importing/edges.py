@@ -32,6 +32,14 @@ class Chunk(NamedTuple):
         ends = np.stack([self.ends, self.ends[::-1]], axis=2).reshape(2, -1)
         return Chunk(ends, self.values.repeat(2, axis=0))
 
+    def mirrored(self, sign: int = 1) -> "Chunk":
+        """Follow each edge but a self loop with its reverse, whose values are times `sign`."""
+        ends, values = self.with_reverses()
+        values[1::2] *= sign
+        keep = ends[0] != ends[1]
+        keep[::2] = True
+        return Chunk(ends, values) if keep.all() else Chunk(ends.compress(keep, 1), values[keep])
+
 
 def chunks_of_arrays(job: Job, pairs: Rows, values: Rows | None) -> Iterator[Chunk]:
     take = None

@@ -63,8 +63,11 @@ def import_matrix_market(job: Job, store: StoreWriter, request: Request) -> Mani
     chunks = within(name, chunks, (head.size, head.size), f"indices run from 1 to {head.size}", 1)
     if head.symmetry != "general" and not request.undirected:
         job.note(f"{name} is {head.symmetry}, so each entry off the diagonal gives two edges.")
-        chunks = _both_triangles(chunks, -1 if head.symmetry == "skew-symmetric" else 1)
-    edges = SortedEdges(job, chunks, entries.width, request.undirected).write(store, head.size)
+        sign = -1 if head.symmetry == "skew-symmetric" else 1
+        chunks = (chunk.mirrored(sign) for chunk in chunks)
+    edges = SortedEdges.of_one_type(job, chunks, entries.width, request.undirected).write(
+        store, head.size
+    )
     indices = (np.arange(r.start + 1, r.stop + 1) for r in chunk_ranges(head.size, 8))
     ids = Ids(store.write_chunks("ids", "int64", indices))
     return Manifest([nodes.write(head.size, ids)], [edges])
@@ -99,12 +102,3 @@ def _read_preamble(path: Path, options: TextOptions) -> _Preamble:
         raise InputError(f"{path} is {rows:,} by {columns:,}, but a graph's matrix is square")
     lines = options.skip + text.count("\n", 0, size_line.end()) + 1
     return _Preamble(banner[1].lower() != "pattern", banner[2].lower(), rows, entries, lines)
-
-
-def _both_triangles(chunks: Iterator[Chunk], sign: int) -> Iterator[Chunk]:
-    for chunk in chunks:
-        ends, values = chunk.with_reverses()
-        values[1::2] *= sign
-        keep = ends[0] != ends[1]
-        keep[::2] = True
-        yield Chunk(ends[:, keep], values[keep])

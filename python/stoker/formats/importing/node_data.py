@@ -47,22 +47,26 @@ class NodeData:
                 self.count, self.origin = check_node_count(rows.name, rows.count), rows.name
             rows.require(self.count, f"nodes in {self.origin}")
 
-    def write(self, num_nodes: int, ids: Ids | None) -> Nodes:
+    def write(self, num_nodes: int, ids: Ids | None, name: str | None = None) -> Nodes:
+        """A set that has a `name` is one of several, and gets a split only if it has labels."""
         job, table = self._job, self._table
         labels = labels_of_array(job, self._label) if self._label else None
         if table and table.label:
             labels = labels_of_text(job, table.label)
+        split = None
         if table and table.split:
             split = splits.split_of_text(table.split)
         elif self._split:
             split = splits.split_of_arrays(self._split, num_nodes)
-        else:
+        elif name is None or labels or self._shares:
             split = splits.random_split(job, num_nodes, labels, self._shares, self._request.seed)
         x = table.x if table else None
         if self._features:
             x = write_features(job, self._store, self._features, self._request.dtype)
         attributes = ({"x": x} if x else {}) | splits.write_targets(job, self._store, labels, split)
-        return Nodes(NODE_TYPE, num_nodes, attributes, ids, labels.names if labels else None)
+        return Nodes(
+            name or NODE_TYPE, num_nodes, attributes, ids, labels.names if labels else None
+        )
 
     def _open(self, argument: str | None) -> Rows | None:
         return (

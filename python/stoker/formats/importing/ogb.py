@@ -1,17 +1,18 @@
 """Imports an OGB node-classification folder, in its CSV or its binary form."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stoker.errors import InputError
 from stoker.formats.importing import splits
 from stoker.formats.importing.arrays import Rows, keys_of, open_array
-from stoker.formats.importing.edges import check_node_count, chunks_of_arrays, within
+from stoker.formats.importing.edges import Chunk, check_node_count, chunks_of_arrays, within
+from stoker.formats.importing.joining import write_ids
 from stoker.formats.importing.labels import Labels, labels_of_array
-from stoker.formats.importing.numbering import write_ids
 from stoker.formats.importing.ogb_files import count_in, csv_rows, small_table
 from stoker.formats.importing.request import Request
-from stoker.formats.importing.sorting import SortedEdges
+from stoker.formats.importing.sorting import Relation, write_relation
 from stoker.formats.importing.values import integer_chunks, write_features
 from stoker.formats.job import Job
 from stoker.formats.manifest import EDGE_TYPE, NODE_TYPE, Edges, Ids, Manifest, Nodes
@@ -67,10 +68,10 @@ def import_ogb(job: Job, store: StoreWriter, request: Request) -> Manifest:
         )
     reader = _Download(job, store, request, heterogeneous)
     node_sets = [reader.write_nodes(name, files) for name, files in node_files.items()]
-    edge_sets = [
-        reader.write_edges(kind, files, (node_files[kind[0]].count, node_files[kind[2]].count))
-        for kind, files in edge_files.items()
-    ]
+    edge_sets = []
+    for (source, relation, target), edges in edge_files.items():
+        sizes = node_files[source].count, node_files[target].count
+        edge_sets += reader.write_edges((source, relation, target), edges, sizes)
     return Manifest(node_sets, edge_sets, heterogeneous)
 
 
@@ -106,18 +107,23 @@ class _Download:
 
     def write_edges(
         self, kind: tuple[str, str, str], files: _EdgeFiles, sizes: tuple[int, int]
-    ) -> Edges:
-        job, pairs = self._job, files.pairs
+    ) -> list[Edges]:
+        job, store, pairs = self._job, self._store, files.pairs
         if pairs.width != 2:
             raise InputError(f"{pairs.name} has {pairs.width} columns, but an edge has 2")
-        reason = f"the download declares {sizes[0]:,} sources and {sizes[1]:,} targets"
-        chunks = within(pairs.name, chunks_of_arrays(job, pairs, files.features), sizes, reason)
-        undirected = self._request.undirected and kind[0] == kind[2]
-        if not undirected and (self._root / "split" / _ONE_DIRECTION_LISTED).exists():
+
+        undirected = self._request.undirected
+        doubled = not undirected and (self._root / "split" / _ONE_DIRECTION_LISTED).exists()
+        if doubled:
             job.note("This is ogbn-products, so each edge gets its reverse, as OGB gives it.")
-            chunks = (chunk.with_reverses() for chunk in chunks)
-        edges = SortedEdges(job, chunks, files.features.width if files.features else 0, undirected)
-        return edges.write(self._store, sizes[1], kind, "edge_attr")
+
+        def read() -> Iterator[Chunk]:
+            reason = f"the download declares {sizes[0]:,} sources and {sizes[1]:,} targets"
+            chunks = within(pairs.name, chunks_of_arrays(job, pairs, files.features), sizes, reason)
+            return map(Chunk.with_reverses, chunks) if doubled else chunks
+
+        relation = Relation(kind, sizes, files.features.width if files.features else 0, "edge_attr")
+        return write_relation(job, store, read, relation, undirected)
 
     def _split_folder(self) -> Path | None:
         wanted = self._request.split

@@ -15,6 +15,10 @@ class Request:
     target: str | None = None
     weight: str | None = None
     undirected: bool = False
+    source_type: str | None = None
+    target_type: str | None = None
+    relation: str | None = None
+    nodes_type: str | None = None
     nodes: str | None = None
     id: str | None = None
     label: str | None = None

@@ -1,7 +1,7 @@
 """Turns a stream of edges into a stored CSC, in bounded memory."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,15 +21,19 @@ _Piece = tuple[NDArray[np.int64], NDArray[np.int32], NDArray[Any]]
 class SortedEdges:
     """Reads all of `chunks`, whose edges have `width` values each, to be written once."""
 
-    def __init__(self, job: Job, chunks: Iterable[Chunk], width: int, undirected: bool) -> None:
+    def __init__(self, job: Job, chunks: Iterable[Chunk], width: int, *, distinct: bool) -> None:
         self._job, self._width, self._count = job, width, 0
-        self._sorter = EdgeSorter(width, undirected, job.memory // 8, job.scratch_file())
-        for chunk in chunks:
-            ends, values = chunk.with_reverses() if undirected else chunk
+        self._sorter = EdgeSorter(width, distinct, job.memory // 8, job.scratch_file())
+        for ends, values in chunks:
             self._sorter.add(ends[0], ends[1], values)
             self._count += len(values)
-            if undirected:  # a self loop is its own reverse
-                self._count -= int(np.count_nonzero(chunk.ends[0] == chunk.ends[1]))
+
+    @classmethod
+    def of_one_type(
+        cls, job: Job, chunks: Iterable[Chunk], width: int, undirected: bool
+    ) -> "SortedEdges":
+        both_ways = (chunk.mirrored() for chunk in chunks)
+        return cls(job, both_ways if undirected else chunks, width, distinct=undirected)
 
     def write(
         self,
@@ -91,3 +95,31 @@ class SortedEdges:
             kept = ", keeping the first weight listed" if values else ""
             self._job.note(f"--undirected merged {merged:,} repeated edges{kept}.")
         return edges
+
+
+class Relation(NamedTuple):
+    """An edge set that is still to be written."""
+
+    kind: tuple[str, str, str]
+    sizes: tuple[int, int]  # how many sources and targets there are
+    width: int
+    attribute: str = "edge_weight"
+
+
+def write_relation(
+    job: Job,
+    store: StoreWriter,
+    read: Callable[[], Iterable[Chunk]],
+    relation: Relation,
+    undirected: bool,
+) -> list[Edges]:
+    """Between two node types, reverses are an edge set of their own, named as PyG names it."""
+    kind, sizes, width, attribute = relation
+    source, name, target = kind
+    if source == target or not undirected:
+        edges = SortedEdges.of_one_type(job, read(), width, undirected)
+        return [edges.write(store, sizes[1], kind, attribute)]
+    forward = SortedEdges(job, read(), width, distinct=True).write(store, sizes[1], kind, attribute)
+    flipped = (Chunk(ends[::-1], values) for ends, values in read())
+    backward = SortedEdges(job, flipped, width, distinct=True)
+    return [forward, backward.write(store, sizes[0], (target, f"rev_{name}", source), attribute)]
