@@ -24,5 +24,5 @@ def extents(batch: Data, num_layers: int) -> list[Extent]:
     whole = Extent(batch.num_nodes or 0, batch["edge_index"].size(1))
     if len(nodes) != len(edges) or (nodes[-1], edges[-1]) != whole:
         return [whole] * num_layers
-    within: list[Extent] = [*map(Extent, nodes, edges[1:]), *[whole] * num_layers]
-    return within[:num_layers][::-1]
+    within = [Extent(*counts) for counts in zip(nodes, edges[1:], strict=False)][:num_layers]
+    return [whole for _ in range(num_layers - len(within))] + within[::-1]

@@ -22,9 +22,10 @@ def choose_device(name: str) -> tuple[torch.device, str]:
         return torch.device(
             "cpu"
         ), f"the CPU ({torch.get_num_threads()} threads), because {obstacle}"
-    index, count = int(match[1] or 0), torch.cuda.device_count()
+    index, count = int(match[1] or os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
     if index >= count:
-        raise InputError(f"--device is {name}, but the last GPU is cuda:{count - 1}")
+        wish = f"--device is {name}" if match[1] else "there are more ranks than GPUs"
+        raise InputError(f"{wish}: the last GPU is cuda:{count - 1}")
     torch.cuda.set_device(index)
     return torch.device("cuda", index), f"cuda:{index} ({torch.cuda.get_device_name(index)})"
 

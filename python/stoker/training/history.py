@@ -1,7 +1,18 @@
 """The epochs so far, which are all that early stopping needs to know."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
+
+
+@dataclass(frozen=True)
+class RankWork:
+    """One rank's training steps in an epoch. Its waits for the loader include its exchanges."""
+
+    seeds: int
+    forward_seconds: float
+    loader_wait_seconds: float
+    exchange_seconds: float
+    exchanged_bytes: int
 
 
 @dataclass(frozen=True)
@@ -14,6 +25,7 @@ class Epoch:
     val_accuracy: float | None
     seconds: float
     loader_wait_seconds: float
+    ranks: list[RankWork]
 
     REPORTED: ClassVar = ("accuracy",)
     """What is reported for validation and the test. The last one chooses the best epoch."""
@@ -33,6 +45,7 @@ class LinkEpoch:
     val_recall_at_20: float | None
     seconds: float
     loader_wait_seconds: float
+    ranks: list[RankWork]
 
     REPORTED: ClassVar = ("auc", "recall_at_20")
     PANELS: ClassVar = {
@@ -43,6 +56,7 @@ class LinkEpoch:
 
 
 def read_epoch(saved: dict[str, Any]) -> Epoch | LinkEpoch:
+    saved = saved | {"ranks": [RankWork(**work) for work in saved["ranks"]]}
     return LinkEpoch(**saved) if "val_auc" in saved else Epoch(**saved)
 
 
@@ -66,5 +80,5 @@ class History:
             **{f"test_{name}": None for name in best.REPORTED} | test,
             **{f"val_{name}": getattr(best, f"val_{name}") for name in best.REPORTED},
             "best_epoch": self.best,
-            "epochs": [vars(epoch) for epoch in self.epochs],
+            "epochs": [asdict(epoch) for epoch in self.epochs],
         }

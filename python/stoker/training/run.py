@@ -62,6 +62,9 @@ class Run:
     def has_checkpoint(self) -> bool:
         return (self.folder / _CHECKPOINT).exists()
 
+    def began_after(self, moment: float) -> bool:
+        return self.has_begun and (self.folder / _SETTINGS).stat().st_mtime >= moment
+
     def require_unused(self) -> None:
         """Only the settings of a run that never finished an epoch may be overwritten."""
         if self.has_checkpoint:
@@ -96,17 +99,19 @@ class Run:
             )
         return Checkpoint.load(self.folder / _CHECKPOINT)
 
-    def begin(self, settings: Settings, shape: Shape) -> None:
-        """Records the settings, with paths that work from any folder."""
+    def begin(self, settings: Settings, shape: Shape) -> Checkpoint | None:
+        """Records the settings, with paths that work from any folder. Returns any checkpoint."""
         if self.has_checkpoint and (before := self.read_settings()[1]) != shape:
             raise InputError(
                 f"the run began on a graph of {before}, but {settings.graph} has {shape}, or other "
                 "class names; give the same graph, or start a new run with another --out"
             )
+        checkpoint = self.read_checkpoint() if self.has_checkpoint else None
         graph = Path(settings.graph)
         name = str(graph.resolve()) if (graph / FILE_NAME).exists() else settings.graph
         settings = replace(settings, graph=name, root=str(Path(settings.root).resolve()))
         self._write_json(_SETTINGS, {"settings": asdict(settings), "graph": asdict(shape)})
+        return checkpoint
 
     def save_epoch(self, checkpoint: Checkpoint) -> None:
         checkpoint.save(self.folder / _CHECKPOINT)

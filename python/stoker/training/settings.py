@@ -1,6 +1,7 @@
 """What a run is asked to do, from flags, a TOML file or an earlier run."""
 
 import math
+import re
 import tomllib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -12,20 +13,50 @@ from stoker.memory import parse_size
 MODELS = ("sage", "gat", "gcn")
 DTYPES = ("float32", "float16", "bfloat16", "int8")
 LOCATIONS = ("device", "host", "disk")
+LAYOUTS = ("continuous", "chunked", "distributed", "replicated")
+NO_GRAPH = "name a GRAPH: the path of a store, or demo, cora, citeseer or pubmed"
 
 # These change a run's speed but not its result. A resumed run takes them from its own command.
-_OF_THE_MACHINE = ("device", "threads", "prefetch", "memory", "gpu_memory", "location", "cache")
-# These say where the graph is and when to stop, so a resumed run may change them too.
-_FREE_ON_RESUME = ("graph", "root", "epochs", "patience", *_OF_THE_MACHINE)
+OF_THE_MACHINE = (
+    *("device", "devices", "threads", "prefetch", "memory", "gpu_memory", "location", "cache"),
+    *("layout", "block_rows", "balance_threshold", "timeout"),
+)
+# A resumed run may also move its graph, stop at another time, and divide its batch anew.
+_FREE_ON_RESUME = (
+    "graph",
+    "root",
+    "epochs",
+    "patience",
+    "batch_size",
+    "accumulate",
+    *OF_THE_MACHINE,
+)
 
-_ACCEPTED: dict[object, Any] = {float: int | float, tuple[int, ...]: tuple}
+_ACCEPTED: dict[object, Any] = {
+    float: int | float,
+    float | None: int | float | None,
+    tuple[int, ...]: tuple,
+}
 _KINDS: dict[object, str] = {
     bool: "true or false",
     float: "a number, unquoted",
+    float | None: "a number, unquoted",
     int: "a whole number, unquoted",
     int | None: "a whole number, unquoted",
 }
-_COUNTS = ("batch_size", "hidden", "heads", "epochs", "patience", "steps", "threads", "prefetch")
+_CHOICES = {"model": MODELS, "dtype": DTYPES, "location": LOCATIONS, "layout": LAYOUTS}
+_COUNTS = (
+    "batch_size",
+    "hidden",
+    "heads",
+    "epochs",
+    "patience",
+    "steps",
+    "threads",
+    "prefetch",
+    "accumulate",
+    "block_rows",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +68,7 @@ class Settings:
     model: str = "sage"
     fanout: tuple[int, ...] = (15, 10, 5)
     batch_size: int = 1024
+    accumulate: int = 1
     hidden: int = 256
     heads: int = 4
     dropout: float = 0.5
@@ -49,12 +81,17 @@ class Settings:
     steps: int | None = None
 
     device: str = "auto"
+    devices: int | str | None = None
     threads: int | None = None
     prefetch: int | None = None
     memory: int | str | None = None
     gpu_memory: int | str | None = None
     location: str | None = None
     cache: int | str | None = None
+    layout: str | None = None
+    block_rows: int | None = None
+    balance_threshold: float | None = None
+    timeout: float = 300
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fanout", _fanout_of(self.fanout))
@@ -63,7 +100,7 @@ class Settings:
             value = getattr(self, field.name)
             typed = isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
             self._require(field.name, typed, _KINDS.get(field.type, "text"))
-        for name, choices in (("model", MODELS), ("dtype", DTYPES), ("location", LOCATIONS)):
+        for name, choices in _CHOICES.items():
             known = getattr(self, name) in (None, *choices)
             self._require(name, known, f"one of {', '.join(choices)}")
         counts = bool(self.fanout) and all(count > 0 or count == -1 for count in self.fanout)
@@ -73,8 +110,18 @@ class Settings:
             self._require(name, count is None or 0 < count < 1 << 31, "from 1 to 2^31 - 1")
         for name in ("memory", "gpu_memory", "cache"):
             parse_size(getattr(self, name) or 0, _flag(name))
-        tiered = not self.cache or self.location in ("host", "disk")
-        self._require("cache", tiered, "given with --location host or disk")
+        tiered = not self.cache or self.location in ("host", "disk") or self.layout == "distributed"
+        self._require(
+            "cache", tiered, "given with --location host or disk, or --layout distributed"
+        )
+        dealt = self.block_rows is None or self.layout in ("chunked", "distributed")
+        self._require("block_rows", dealt, "given with --layout chunked or distributed")
+        ranks = self.devices is None or re.fullmatch(r"all|[1-9]\d{0,2}", str(self.devices))
+        self._require("devices", bool(ranks), "all, or from 1 to 999")
+        self._require(
+            "balance_threshold", 0 <= (self.balance_threshold or 0) < 1, "a share below 1"
+        )
+        self._require("timeout", 1 <= self.timeout <= 1e6, "from 1 to 1,000,000 seconds")
         divides = self.model != "gat" or self.hidden % self.heads == 0
         self._require("hidden", divides, f"a multiple of --heads, which is {self.heads}")
         self._require("dropout", 0 <= self.dropout < 1, "at least 0 and less than 1")
@@ -83,7 +130,7 @@ class Settings:
 
     def resumed_with(self, given: dict[str, Any]) -> Self:
         """These saved settings with the flags of a command that resumes their run."""
-        defaults = {name: getattr(Settings, name) for name in _OF_THE_MACHINE}
+        defaults = {name: getattr(Settings, name) for name in OF_THE_MACHINE}
         wanted = replace(self, **defaults | given)
         for name in (field.name for field in fields(self) if field.name not in _FREE_ON_RESUME):
             if getattr(wanted, name) != getattr(self, name):
@@ -93,6 +140,11 @@ class Settings:
                     "or start a new run with another --out"
                 )
         return wanted
+
+    def for_all_ranks(self) -> dict[str, object]:
+        """By flag, the settings without which ranks would fall out of step."""
+        own = {"graph", "root", *OF_THE_MACHINE} - {"balance_threshold"}
+        return {_flag(name): getattr(self, name) for name in NAMES if name not in own}
 
     def limits(self, steps_per_epoch: int) -> tuple[int, int]:
         """The most epochs, and how many may pass without a better validation accuracy.
@@ -133,6 +185,12 @@ def read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} sets {key} twice, once with a hyphen; keep one")
         given[name] = value
     return given
+
+
+def as_flags(given: dict[str, Any]) -> list[str]:
+    """Typed settings as they were typed."""
+    flags = [_flag(k) if v is True else f"{_flag(k)}={v}" for k, v in given.items() if k != "graph"]
+    return [*flags, "--", given["graph"]] if "graph" in given else flags
 
 
 def _flag(name: str) -> str:

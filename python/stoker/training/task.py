@@ -15,6 +15,7 @@ from stoker.errors import InputError
 from stoker.graph import Graph
 from stoker.loader import NeighborLoader
 from stoker.nn.models import SampledGNN
+from stoker.ranks import job_ranks
 from stoker.table import Table
 from stoker.training.settings import Settings
 
@@ -81,7 +82,7 @@ class NodeClassification:
 
     def seeds(self, settings: Settings, device: torch.device) -> dict[str, Seeds]:
         """The splits that are not empty. Their loaders share one copy of the graph."""
-        features = _stored(self._graph.nodes.attributes["x"], settings, device)
+        features = _stored(self._graph, settings, device)
         splits = {}
         for split, nodes in self.nodes.items():
             if not len(nodes):
@@ -99,6 +100,7 @@ class NodeClassification:
                 memory=settings.memory,
                 gpu_memory=settings.gpu_memory,
                 gather=False,
+                distributed=job_ranks().size > 1,
             )
             loader.data.x = features
             # Rows that the model would have to copy are better copied ahead of time.
@@ -136,19 +138,29 @@ def with_features_only(graph: Graph) -> Graph:
     return Graph(dict.fromkeys(graph.node_sets, nodes), dict.fromkeys(graph.edge_sets, edges))
 
 
-def _stored(x: Tensor | Table, settings: Settings, device: torch.device) -> Tensor | Table:
-    """The features in the type and place that the settings ask for."""
-    if settings.dtype is None and settings.location is None:
+def _stored(graph: Graph, settings: Settings, device: torch.device) -> Tensor | Table:
+    """The features in the type, place and layout that the settings ask for."""
+    x: Tensor | Table = graph.nodes.attributes["x"]
+    if settings.dtype is None and settings.location is None and settings.layout is None:
         return x
-    location = settings.location or "host"
-    table = Table(x, location, dtype=settings.dtype, cache=settings.cache, device=device)
-    table.borrowed = settings.location is None
+    dealt = settings.layout in ("chunked", "distributed")
+    table = Table(
+        x,
+        settings.location or "host",
+        settings.layout or "continuous",
+        settings.dtype,
+        settings.cache,
+        device=device,
+        block_rows=settings.block_rows,
+        weights=graph.edges.offsets.diff() if dealt else None,
+    )
+    table.borrowed = settings.location is None and settings.layout is None
     return table
 
 
 def _labels_of(graph: Graph) -> Tensor:
     """Each node's class, negative if it has none. OGB marks those with NaN."""
-    y = graph.nodes.attributes.get("y")
+    y: Tensor | None = graph.nodes.attributes.get("y")
     if y is None:
         raise InputError("the graph has no labels (y); import it again with some, or set data.y")
     if y.numel() != graph.num_nodes:

@@ -3,13 +3,19 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from torch_geometric.data import Data
 
 from stoker.errors import InputError
 from stoker.formats.progress import Progress, silent
+from stoker.ranks import job_ranks
+from stoker.training.balance import Meter, new_shares
 from stoker.training.checkpoint import Checkpoint
 from stoker.training.device import half_precision
 from stoker.training.history import Epoch, History, LinkEpoch
@@ -18,7 +24,11 @@ from stoker.training.task import NodeClassification, build_model, load_weights
 
 
 class Trainer:
-    """Trains a model on a task. No step waits for the device: totals are read once per epoch."""
+    """Trains a model on a task. No step waits for the device: totals are read once per epoch.
+
+    Inside a process group every rank makes one and calls the same methods, and all get the same
+    weights and history.
+    """
 
     _epoch_kind: type[Epoch | LinkEpoch] = Epoch
 
@@ -35,6 +45,12 @@ class Trainer:
         self.max_epochs, self.patience = settings.limits(self.train.steps)
         torch.manual_seed(settings.seed)
         self.model = self._build(task)
+        self._ranks = job_ranks()
+        self._parallel: torch.nn.Module = self.model
+        if self._ranks.size > 1:
+            self._parallel = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
+        self._meter = Meter(device)
+        self._pending: list[int] = []  # The seeds of each step since the last update.
         self._optimizer = torch.optim.Adam(self.model.parameters(), settings.lr, fused=True)
         self._optimizers: list[torch.optim.Optimizer] = [self._optimizer]
         self._autocast = torch.autocast(device.type, half_precision(device), settings.amp)
@@ -57,15 +73,21 @@ class Trainer:
         self.model.load_state_dict(self.best_weights)
         return {"test_accuracy": self._evaluate("test", "Testing")[1]}
 
-    def step(self, batch: Data) -> Tensor:
-        """One update. Returns the batch's summed loss and right answers, on the device."""
-        with self._autocast:
-            loss, right = self.train.score(self.model(batch), batch)
-        self._scaler.scale(loss / batch.batch_size).backward()
-        for optimizer in self._optimizers:
-            self._scaler.step(optimizer)
-            optimizer.zero_grad()
-        self._scaler.update()
+    def step(self, batch: Data, update: bool = True) -> Tensor:
+        """Returns the batch's summed loss and right answers, on the device.
+
+        An update follows the gradient of the mean over all ranks' seeds since the last one.
+        """
+        self._pending.append(batch.get("global_batch_size", batch.batch_size))
+        parallel = self._parallel
+        quiet = not update and isinstance(parallel, DistributedDataParallel)
+        with cast(DistributedDataParallel, parallel).no_sync() if quiet else nullcontext():
+            with self._autocast, self._meter.forward(batch.batch_size):
+                loss, right = self.train.score(parallel(batch), batch)
+            # DDP averages over the ranks, whose shares of the seeds may differ.
+            self._scaler.scale(loss * (self._ranks.size / self._pending[0])).backward()
+        if update:
+            self._update()
         return torch.stack([loss.detach(), right])
 
     def checkpoint(self) -> Checkpoint:
@@ -94,28 +116,55 @@ class Trainer:
     def _build(self, task: NodeClassification) -> torch.nn.Module:
         return build_model(self._settings, task.shape).to(self._device)
 
+    def _update(self) -> None:
+        if len(self._pending) > 1:  # The losses were divided by the first step's seeds alone.
+            for weight in self.model.parameters():
+                if weight.grad is not None:
+                    weight.grad *= self._pending[0] / sum(self._pending)
+        self._pending.clear()
+        for optimizer in self._optimizers:
+            self._scaler.step(optimizer)
+            optimizer.zero_grad()
+        self._scaler.update()
+
     def _epoch(self, index: int) -> Epoch | LinkEpoch:
-        self.model.train()
-        totals = torch.zeros(2, dtype=torch.float64, device=self._device)
-        # A GPU copies the totals here when it reaches them, so that looking never waits for it.
-        seen = torch.zeros(2, dtype=torch.float64, pin_memory=totals.is_cuda)
-        count, waited, start = 0, 0.0, time.perf_counter()
-        with self._progress(f"Epoch {index + 1}", self.train.steps) as advance:
-            asked = time.perf_counter()
-            for batch in self.train.batches(index):
-                waited += time.perf_counter() - asked
-                totals += self.step(batch)
-                count += batch.batch_size
-                self._require_finite(seen.copy_(totals, non_blocking=True)[0].item(), "training")
-                advance(1)
-                asked = time.perf_counter()
-        loss, accuracy = (totals / count).tolist()
+        if self._ranks.size > 1:  # Each rank needs its own dropout, whatever ranks it resumes from.
+            entropy = np.random.SeedSequence([self._settings.seed, index, self._ranks.rank])
+            torch.manual_seed(int(entropy.generate_state(1)[0]))
+        self._meter = Meter(self._device)
+        start = time.perf_counter()
+        with self._meter.watching_the_loader():
+            loss, accuracy = self._train_pass(index)
         seconds = time.perf_counter() - start
         # The last update can ruin the weights after the last loss was computed.
         weights = torch.stack([weight.detach().sum() for weight in self.model.parameters()])
         self._require_finite(loss + weights.sum().item(), "training")
+        work = self._ranks.gather("ending an epoch", self._meter.work())
+        threshold = self._settings.balance_threshold
+        if threshold is not None and (shares := new_shares(work, threshold)):
+            self.train.loader.set_shares(shares)
         validation = self._evaluate("val", "Validating")
-        return self._epoch_kind(loss, accuracy, *validation, seconds, waited)
+        return self._epoch_kind(
+            loss, accuracy, *validation, seconds, work[0].loader_wait_seconds, work
+        )
+
+    def _train_pass(self, index: int) -> tuple[float, float]:
+        self.model.train()
+        steps, group = self.train.steps, self._settings.accumulate
+        count, totals = 0, torch.zeros(2, dtype=torch.float64, device=self._device)
+        # A NaN loss on any rank reaches the last layer on all. A GPU copies its sum here when it
+        # gets that far, so that looking never waits for it.
+        *_, watched = (weight.detach() for weight in self.model.parameters())
+        seen = torch.zeros((), pin_memory=totals.is_cuda)
+        with self._progress(f"Epoch {index + 1}", steps) as advance:
+            for number, batch in enumerate(self.train.batches(index)):
+                totals += self.step(batch, (number + 1) % group == 0 or number + 1 == steps)
+                count += batch.batch_size
+                self._require_finite(
+                    seen.copy_(watched.sum(), non_blocking=True).item(), "training"
+                )
+                advance(1)
+        return self._means(totals, count)
 
     @torch.no_grad()
     def _evaluate(self, split: str, phase: str) -> tuple[float | None, float | None]:
@@ -128,9 +177,15 @@ class Trainer:
                 totals += torch.stack(seeds.score(self.model(batch), batch))
                 count += batch.batch_size
                 advance(1)
-        loss, accuracy = (totals / count).tolist()
+        loss, accuracy = self._means(totals, count)
         self._require_finite(loss, phase.lower())
         return loss, accuracy
+
+    def _means(self, totals: Tensor, count: int) -> tuple[float, float]:
+        """The loss and accuracy of a pass, from each rank's totals over its own seeds."""
+        everyones = self._ranks.gather("adding up a pass", (*totals.tolist(), count))
+        loss, right, seeds = map(sum, zip(*everyones, strict=True))
+        return loss / seeds, right / seeds
 
     def _require_finite(self, loss: float, phase: str) -> None:
         if not math.isfinite(loss):

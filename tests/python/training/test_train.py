@@ -1,5 +1,4 @@
 import json
-import shutil
 from statistics import mean
 
 import pytest
@@ -11,13 +10,8 @@ def losses(result):
 
 
 @pytest.mark.parametrize("model", ["sage", "gat", "gcn"])
-def test_cora_with_no_tuning(cli, shared, tmp_path, model):
-    root = shutil.copytree(
-        shared / "graphs/planetoid", tmp_path / "r", copy_function=shutil.copyfile
-    )
-    for folder in root.glob("**/"):
-        folder.chmod(0o700)
-    arguments = "train", "cora", "--root", root, "--model", model, "--json", "--seed"
+def test_cora_with_no_tuning(cli, cora, model):
+    arguments = "train", "cora", "--root", cora, "--model", model, "--json", "--seed"
     results = [json.loads(cli(*arguments, seed)[1]) for seed in range(5)]
     assert mean(result["test_accuracy"] for result in results) >= 0.79
 
@@ -170,7 +164,7 @@ def test_a_graph_that_cannot_be_trained_is_explained(cli, small, store, data, ch
         (["--dtype", "int4"], "one of float32"),
         (["--location", "device"], "cannot be kept on the GPU"),
         (["--device", "tpu"], "auto, cpu, cuda"),
-        (["--device", "cuda:99"], "--device is cuda:99, but"),
+        (["--device", "cuda:99"], "--device is cuda:99"),
         (["--resume"], "--resume needs --out"),
     ],
 )

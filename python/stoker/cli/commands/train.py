@@ -1,19 +1,23 @@
 """`stoker train`."""
 
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from stoker.cli.output import print_json, progress, stderr, stdout
 from stoker.errors import InputError
-from stoker.training.history import Epoch
-from stoker.training.settings import DTYPES, LOCATIONS, MODELS, NAMES, Settings, read_config
-
-if TYPE_CHECKING:
-    from stoker.training.run import Run
-    from stoker.training.task import NodeClassification
+from stoker.training.settings import (
+    DTYPES,
+    LAYOUTS,
+    LOCATIONS,
+    MODELS,
+    NAMES,
+    NO_GRAPH,
+    OF_THE_MACHINE,
+    Settings,
+    as_flags,
+    read_config,
+)
 
 app = typer.Typer()
 
@@ -37,7 +41,10 @@ def train(
         str | None,
         _setting("fanout", "Neighbours per hop, and so the layers; -1 is all.", "N,N,…", "15,10,5"),
     ] = None,
-    batch_size: Annotated[int | None, _setting("batch_size", "Seeds per step.", "N")] = None,
+    batch_size: Annotated[
+        int | None, _setting("batch_size", "Seeds per step on each rank.", "N")
+    ] = None,
+    accumulate: Annotated[int | None, _setting("accumulate", "Steps per update.", "N")] = None,
     hidden: Annotated[int | None, _setting("hidden", "Width of the hidden layers.", "N")] = None,
     heads: Annotated[int | None, _setting("heads", "GAT's heads, which share it.", "N")] = None,
     dropout: Annotated[float | None, _setting("dropout", "Dropout probability.", "P")] = None,
@@ -60,6 +67,9 @@ def train(
     device: Annotated[
         str | None, _setting("device", "Where to train.", "auto|cpu|cuda[:N]")
     ] = None,
+    devices: Annotated[
+        str | None, _setting("devices", "Start a rank per GPU, or N on the CPU.", "all|N", "1")
+    ] = None,
     threads: Annotated[int | None, _setting("threads", "The loader's threads.", "N")] = None,
     prefetch: Annotated[int | None, _setting("prefetch", "Batches made ahead.", "N")] = None,
     memory: Annotated[
@@ -77,6 +87,17 @@ def train(
     cache: Annotated[
         str | None, _setting("cache", "Room one tier up for their most visited rows.", "SIZE")
     ] = None,
+    layout: Annotated[
+        str | None, _setting("layout", "How ranks share them.", "|".join(LAYOUTS))
+    ] = None,
+    block_rows: Annotated[int | None, _setting("block_rows", "Rows dealt at a time.", "N")] = None,
+    balance_threshold: Annotated[
+        float | None,
+        _setting("balance_threshold", "Re-deal seeds if a rank idles this much.", "SHARE", "never"),
+    ] = None,
+    timeout: Annotated[
+        float | None, _setting("timeout", "The longest wait for another rank.", "SECONDS")
+    ] = None,
     config: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A TOML file of these flags; typed ones win."),
@@ -88,77 +109,24 @@ def train(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Train a model to classify a graph's nodes, and report its accuracy."""
-    given = read_config(config) if config else {}
-    given |= {name: context.params[name] for name in NAMES if context.params[name] is not None}
+    typed = {name: context.params[name] for name in NAMES if context.params[name] is not None}
+    given = (read_config(config) if config else {}) | typed
     if resume and out is None:
         raise InputError("--resume needs --out, the folder of the run to continue")
+    if "graph" not in given and not resume:
+        raise InputError(NO_GRAPH)
+    machine = Settings("", **{name: given[name] for name in OF_THE_MACHINE if name in given})
 
-    from stoker.training.device import explaining_memory
-    from stoker.training.run import Run
+    from stoker.training.job import is_launched
 
-    run = None if out is None else Run(out)
-    remedy = "lower --batch-size, --fanout or --hidden, or add --amp"
-    with run.locked() if run else nullcontext(), explaining_memory(remedy):
-        summary = _train(_settings(given, run, resume), run)
-    if as_json:
-        print_json(summary)
-    else:
-        test, val = _percent(summary["test_accuracy"]), _percent(summary["val_accuracy"])
-        stdout.print(f"Test accuracy {test}, validation {val}, at epoch {summary['best_epoch']}")
+    if machine.devices is not None and not is_launched():
+        from stoker.training.launch import launch, ranks_wanted
 
+        if (ranks := ranks_wanted(machine)) > 1:
+            others = {"config": config, "out": out, "resume": resume, "json": as_json}
+            flags = as_flags({name: value for name, value in others.items() if value} | typed)
+            raise typer.Exit(launch(ranks, ["train", *flags]))
 
-def _settings(given: dict[str, Any], run: "Run | None", resume: bool) -> Settings:
-    if run and resume and (run.has_begun or run.has_checkpoint):
-        return run.read_settings()[0].resumed_with(given)
-    if "graph" not in given:
-        raise InputError("name a GRAPH: the path of a store, or demo, cora, citeseer or pubmed")
-    if run:
-        run.require_unused()
-    return Settings(**given)
+    from stoker.cli.training import train_and_report
 
-
-def _train(settings: Settings, run: "Run | None") -> dict[str, Any]:
-    from stoker import datasets
-    from stoker.training.device import choose_device
-    from stoker.training.task import NodeClassification
-    from stoker.training.trainer import Trainer
-
-    device, where = choose_device(settings.device)
-    task = NodeClassification(datasets.load(settings.graph, settings.root))
-    if run:
-        run.begin(settings, task.shape)
-    _introduce(task, settings, where)
-    trainer = Trainer(task, settings, device, progress)
-    stderr.print(f"Plan: {trainer.train.loader.plan}")
-    if run and run.has_checkpoint:
-        trainer.restore(run.read_checkpoint())
-        stderr.print(f"Resuming after epoch {len(trainer.history.epochs)}")
-    for epoch in trainer.epochs():
-        if run:
-            run.save_epoch(trainer.checkpoint())
-        stderr.print(_describe(len(trainer.history.epochs), epoch))
-    if trainer.history.has_stalled(trainer.patience):
-        stderr.print(f"Stopping: validation accuracy last rose at epoch {trainer.history.best}")
-    test = trainer.test()
-    if run:
-        run.finish(trainer.checkpoint(), test)
-    return trainer.history.summary(test)
-
-
-def _introduce(task: "NodeClassification", settings: Settings, where: str) -> None:
-    stderr.print(f"{settings.graph}: {task.shape}")
-    train, val, test = (f"{len(nodes):,}" for nodes in task.nodes.values())
-    origin = ", split at random because the graph has no masks" if task.split_at_random else ""
-    stderr.print(f"Labelled nodes: {train} to train, {val} to validate, {test} to test{origin}")
-    stderr.print(f"Training {settings.model} on {where}")
-
-
-def _describe(number: int, epoch: Epoch) -> str:
-    return (
-        f"Epoch {number:3}  loss {epoch.loss:.4f}  validation {_percent(epoch.val_accuracy):>5}  "
-        f"{epoch.seconds:.2f} s, {epoch.loader_wait_seconds:.2f} s of it waiting for the loader"
-    )
-
-
-def _percent(accuracy: float | None) -> str:
-    return "unknown" if accuracy is None else f"{accuracy:.1%}"
+    train_and_report(given, machine, out, resume=resume, as_json=as_json)

@@ -1,0 +1,132 @@
+"""Jobs that a launcher starts, and how they end when a rank or a link fails."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from oracles.ranks import on_ranks
+from stoker.cli import main
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+FOR_EVER = ["--epochs", 10**6, "--patience", 10**6]
+
+
+@contextmanager
+def started(*command, **variables):
+    with subprocess.Popen(
+        list(map(str, command)),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"OMP_NUM_THREADS": "1"} | variables,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_until(process, start):
+    lines = []
+    for line in process.stderr:
+        lines.append(line)
+        if line.startswith(start):
+            return "".join(lines)
+    pytest.fail("".join(lines))
+
+
+def ranks_of(launcher):
+    children = psutil.Process(launcher.pid).children()
+    return sorted(children, key=lambda child: child.environ()["RANK"])
+
+
+def test_a_killed_rank_stops_the_job_and_leaves_no_shared_memory(small, store, data):
+    before = set(Path("/dev/shm").iterdir())
+    flags = [*small, *FOR_EVER, "--devices", 2, "--layout", "continuous"]
+    with started(sys.executable, "-m", "stoker", "train", store(data), *flags) as job:
+        assert "with 2 ranks" in read_until(job, "Epoch")
+        ranks = ranks_of(job)
+        ranks[1].kill()
+        _, err = job.communicate(timeout=30)
+    assert job.returncode == 1
+    assert "rank 1 was killed by SIGKILL" in err and "Traceback" not in err
+    assert not any(rank.is_running() for rank in ranks)
+    assert set(Path("/dev/shm").iterdir()) <= before
+
+
+def test_torchrun_restarts_from_the_checkpoint(small, store, data, tmp_path):
+    flags = [store(data), *small, "--epochs", 30, "--patience", 30, "--json", "--out"]
+    launcher = [*TORCHRUN, "--standalone", "--local-addr=localhost", "--nproc-per-node=2"]
+    with started(
+        *launcher, "--max-restarts=1", "-m", "stoker", "train", *flags, tmp_path / "a"
+    ) as job:
+        read_until(job, "Epoch")
+        ranks_of(job)[0].kill()
+        read_until(job, "Resuming after epoch")
+        out, err = job.communicate(timeout=120)
+    assert job.returncode == 0, err
+    assert len(json.loads(out)["epochs"]) == 30
+    on_ranks(2, train_undisturbed, *flags, tmp_path / "b")
+    restarted, whole = (load_file(tmp_path / run / "model.safetensors") for run in "ab")
+    torch.testing.assert_close(restarted, whole, rtol=0, atol=0)
+
+
+def train_undisturbed(rank, size, *flags):
+    with suppress(SystemExit):
+        main(["train", *map(str, flags)])
+
+
+@pytest.fixture
+def hosts():
+    """The prefixes that run a command on either of two hosts, 10.0.0.1 and .2, joined by `wire`."""
+    if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
+        pytest.skip("network namespaces need unshare, nsenter and ip")
+    with ExitStack() as stack:
+        # Each namespace lasts for as long as its `cat` does.
+        holder = "unshare", "--net", "sh", "-c", "echo made; exec cat"
+        holders = [stack.enter_context(started(*holder)) for _ in range(2)]
+        if not all(process.stdout.readline() for process in holders):
+            pytest.skip("this user may not make network namespaces")
+        on = [["nsenter", "--net", f"--target={process.pid}"] for process in holders]
+        wire = f"ip link add wire type veth peer name wire netns {holders[1].pid}"
+        if subprocess.run([*on[0], *wire.split()], check=False).returncode:
+            pytest.skip("this kernel cannot join network namespaces")
+        for number, host in enumerate(on, 1):
+            setup = (
+                f"ip addr add 10.0.0.{number}/24 dev wire; ip link set wire up; ip link set lo up"
+            )
+            subprocess.run([*host, "sh", "-ec", setup], check=True)
+        yield on
+
+
+def test_two_hosts_train_together_and_both_report_a_cut_link(hosts, small, store, data):
+    train = ["-m", "stoker", "train", store(data), *small, *FOR_EVER, "--layout", "distributed"]
+    launcher = [*TORCHRUN, "--nnodes=2", "--master-addr=10.0.0.1"]
+    with ExitStack() as stack:
+        jobs = [
+            stack.enter_context(
+                started(
+                    *(*host, *launcher, f"--node-rank={rank}", *train, "--timeout", 5),
+                    GLOO_SOCKET_IFNAME="wire",
+                )
+            )
+            for rank, host in enumerate(hosts)
+        ]
+        assert "2 ranks on 2 machines" in read_until(jobs[0], "Epoch   2")
+        subprocess.run([*hosts[1], "ip", "link", "set", "wire", "down"], check=True)
+        cut = time.monotonic()
+        for rank, job in enumerate(jobs):
+            read_until(job, f"stoker: rank {rank} lost contact")
+            assert job.wait(timeout=30) != 0
+        assert time.monotonic() - cut < 5 + 25
