@@ -1,0 +1,87 @@
+"""Whole training steps on the products shape: Stoker against tuned DGL and PyG.
+
+Every contestant trains the same float32 model without dropout, loading and Adam included.
+"""
+
+import sys
+from typing import Any, NamedTuple
+
+from benchmarks import peers, workloads
+from benchmarks.table import Row, print_table
+
+_QUICK: dict[str, Any] = {"warm_up": 3, "steps": 9}
+_SLOW: dict[str, Any] = {"warm_up": 2, "steps": 3}
+_ONCE: dict[str, Any] = {"warm_up": 0, "steps": 2}
+
+
+class Step(NamedTuple):
+    seconds: float
+    edges: float
+    peak_bytes: int
+    product_share: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.seconds * 1e3:,.0f} ms, {self.product_share:.0%} in matrix products, "
+            f"{self.edges / 1e3:.0f}k edges"
+        )
+
+
+def run(environment: str, model: str, *, tuned: bool = True, **options: Any) -> Step:
+    files = {"store": str(workloads.store("products")), "arrays": str(workloads.products())}
+    module = f"benchmarks.step.with_{environment}"
+    step = Step(**peers.run(environment, module, files | {"model": model} | options, tuned=tuned))
+    print(f"{environment} {model} {options}: {step}", file=sys.stderr)
+    return step
+
+
+def fastest(environment: str, model: str, **options: Any) -> Step:
+    """At the better of no workers and one, which on its own keeps up with these steps."""
+    return min(run(environment, model, workers=workers, **options) for workers in (0, 1))
+
+
+def speed_up(measure: str, ours: Step, theirs: Step, target: float) -> Row:
+    ratio = theirs.seconds / ours.seconds
+    return Row(measure, f"{ratio:.2f}×", f"{target:g}×", ratio >= target)
+
+
+def compare(
+    model: str, name: str, length: dict[str, Any], over_dgl: float
+) -> tuple[list[Row], Step]:
+    """The rows that both models have, and Stoker's step with `gather=False`."""
+    in_place, gathered = (run("stoker", model, gather=g, **_QUICK) for g in (False, True))
+    dgl = min(
+        fastest("dgl", model, graphbolt=False, **length),
+        run("dgl", model, graphbolt=True, workers=0, **length),
+    )
+    # The tuned allocator never gives memory back, so PyG's peak is lower without it.
+    peak = run("pyg", model, tuned=False, blocks=False, workers=0, **_ONCE).peak_bytes
+    peaks = ", ".join(
+        f"{size / 2**30:.2f}" for size in (in_place.peak_bytes, gathered.peak_bytes, peak)
+    )
+    share = in_place.peak_bytes / peak
+    rows = [
+        Row(f"{name}: Stoker, gather=False", str(in_place)),
+        Row(f"{name}: Stoker, gather=True", str(gathered)),
+        Row(f"{name}: fastest tuned DGL", str(dgl)),
+        speed_up(f"{name}: gather=False against DGL", in_place, dgl, over_dgl),
+        Row(f"{name}: peak GiB: gather=False, True, PyG trimmed", peaks),
+        Row(f"{name}: peak, gather=False over PyG", f"{share:.2f}", "at most 0.5", share <= 0.5),
+    ]
+    return rows, in_place
+
+
+def main() -> None:
+    sage, ours = compare("sage", "SAGE", _QUICK, over_dgl=1.5)
+    blocks = fastest("pyg", "sage", blocks=True, **_QUICK)
+    trimmed = run("pyg", "sage", blocks=False, workers=0, **_SLOW)
+    sage += [
+        Row("SAGE: tuned PyG, trim_to_layer", str(trimmed)),
+        Row("SAGE: tuned PyG, CSR blocks", str(blocks)),
+        speed_up("SAGE: gather=False against CSR blocks", ours, blocks, 2),
+    ]
+    print_table(sage + compare("gat", "GAT", _SLOW, over_dgl=2.5)[0])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Times whole training steps in the same way for every contestant."""
+
+import json
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from benchmarks.workloads import load
+
+FANOUT, BATCH_SIZE = [15, 10, 5], 1024
+HIDDEN, HEADS, CLASSES = 256, 4, 47
+
+# Stoker's two own products count whole, though one also aggregates and both activate.
+_PRODUCTS = r"aten::(mm|addmm_?|bmm)|stoker::linear_backward|.*stoker(::|_)first_layer(_default)?"
+
+# From a batch to its seeds' logits, their labels, and its number of edges.
+Forward = Callable[[Any], tuple[Tensor, Tensor, int]]
+
+
+def arguments() -> dict[str, Any]:
+    given: dict[str, Any] = json.loads(sys.argv[1])
+    return given
+
+
+def read_graph() -> dict[str, Tensor]:
+    """The arrays in memory, for the peers. The edges are sorted by destination."""
+    return {name: load(arguments()["arrays"], name) for name in ("x", "y", "train", "edge_index")}
+
+
+def measure(model: torch.nn.Module, loader: Iterable[Any], forward: Forward) -> None:
+    """Prints the figures of a step: loading, forward, backward and Adam.
+
+    The peak is the memory beyond the graph, which the caller has already read.
+    """
+    optimizer = torch.optim.Adam(model.parameters())
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = _status("VmHWM")
+    batches = iter(loader)
+
+    def step() -> tuple[float, int]:
+        start = time.perf_counter()
+        logits, labels, edges = forward(next(batches))
+        optimizer.zero_grad()
+        F.cross_entropy(logits, labels).backward()
+        optimizer.step()
+        return time.perf_counter() - start, edges
+
+    warm_up, timed = arguments()["warm_up"], arguments()["steps"]
+    seconds, edges = zip(*[step() for _ in range(warm_up + timed)][warm_up:], strict=True)
+    peak = _status("VmHWM") - before
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        profiled, _ = step()
+    events = profile.key_averages()
+    products = sum(e.self_cpu_time_total for e in events if re.fullmatch(_PRODUCTS, e.key))
+    figures = {
+        "seconds": statistics.median(seconds),
+        "edges": statistics.mean(edges),
+        "peak_bytes": peak,
+        "product_share": products / 1e6 / profiled,
+    }
+    print(json.dumps(figures))
+
+
+def _status(name: str) -> int:
+    match = re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert match
+    return int(match[1]) * 1024
