@@ -1,12 +1,10 @@
 #include "table/file_rows.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 #include <vector>
 
@@ -20,10 +18,10 @@ namespace stoker {
 namespace {
 
 // Reads in flight. They mostly sleep, so this has nothing to do with the number of cores.
-const int kReaders = getenv("RD") ? atoi(getenv("RD")) : 16;
+constexpr int kReaders = 64;
 // A gap of up to this many bytes is cheaper to read through than to pay for another request.
-const int64_t kWidestGap = getenv("GAP") ? atoi(getenv("GAP")) : 16 << 10;
-const int64_t kLongestRead = getenv("LR") ? atoi(getenv("LR")) : 256 << 10;
+constexpr int64_t kWidestGap = 8 << 10;
+constexpr int64_t kLongestRead = 256 << 10;
 // What O_DIRECT requires of offsets, lengths and addresses, on any device.
 constexpr int64_t kSector = 4096;
 

@@ -20,6 +20,7 @@ from stoker.loader.engine import Engine
 from stoker.loader.sample import Sample, Task
 from stoker.loader.source import PygData
 from stoker.loader.stages import observers
+from stoker.table import Table
 from stoker.tensors import as_ids, check_ids
 
 # Epochs that no pass has, for batches made outside the passes.
@@ -110,6 +111,11 @@ class SamplingLoader(DataLoader[Any]):
         """A line on where the graph's parts are kept."""
         self._engine.place(self.data)
         return self._engine.placement.describe()
+
+    def tables(self) -> dict[str, Table]:
+        """The tables that a homogeneous graph's attributes are read from, by name."""
+        self._engine.place(self.data)
+        return {slot.key: table for slot, table in self._engine.placement.tables.items()}
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch of the loader's `seed`."""

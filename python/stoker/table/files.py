@@ -1,5 +1,6 @@
 """The files behind the disk tier: a store's own arrays, or private ones that vanish with the process."""
 
+import functools
 import os
 import tempfile
 import weakref
@@ -7,6 +8,9 @@ from collections.abc import Iterable
 
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
+
+from stoker._native.table import TableView
+from stoker.table.format import RowFormat
 
 
 class RowFile:
@@ -17,6 +21,21 @@ class RowFile:
         self.offset = offset
         self.writable = writable
         weakref.finalize(self, os.close, descriptor)
+
+    def view(self, num_rows: int, form: RowFormat) -> TableView:
+        return TableView.in_file(self.descriptor, self.offset, num_rows, form.encoding, form.width)
+
+    @functools.cached_property
+    def uncached(self) -> "RowFile":
+        """The same file, read past the page cache where its file system allows.
+
+        Scattered rows would fill that cache with their neighbours, and push the graph's edges out.
+        """
+        try:
+            path = f"/proc/self/fd/{self.descriptor}"
+            return RowFile(os.open(path, os.O_RDONLY | os.O_DIRECT), self.offset)
+        except OSError:
+            return RowFile(os.dup(self.descriptor), self.offset)
 
     @classmethod
     def temporary(cls, chunks: Iterable[Tensor]) -> "RowFile":

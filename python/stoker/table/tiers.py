@@ -90,8 +90,7 @@ class OnDisk:
     gpu: None = None
 
     def view(self, form: RowFormat, reader: Gpu | None = None) -> TableView:
-        descriptor, offset = self.file.descriptor, self.file.offset
-        return TableView.in_file(descriptor, offset, self.num_rows, form.encoding, form.width)
+        return self.file.uncached.view(self.num_rows, form)
 
     def write(self, form: RowFormat, ids: Tensor, rows: Tensor) -> None:
         if not self.file.writable:  # A store never changes, so the table moves to a copy.
@@ -100,7 +99,7 @@ class OnDisk:
             self.file = RowFile.temporary(
                 reader.stored(lambda: self.view(form), form, c) for c in chunks
             )
-        self.view(form).write_rows(ids.cpu(), rows.cpu().contiguous())
+        self.file.view(self.num_rows, form).write_rows(ids.cpu(), rows.cpu().contiguous())
 
 
 def hottest(visits: NDArray[np.uint16], count: int) -> tuple[Tensor, Tensor]:

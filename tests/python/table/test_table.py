@@ -167,7 +167,7 @@ def test_a_file_cut_short_raises_from_the_loader(stored):
 def test_a_failed_read_raises(tmp_path):
     table = Table(torch.ones(9, 2), "disk")
     folder = os.open(tmp_path, os.O_RDONLY)
-    os.dup2(folder, table.home.file.descriptor)
+    os.dup2(folder, table.home.file.uncached.descriptor)
     os.close(folder)
     with pytest.raises(IsADirectoryError, match="reading a table's file"):
         table.gather([3])

@@ -1,0 +1,1 @@
+"""Measures this machine's gathers and loaders, and searches for the settings that suit it."""
