@@ -1,7 +1,7 @@
 """PyG's `LinkNeighborLoader`, on Stoker's engine."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -63,9 +63,10 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):
         memory: int | str | None = None,
         gpu_memory: int | str | None = None,
         gather: bool = True,
+        distributed: bool = False,
         **kwargs: Any,
     ) -> None:
-        resources = Resources(device, threads, prefetch, memory, gpu_memory)
+        resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
         engine, attributes, sampler = prepare(
             data,
             num_neighbors,
@@ -103,14 +104,15 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):
         self._ends = engine.rules.ends[self._edge_set]
         self._excluding = exclude_label_edges
         self._reverses = source.reverses_of(self._edge_set)
-        self._triplet = self.neg_sampling is not None and self.neg_sampling.is_triplet()
+        wanted = cast(NegativeSampling | None, self.neg_sampling)
+        self._triplet = wanted is not None and wanted.is_triplet()
         self._negatives = None
-        if self.neg_sampling is not None:
+        if wanted is not None:
             size = source.size_of(edge_type)
             real = [source.topology[edge_type]] if strict_negatives else []
             if strict_negatives and not own:
                 real.append(build_csc(edges[0], edges[1], size, resources.cores))
-            self._negatives = Negatives(self.neg_sampling, size, real)
+            self._negatives = Negatives(wanted, size, real)
         elif strict_negatives:
             raise InputError("strict_negatives needs negatives; give neg_sampling too")
         self._use(engine, seed, gather, kwargs)
@@ -140,13 +142,18 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):
                 inputs["edge_label"] = labels
         return Task(seeds, key, excluded, inputs)
 
+    def _work(self, positions: Tensor) -> Tensor:
+        work_of, given = self._engine.work_of, self.input_data
+        source, destination = self._ends
+        return work_of(source, given.row[positions]) + work_of(destination, given.col[positions])
+
     def _seeds(self, sources: Tensor, destinations: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The seeds of each node set, and where among them the sources and destinations are."""
 
         def number(ids: Tensor) -> tuple[Tensor, Tensor]:
             if self._engine.rules.disjoint:
                 return ids, torch.arange(len(ids), device="cpu")
-            return ids.unique(return_inverse=True)  # type: ignore[no-untyped-call, no-any-return]
+            return ids.unique(return_inverse=True)  # type: ignore[no-any-return]
 
         seeds = [sources[:0]] * len(self._engine.source.node_types)
         source, destination = self._ends

@@ -88,7 +88,7 @@ def _reverses(source: Source) -> dict[int, int]:
 
 
 def weighted_topology(source: Source, data: PygData, key: str | None, threads: int) -> list[Csc]:
-    """The topology to sample. As in PyG, an edge type that lacks the weights is sampled uniformly."""
+    """The topology to sample. As in PyG, an edge type without the weights is sampled uniformly."""
     stores = source.edge_stores(data)
     if key is not None and not any(key in store for store in stores):
         raise InputError(f"weight_attr is {key!r}, but the edges have no such attribute")

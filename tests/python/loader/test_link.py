@@ -19,6 +19,7 @@ from oracles.batches import (
     random_data,
     random_hetero_data,
 )
+from oracles.ranks import on_ranks
 from stoker import InputError, LinkNeighborLoader
 
 BUYS, BOUGHT = ("user", "buys", "item"), ("item", "rev_buys", "user")
@@ -190,6 +191,22 @@ def test_threads_and_the_device_never_change_a_batch(host_gpu, mode, kind):
     on_gpu = LinkNeighborLoader(data, [3, 2], BUYS, device="cuda", **options)
     assert on_gpu.backend == "cuda"
     assert_same_batches(LinkNeighborLoader(data, [3, 2], BUYS, threads=3, **options), on_gpu)
+
+
+def dealt_links(rank, size):
+    data, options = random_data(0, edges=33), {"neg_sampling": "binary", "batch_size": 8}
+    steps = []
+    for batch in LinkNeighborLoader(data, [2], shuffle=True, distributed=True, **options):
+        positives = batch.n_id[batch.edge_label_index[:, batch.edge_label == 1]]
+        assert torch.equal(positives, data.edge_index[:, batch.input_id])
+        steps.append((batch.input_id.tolist(), batch.global_batch_size))
+    return steps
+
+
+def test_ranks_take_each_input_once():
+    first, second = on_ranks(2, dealt_links)
+    assert [size for _, size in first] == [size for _, size in second] == [16, 16, 1]
+    assert sorted(edge for inputs, _ in first + second for edge in inputs) == list(range(33))
 
 
 def test_each_epoch_and_batch_has_negatives_of_its_own():
