@@ -34,6 +34,8 @@ target_include_directories(
   stoker PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/src>"
                 $<INSTALL_INTERFACE:include>)
 target_link_libraries(stoker PRIVATE Threads::Threads OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+# A square root that may set errno cannot be vectorised.
+set_source_files_properties(src/kernels/cpu/update_rows.cpp PROPERTIES COMPILE_OPTIONS -fno-math-errno)
 
 include(cmake/cuda.cmake)
 if(SKBUILD)

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stoker import nn
+    from stoker import nn, optim
+    from stoker.embedding import Embedding
     from stoker.errors import InputError
     from stoker.graph import Graph, open
     from stoker.loader import LinkNeighborLoader, NeighborLoader
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Embedding",
     "FeatureStore",
     "Graph",
     "InputError",
@@ -24,12 +26,14 @@ __all__ = [
     "gpus",
     "nn",
     "open",
+    "optim",
     "profile",
     "scope",
 ]
 
 # Names load on first use, because torch takes seconds to import and `stoker gpus` needs none of it.
 _HOMES = {
+    "Embedding": "embedding",
     "FeatureStore": "table.feature_store",
     "Graph": "graph",
     "InputError": "errors",
