@@ -17,8 +17,11 @@ from stoker.ranks import job_ranks
 from stoker.training.device import choose_device, explaining_memory
 from stoker.training.history import Epoch, LinkEpoch, RankWork
 from stoker.training.job import from_first_rank, joined, launcher_start_time, require_agreement
+from stoker.training.link.batches import LinkPrediction
+from stoker.training.link.task import Links
+from stoker.training.link.trainer import LinkTrainer
 from stoker.training.run import Run
-from stoker.training.settings import NO_GRAPH, Settings
+from stoker.training.settings import LINKS_ON_ONE_DEVICE, NO_GRAPH, Settings
 from stoker.training.task import NodeClassification
 from stoker.training.trainer import Trainer
 
@@ -34,12 +37,17 @@ def train_and_report(
         saved = from_first_rank("opening the run", lambda: _open(run, resume, held))
         if saved is None and "graph" not in given:
             raise InputError(NO_GRAPH)
-        settings = saved.resumed_with(given) if saved else Settings(**given)
+        settings = saved.resumed_with(given) if saved else Settings.of(given)
         summary = _train(settings, device, where, run)
         if job_ranks().rank > 0:
             return
     if as_json:
         print_json(summary)
+    elif settings.task == "link":
+        stdout.print(
+            "Test recall@20 {test_recall_at_20:.1%}, against {popular_recall_at_20:.1%} for the "
+            "most popular; AUC {test_auc:.3f}; at epoch {best_epoch}".format(**summary)
+        )
     else:
         test, val = _percent(summary["test_accuracy"]), _percent(summary["val_accuracy"])
         stdout.print(f"Test accuracy {test}, validation {val}, at epoch {summary['best_epoch']}")
@@ -60,13 +68,16 @@ def _open(run: Run | None, resume: bool, held: ExitStack) -> Settings | None:
 
 def _train(settings: Settings, device: torch.device, where: str, run: Run | None) -> dict[str, Any]:
     first = job_ranks().rank == 0
-    task = NodeClassification(_load(settings))
+    task = _task(settings)
     require_agreement(settings.for_all_ranks() | {"the graph": task.shape})
     checkpoint = run and from_first_rank(
         "beginning the run", lambda: run.begin(settings, task.shape)
     )
     _introduce(task, settings, device, where)
-    trainer = Trainer(task, settings, device, progress if first else silent)
+    if isinstance(task, LinkPrediction):
+        trainer: Trainer = LinkTrainer(task, settings, device, progress)
+    else:
+        trainer = Trainer(task, settings, device, progress if first else silent)
     _say(f"Plan: {trainer.train.loader.plan}")
     if checkpoint:
         trainer.restore(checkpoint)
@@ -78,7 +89,8 @@ def _train(settings: Settings, device: torch.device, where: str, run: Run | None
                 run.save_epoch(trainer.checkpoint())
             _say(_describe(len(history.epochs), epoch))
     if history.has_stalled(trainer.patience):
-        _say(f"Stopping: validation accuracy last rose at epoch {history.best}")
+        measure = "recall@20" if settings.task == "link" else "accuracy"
+        _say(f"Stopping: validation {measure} last rose at epoch {history.best}")
     test = trainer.test()
     if run and first:
         run.finish(trainer.checkpoint(), test)
@@ -86,6 +98,14 @@ def _train(settings: Settings, device: torch.device, where: str, run: Run | None
         _say(str(timed))
         _compare_ranks(history.epochs[-1].ranks)
     return history.summary(test)
+
+
+def _task(settings: Settings) -> NodeClassification | LinkPrediction:
+    if settings.task == "node":
+        return NodeClassification(_load(settings))
+    if job_ranks().size > 1:
+        raise InputError(LINKS_ON_ONE_DEVICE)
+    return LinkPrediction(Links(_load(settings), settings.edge_type), settings.seed)
 
 
 def _load(settings: Settings) -> Graph:
@@ -97,18 +117,26 @@ def _load(settings: Settings) -> Graph:
 
 
 def _introduce(
-    task: NodeClassification, settings: Settings, device: torch.device, where: str
+    task: NodeClassification | LinkPrediction, settings: Settings, device: torch.device, where: str
 ) -> None:
     _say(f"{settings.graph}: {task.shape}")
-    train, val, test = (f"{len(nodes):,}" for nodes in task.nodes.values())
-    origin = ", split at random because the graph has no masks" if task.split_at_random else ""
-    _say(f"Labelled nodes: {train} to train, {val} to validate, {test} to test{origin}")
+    if isinstance(task, LinkPrediction):
+        what, splits, origin = "Edges", task.edges, f", split by --seed {settings.seed}"
+    else:
+        what, splits = "Labelled nodes", task.nodes
+        origin = ", split at random because the graph has no masks" if task.split_at_random else ""
+    train, val, test = (f"{split.size(-1):,}" for split in splits.values())
+    _say(f"{what}: {train} to train, {val} to validate, {test} to test{origin}")
     if (ranks := job_ranks()).size > 1:
         machines = f" on {len(ranks.machines)} machines" if len(ranks.machines) > 1 else ""
         _say(f"Training {settings.model} with {ranks.size} ranks{machines}, the first on {where}")
         return
     _say(f"Training {settings.model} on {where}")
-    if device.type == "cuda" and (gpus := torch.cuda.device_count()) > 1:
+    if (
+        settings.task == "node"
+        and device.type == "cuda"
+        and (gpus := torch.cuda.device_count()) > 1
+    ):
         _say(f"This machine has {gpus} GPUs; --devices all would use them all")
 
 

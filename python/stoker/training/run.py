@@ -19,6 +19,7 @@ from stoker.formats.atomic import staged_file
 from stoker.formats.manifest import FILE_NAME
 from stoker.training.checkpoint import FORMAT_VERSION, Checkpoint, require_version, save_tensors
 from stoker.training.curves import plot_curves
+from stoker.training.link.task import LinkShape
 from stoker.training.settings import Settings
 from stoker.training.task import Shape
 
@@ -78,14 +79,15 @@ class Run:
         if self.has_begun:
             self.read_settings()
 
-    def read_settings(self) -> tuple[Settings, Shape]:
+    def read_settings(self) -> tuple[Settings, Shape | LinkShape]:
         path = self.folder / _SETTINGS
         if not self.has_begun:
             raise InputError(f"{self.folder} is not a run; make one with `stoker train --out`")
         try:
             document = json.loads(path.read_bytes())
             require_version(path, document["format_version"])
-            return Settings(**document["settings"]), Shape(**document["graph"])
+            settings = Settings(**document["settings"])
+            return settings, (LinkShape if settings.task == "link" else Shape)(**document["graph"])
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:
@@ -99,7 +101,7 @@ class Run:
             )
         return Checkpoint.load(self.folder / _CHECKPOINT)
 
-    def begin(self, settings: Settings, shape: Shape) -> Checkpoint | None:
+    def begin(self, settings: Settings, shape: Shape | LinkShape) -> Checkpoint | None:
         """Records the settings, with paths that work from any folder. Returns any checkpoint."""
         if self.has_checkpoint and (before := self.read_settings()[1]) != shape:
             raise InputError(

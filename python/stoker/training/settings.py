@@ -10,11 +10,14 @@ from typing import Any, Self
 from stoker.errors import InputError
 from stoker.memory import parse_size
 
+TASKS = ("node", "link")
 MODELS = ("sage", "gat", "gcn")
 DTYPES = ("float32", "float16", "bfloat16", "int8")
 LOCATIONS = ("device", "host", "disk")
 LAYOUTS = ("continuous", "chunked", "distributed", "replicated")
 NO_GRAPH = "name a GRAPH: the path of a store, or demo, cora, citeseer or pubmed"
+LINKS_ON_ONE_DEVICE = "--task link trains on one device; run it without --devices or torchrun"
+LINK_DEFAULTS = {"fanout": (10, 5), "hidden": 64, "dropout": 0.2, "lr": 0.005}
 
 # These change a run's speed but not its result. A resumed run takes them from its own command.
 OF_THE_MACHINE = (
@@ -44,7 +47,13 @@ _KINDS: dict[object, str] = {
     int: "a whole number, unquoted",
     int | None: "a whole number, unquoted",
 }
-_CHOICES = {"model": MODELS, "dtype": DTYPES, "location": LOCATIONS, "layout": LAYOUTS}
+_CHOICES = {
+    "task": TASKS,
+    "model": MODELS,
+    "dtype": DTYPES,
+    "location": LOCATIONS,
+    "layout": LAYOUTS,
+}
 _COUNTS = (
     "batch_size",
     "hidden",
@@ -65,6 +74,8 @@ class Settings:
 
     graph: str
     root: str = "data"
+    task: str = "node"
+    edge_type: str | None = None
     model: str = "sage"
     fanout: tuple[int, ...] = (15, 10, 5)
     batch_size: int = 1024
@@ -127,6 +138,16 @@ class Settings:
         self._require("dropout", 0 <= self.dropout < 1, "at least 0 and less than 1")
         self._require("lr", 0 < self.lr < math.inf, "a positive number")
         self._require("seed", 0 <= self.seed < 1 << 63, "from 0 to 2^63 - 1")
+        if self.task == "link":
+            self._require("model", self.model != "gcn", "sage or gat for --task link")
+            self._require("layout", self.layout is None, "left out for --task link")
+        else:
+            self._require("edge_type", self.edge_type is None, "given with --task link")
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        """What the user chose, over the defaults of the task."""
+        return cls(**(LINK_DEFAULTS | given if given.get("task") == "link" else given))
 
     def resumed_with(self, given: dict[str, Any]) -> Self:
         """These saved settings with the flags of a command that resumes their run."""

@@ -82,7 +82,9 @@ class NodeClassification:
 
     def seeds(self, settings: Settings, device: torch.device) -> dict[str, Seeds]:
         """The splits that are not empty. Their loaders share one copy of the graph."""
-        features = _stored(self._graph, settings, device)
+        features = stored_features(
+            self._graph.nodes.attributes["x"], settings, device, self._graph.edges.offsets
+        )
         splits = {}
         for split, nodes in self.nodes.items():
             if not len(nodes):
@@ -126,6 +128,10 @@ def load_weights(model: torch.nn.Module, weights: dict[str, Tensor]) -> None:
 
 def with_features_only(graph: Graph) -> Graph:
     """The graph without the attributes that a loader would gather for nothing."""
+    if len(graph.node_sets) > 1 or len(graph.edge_sets) > 1:
+        raise InputError(
+            "classifying nodes needs a homogeneous graph; --task link takes a heterogeneous one"
+        )
     x = graph.nodes.attributes.get("x")
     if x is None or 0 in x.shape:
         raise InputError(
@@ -138,9 +144,10 @@ def with_features_only(graph: Graph) -> Graph:
     return Graph(dict.fromkeys(graph.node_sets, nodes), dict.fromkeys(graph.edge_sets, edges))
 
 
-def _stored(graph: Graph, settings: Settings, device: torch.device) -> Tensor | Table:
-    """The features in the type, place and layout that the settings ask for."""
-    x: Tensor | Table = graph.nodes.attributes["x"]
+def stored_features(
+    x: Tensor | Table, settings: Settings, device: torch.device, offsets: Tensor | None = None
+) -> Tensor | Table:
+    """x in the type, place and layout that the settings ask for. `offsets` tells its busy rows."""
     if settings.dtype is None and settings.location is None and settings.layout is None:
         return x
     dealt = settings.layout in ("chunked", "distributed")
@@ -152,7 +159,7 @@ def _stored(graph: Graph, settings: Settings, device: torch.device) -> Tensor | 
         settings.cache,
         device=device,
         block_rows=settings.block_rows,
-        weights=graph.edges.offsets.diff() if dealt else None,
+        weights=offsets.diff() if dealt and offsets is not None else None,
     )
     table.borrowed = settings.location is None and settings.layout is None
     return table

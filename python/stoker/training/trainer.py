@@ -118,7 +118,8 @@ class Trainer:
 
     def _update(self) -> None:
         if len(self._pending) > 1:  # The losses were divided by the first step's seeds alone.
-            for weight in self.model.parameters():
+            groups = (group for optimizer in self._optimizers for group in optimizer.param_groups)
+            for weight in (weight for group in groups for weight in group["params"]):
                 if weight.grad is not None:
                     weight.grad *= self._pending[0] / sum(self._pending)
         self._pending.clear()

@@ -9,11 +9,14 @@ from stoker.errors import InputError
 from stoker.training.settings import (
     DTYPES,
     LAYOUTS,
+    LINK_DEFAULTS,
+    LINKS_ON_ONE_DEVICE,
     LOCATIONS,
     MODELS,
     NAMES,
     NO_GRAPH,
     OF_THE_MACHINE,
+    TASKS,
     Settings,
     as_flags,
     read_config,
@@ -26,6 +29,8 @@ def _setting(name: str, meaning: str, metavar: str, default: str | None = None) 
     """A flag that is None unless given, so that a resumed run can keep its own value."""
     if default is None:
         default = "automatic" if (value := getattr(Settings, name)) is None else value
+    if name in LINK_DEFAULTS:
+        default = f"{default}; for links {str(LINK_DEFAULTS[name]).strip('()').replace(' ', '')}"
     return typer.Option(help=f"{meaning}  [default: {default}]", metavar=metavar)
 
 
@@ -35,6 +40,12 @@ def train(
     graph: Annotated[
         str | None,
         typer.Argument(metavar="GRAPH", help="A store, demo, cora, citeseer or pubmed."),
+    ] = None,
+    task: Annotated[
+        str | None, _setting("task", "Classify nodes, or predict edges.", "|".join(TASKS))
+    ] = None,
+    edge_type: Annotated[
+        str | None, _setting("edge_type", "The edges to predict.", "RELATION", "the only type")
     ] = None,
     model: Annotated[str | None, _setting("model", "The kind of layer.", "|".join(MODELS))] = None,
     fanout: Annotated[
@@ -108,13 +119,15 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Train a model to classify a graph's nodes, and report its accuracy."""
+    """Train a model to classify a graph's nodes or predict its edges, and test it."""
     typed = {name: context.params[name] for name in NAMES if context.params[name] is not None}
     given = (read_config(config) if config else {}) | typed
     if resume and out is None:
         raise InputError("--resume needs --out, the folder of the run to continue")
     if "graph" not in given and not resume:
         raise InputError(NO_GRAPH)
+    if given.get("task") == "link" and str(given.get("devices", 1)) != "1":
+        raise InputError(LINKS_ON_ONE_DEVICE)
     machine = Settings("", **{name: given[name] for name in OF_THE_MACHINE if name in given})
 
     from stoker.training.job import is_launched

@@ -1,0 +1,1 @@
+"""Link prediction: `stoker train --task link` and `stoker predict --top`."""

@@ -1,0 +1,60 @@
+"""Each source's best targets, and the two measures of how good they are."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stoker.topology import Csc
+
+# How many scores are held at once.
+_SCORES = 1 << 24
+
+
+class Best(NamedTuple):
+    """A row for each source, on the CPU. Where it has too few new targets, scores end in -inf."""
+
+    sources: Tensor
+    targets: Tensor
+    scores: Tensor
+
+
+def best_targets(
+    score: Callable[[Tensor], Tensor], sources: Tensor, known: Csc, count: int, *, own: bool
+) -> Iterator[Best]:
+    """Leaves out each source's `known` targets, and itself if the targets are of its `own` type.
+
+    `score` gives some sources' scores for every target, in a tensor that may be overwritten.
+    """
+    for some in sources.split(max(1, _SCORES // known.num_sources)):
+        scores = score(some)
+        rows, targets = _targets_of(some, known)
+        scores[rows.to(scores.device), targets.to(scores.device)] = -torch.inf
+        if own:
+            scores.scatter_(1, some[:, None].to(scores.device), -torch.inf)
+        best = scores.topk(min(count, known.num_sources))
+        yield Best(some, best.indices.cpu(), best.values.cpu())
+
+
+def recalls(best: Best, wanted: Csc) -> Tensor:
+    """For each source, the share of its `wanted` targets that are among its best."""
+    rows, targets = _targets_of(best.sources, wanted)
+    found = (best.targets[rows] == targets[:, None]).any(1)
+    return rows.bincount(found.double(), len(best.sources)) / rows.bincount()
+
+
+def auc(positives: Tensor, negatives: Tensor) -> float:
+    """The chance that a positive outscores a negative. A tie counts half."""
+    ordered = negatives.sort().values
+    below, up_to = (torch.searchsorted(ordered, positives, right=right) for right in (False, True))
+    return float((below + up_to).double().mean()) / (2 * len(negatives))
+
+
+def _targets_of(sources: Tensor, edges: Csc) -> tuple[Tensor, Tensor]:
+    """The edges of these sources, as (position among them, target)."""
+    starts = edges.offsets[sources]
+    degrees = edges.offsets[sources + 1] - starts
+    rows = torch.repeat_interleave(degrees)
+    shifts = starts - (degrees.cumsum(0) - degrees)
+    return rows, edges.neighbors[torch.arange(len(rows)) + shifts[rows]].long()

@@ -1,0 +1,64 @@
+"""Link batches, embeddings and link training on a GPU, against the CPU and torch."""
+
+import unittest
+
+import torch
+from torch.testing import assert_close
+
+import stoker
+from oracles.batches import assert_same_batches, random_data, random_hetero_data
+from oracles.optimizers import CASES, first_rows, ours, theirs, train
+from stoker.training.link.batches import LinkPrediction
+from stoker.training.link.task import Links
+from stoker.training.link.trainer import LinkTrainer
+from stoker.training.settings import Settings
+
+GPU = torch.device("cuda", 0)
+needs_gpu = unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
+
+
+@needs_gpu
+class LinkKernels(unittest.TestCase):
+    def test_link_batches_are_the_cpus(self):
+        graphs = [(random_data(0), None), (random_hetero_data(0), ("user", "buys", "item"))]
+        kinds = [{}, {"disjoint": True}, {"subgraph_type": "bidirectional"}]
+        for data, inputs in graphs:
+            for kind in kinds:
+                with self.subTest(inputs=inputs, **kind):
+                    options = kind | {"neg_sampling": "triplet", "exclude_label_edges": True}
+                    options |= {"batch_size": 128, "seed": 0}
+                    on_cpu = stoker.LinkNeighborLoader(data, [3, 2], inputs, **options)
+                    on_gpu = stoker.LinkNeighborLoader(data, [3, 2], inputs, device=GPU, **options)
+                    self.assertEqual(on_gpu.backend, "cuda")
+                    assert_same_batches(on_cpu, on_gpu)
+
+    def test_optimizers_match_torchs(self):
+        for name in CASES:
+            for width, location in [(1, "device"), (33, "device"), (129, "device"), (31, "host")]:
+                with self.subTest(name=name, width=width, location=location):
+                    rows = first_rows(40, width)
+                    trained = train(*ours(name, rows, location), range(5), device=GPU)
+                    assert_close(trained, train(*theirs(name, rows), range(5)))
+
+
+@needs_gpu
+class LinkTraining(unittest.TestCase):
+    def test_a_step_on_a_device_table_never_waits_for_the_gpu(self):
+        embedding, optimizer = ours("Adam", torch.zeros(1000, 8), "device")
+        ids = torch.arange(500, device=GPU) % 300
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            embedding(ids).sum().backward()
+            optimizer.step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        self.assertEqual(int(embedding.state_dict()["weight"].any(1).sum()), 300)
+
+    def test_the_trainer_learns(self):
+        graph = stoker.Graph.from_pyg(random_data(0, nodes=500, edges=20_000))
+        for amp in (False, True):
+            settings = Settings.of({"graph": "", "task": "link", "epochs": 3, "amp": amp})
+            trainer = LinkTrainer(LinkPrediction(Links(graph, None), 0), settings, GPU)
+            epochs = list(trainer.epochs())
+            self.assertLess(epochs[-1].loss, epochs[0].loss)
+            self.assertTrue(0 < trainer.test()["test_auc"] <= 1)

@@ -1,0 +1,162 @@
+"""`stoker train --task link` and `stoker predict --top`."""
+
+import csv
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import mannwhitneyu
+from torch.testing import assert_close
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.transforms import ToUndirected
+
+import stoker
+from oracles.batches import random_data, random_hetero_data
+from stoker.topology import build_csc
+from stoker.training.link import ranking
+from stoker.training.link.batches import LinkPrediction
+from stoker.training.link.model import Encoder
+from stoker.training.link.task import Links
+from stoker.training.settings import Settings
+
+LINK = "--task", "link", "--batch-size", 256
+
+
+def pairs(edges):
+    return set(map(tuple, edges.t().tolist()))
+
+
+@pytest.fixture
+def shop():
+    """Each of 60 users buys within one of 5 groups of 20 items. Only items have features."""
+    random = torch.Generator().manual_seed(0)
+    users = torch.arange(900) % 60
+    items = users % 5 + 5 * torch.randint(20, (900,), generator=random)
+    data = HeteroData()
+    data["user"].num_nodes = 60
+    data["item"].x = torch.eye(5).repeat(20, 1) + 0.1 * torch.randn(100, 5, generator=random)
+    data["user", "buys", "item"].edge_index = torch.stack([users, items])
+    return data
+
+
+@pytest.mark.parametrize("undirected", [False, True])
+@pytest.mark.parametrize("name", [None, "buys", "follows"])
+def test_held_out_edges_are_gone_with_their_repeats_and_reverses(name, undirected):
+    data = random_hetero_data(0) if name else random_data(0, nodes=30, edges=300)
+    if name:
+        del data["rev_buys"], data["hides"]
+    data = ToUndirected()(data) if undirected else data
+    links = Links(stoker.Graph.from_pyg(data), name)
+    task = LinkPrediction(links, seed=1)
+    train, val, test = map(pairs, task.edges.values())
+    everything = pairs((data[name] if name else data).edge_index)
+    loops = {(u, v) for u, v in everything if u == v and name != "buys"}
+    assert train | val | test == everything - loops
+    assert len(train) + len(val) + len(test) == len(everything - loops)
+    assert 0.07 < len(test) / len(everything) < 0.13
+    seen = task.graph.to_pyg()
+    assert pairs(seen[links.edge_type].edge_index) == train | loops
+    if name == "buys":
+        assert pairs(seen["rev_buys"].edge_index.flip(0)) == train
+    else:
+        assert not {(v, u) for u, v in val | test} & train
+    assert pairs(LinkPrediction(links, seed=2).edges["test"]) != test
+
+
+@pytest.mark.parametrize("model", ["sage", "gat"])
+def test_a_batch_with_all_neighbours_gives_the_whole_graphs_vectors(model):
+    graph = LinkPrediction(Links(stoker.Graph.from_pyg(random_hetero_data(0)), "buys"), 0).graph
+    settings = Settings.of({"graph": "", "task": "link", "model": model, "hidden": 8})
+    encoder = Encoder(graph, settings, torch.device("cpu"))
+    whole = encoder.encode(graph)
+    batch = stoker.LinkNeighborLoader(graph, [-1, -1], ("user", "buys", "item"))([0, 7, 50])
+    for name, vectors in encoder(batch).items():
+        assert_close(vectors, whole[name][batch[name].n_id[: len(vectors)]])
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_recall_matches_a_plain_count(monkeypatch, own):
+    monkeypatch.setattr(ranking, "_SCORES", 100)
+    random = torch.Generator().manual_seed(0)
+    scores, kinds = torch.rand(2, 30, 30, generator=random)
+    kinds.fill_diagonal_(0.5)
+    known, wanted = kinds < torch.linspace(0, 0.9, 30)[:, None], kinds > 0.9
+    by_source = (build_csc(*mask.nonzero().T.flip(0), (30, 30)) for mask in (known, wanted))
+    sources, known_edges, wanted_edges = wanted.any(1).nonzero().flatten(), *by_source
+    found = ranking.best_targets(lambda some: scores[some], sources, known_edges, 8, own=own)
+    expected = []
+    for u in sources.tolist():
+        new = [v for v in range(30) if not known[u, v] and not (own and u == v)]
+        top = sorted(new, key=lambda v: -scores[u, v])[:8]
+        expected.append(int(wanted[u, top].sum()) / int(wanted[u].sum()))
+    recalls = torch.cat([ranking.recalls(best, wanted_edges) for best in found])
+    assert recalls.tolist() == pytest.approx(expected)
+
+
+def test_auc_is_mann_and_whitneys_statistic():
+    positives, negatives = np.random.default_rng(0).integers([[2], [0]], 9, (2, 50))
+    expected = mannwhitneyu(positives, negatives).statistic / 50**2
+    assert ranking.auc(torch.tensor(positives), torch.tensor(negatives)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("flags", [[], ["--model", "gat"], ["--amp", "--accumulate", 2]])
+def test_training_beats_popularity(train, store, shop, flags):
+    results = train(store(shop), *LINK, "--epochs", 12, "--patience", 12, *flags)
+    assert results["test_recall_at_20"] > 0.9 > 0.4 > results["popular_recall_at_20"]
+    assert results["test_auc"] > 0.8 and "test_accuracy" not in results
+    assert results["val_recall_at_20"] == max(e["val_recall_at_20"] for e in results["epochs"])
+
+
+def test_a_resumed_run_is_the_uninterrupted_one(train, store, shop, tmp_path):
+    graph, run = store(shop), tmp_path / "run"
+    train(graph, *LINK, "--epochs", 1, "--out", run)
+    resumed = train("--batch-size", 256, "--epochs", 3, "--resume", "--out", run)
+    whole = train(graph, *LINK, "--epochs", 3)
+    assert [e["loss"] for e in resumed["epochs"]] == [e["loss"] for e in whole["epochs"]]
+    assert resumed["test_auc"] == whole["test_auc"]
+
+
+def test_recommendations_are_new_and_in_the_users_ids(cli, train, tmp_path):
+    bought = {(f"={u}", str(7 * i)) for u in range(6) for i in range(8) if (u + i) % 3 or u == 0}
+    table, graph, run, out = (tmp_path / name for name in ("e.csv", "g", "run", "top.csv"))
+    table.write_text("user,item\n" + "".join(f"{u},{i}\n" for u, i in sorted(bought)))
+    types = "--source-type", "user", "--target-type", "item"
+    assert cli("import", table, *types, "--out", graph)[0] == 0
+    train(graph, *LINK, "--epochs", 1, "--out", run)
+    everything = {(f"'={u}", str(7 * i)) for u in range(6) for i in range(8)}
+    for top, rows_wanted in ((1, 5), (100, 48 - len(bought))):
+        assert cli("predict", run, "--top", top, "--out", out)[0] == 0
+        rows = list(csv.DictReader(out.read_text().splitlines()))
+        found = {(row["source"], row["target"]) for row in rows}
+        assert len(found) == len(rows) == rows_wanted
+        assert found <= everything - {(f"'{u}", i) for u, i in bought}
+    mine = [row for row in rows if row["source"] == "'=1"]
+    assert [row["rank"] for row in mine] == ["1", "2"]
+    assert float(mine[0]["score"]) >= float(mine[1]["score"])
+
+
+def test_mistakes_get_one_message(cli, train, store, data, shop, tmp_path):
+    links, nodes, out = tmp_path / "links", tmp_path / "nodes", tmp_path / "out.csv"
+    plain, typed = store(data), store(random_hetero_data(0), "typed")
+    train(plain, *LINK, "--epochs", 1, "--steps", 1, "--out", links)
+    train(plain, "--epochs", 1, "--steps", 1, "--out", nodes)
+    tiny = store(Data(edge_index=data.edge_index[:, :5], num_nodes=400), "tiny")
+    for arguments, message in [
+        (["train", typed, *LINK], "--edge-type is needed"),
+        (["train", typed, *LINK, "--edge-type", "sells"], "user,buys,item"),
+        (["train", typed], "--task link"),
+        (["train", plain, "--edge-type", "buys"], "given with --task link"),
+        (["train", plain, *LINK, "--model", "gcn"], "sage or gat"),
+        (["train", plain, *LINK, "--devices", 2], "one device"),
+        (["train", plain, *LINK, "--lr", 1e30], "NaN or infinite"),
+        (["train", tiny, *LINK], "at least 10"),
+        (["train", "--resume", "--out", links, "--task", "node"], "when the run began"),
+        (["predict", nodes, "--top", 3, "--out", out], "--task link"),
+        (["predict", links, "--top", 0, "--out", out], "--top"),
+        (["predict", links, "--embeddings", "--out", out], "--embeddings"),
+        (["predict", links, "--out", tmp_path / "out.npy"], ".csv or .parquet"),
+        (["predict", links, "--graph", tiny, "--out", out], "same graph"),
+    ]:
+        status, _, err = cli(*arguments)
+        assert status == 2 and message in " ".join(err.split()), (arguments, err)
+    assert not out.exists()
