@@ -1,0 +1,1 @@
+"""The parts of `bench_link` that run in their own processes."""

@@ -1,0 +1,1 @@
+"""Scripts to run and to copy from. The tests run them all."""
