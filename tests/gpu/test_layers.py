@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 
 import stoker
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
+from oracles.ranks import on_ranks
 from stoker.nn.ops import native
 from stoker.nn.ops.activation import activate
 from stoker.training.settings import Settings
@@ -89,3 +90,19 @@ class Models(unittest.TestCase):
                         trainer.step(batch)
                     finally:
                         torch.cuda.set_sync_debug_mode("default")
+
+    def test_two_ranks_on_one_gpu_reach_the_weights_of_one(self):
+        expected = train_on_the_gpu(0, 1, None)
+        for layout in ("replicated", "distributed"):
+            for weights in on_ranks(2, train_on_the_gpu, layout):
+                assert_close(torch.tensor(weights), torch.tensor(expected), tolerance=1e-3)
+
+
+def train_on_the_gpu(rank, size, layout):
+    data = graph(600, 20)
+    data.y = data.x[:, :3].argmax(1)
+    exact = {"fanout": (-1, -1), "dropout": 0, "hidden": 16, "epochs": 2}
+    settings = Settings("", batch_size=128 // size, location="device", layout=layout, **exact)
+    trainer = Trainer(NodeClassification(stoker.Graph.from_pyg(data)), settings, GPU)
+    list(trainer.epochs())
+    return torch.nn.utils.parameters_to_vector(trainer.model.parameters()).tolist()

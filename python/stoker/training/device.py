@@ -19,9 +19,8 @@ def choose_device(name: str) -> tuple[torch.device, str]:
     if obstacle and name.startswith("cuda"):
         raise InputError(f"--device is {name}, but {obstacle}; `stoker doctor` says more")
     if obstacle:
-        return torch.device(
-            "cpu"
-        ), f"the CPU ({torch.get_num_threads()} threads), because {obstacle}"
+        threads = "one thread" if (count := torch.get_num_threads()) == 1 else f"{count} threads"
+        return torch.device("cpu"), f"the CPU ({threads}), because {obstacle}"
     index, count = int(match[1] or os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
     if index >= count:
         wish = f"--device is {name}" if match[1] else "there are more ranks than GPUs"
