@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not fail on a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _app(arguments[0] if arguments else None)(arguments, prog_name="stoker")
+        _app(arguments[0] if arguments else None)(arguments, prog_name="stoker", obj=arguments)
     except (InputError, OSError) as error:
         print(f"stoker: {_describe(error)}", file=sys.stderr)
         sys.exit(2)

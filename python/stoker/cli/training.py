@@ -6,17 +6,21 @@ from typing import Any
 
 import torch
 
-from stoker import datasets
 from stoker.cli.output import print_json, progress, stderr, stdout
 from stoker.errors import InputError
 from stoker.formats.progress import silent
-from stoker.graph import Graph
 from stoker.memory import format_size
 from stoker.profiler import profile
 from stoker.ranks import job_ranks
 from stoker.training.device import choose_device, explaining_memory
 from stoker.training.history import Epoch, LinkEpoch, RankWork
-from stoker.training.job import from_first_rank, joined, launcher_start_time, require_agreement
+from stoker.training.job import (
+    from_first_rank,
+    joined,
+    launcher_start_time,
+    load_graph,
+    require_agreement,
+)
 from stoker.training.link.batches import LinkPrediction
 from stoker.training.link.task import Links
 from stoker.training.link.trainer import LinkTrainer
@@ -102,18 +106,10 @@ def _train(settings: Settings, device: torch.device, where: str, run: Run | None
 
 def _task(settings: Settings) -> NodeClassification | LinkPrediction:
     if settings.task == "node":
-        return NodeClassification(_load(settings))
+        return NodeClassification(load_graph(settings))
     if job_ranks().size > 1:
         raise InputError(LINKS_ON_ONE_DEVICE)
-    return LinkPrediction(Links(_load(settings), settings.edge_type), settings.seed)
-
-
-def _load(settings: Settings) -> Graph:
-    """Each machine's first rank goes ahead, because it may have to download the graph."""
-    ranks = job_ranks()
-    graph = datasets.load(settings.graph, settings.root) if ranks.rank == ranks.local[0] else None
-    ranks.tell("loading the graph")
-    return graph or datasets.load(settings.graph, settings.root)
+    return LinkPrediction(Links(load_graph(settings), settings.edge_type), settings.seed)
 
 
 def _introduce(

@@ -60,12 +60,20 @@ def measure_gathers(
                 table = Table(rows, location, layout, dtype, device=gpu or "cpu")
                 seconds = timed(partial(table.gather_trusted, ids))
                 # A copy both reads and writes its bytes; a link carries only the stored ones.
-                moved = table.format.nbytes if ceiling != "copy" else (table.format.nbytes + 4 * width) / 2
+                moved = (
+                    table.format.nbytes
+                    if ceiling != "copy"
+                    else (table.format.nbytes + 4 * width) / 2
+                )
                 rates = count / seconds, gigabytes / seconds, count * moved / seconds / copy_rate
-                yield Gather(location, layout, dtype, width, *rates, ceiling, *(gigabytes / s for s in peer))
+                yield Gather(
+                    location, layout, dtype, width, *rates, ceiling, *(gigabytes / s for s in peer)
+                )
 
 
-def _ceiling(location: str, values: Tensor, gpu: Gpu | None, timed: partial[float]) -> tuple[str, float]:
+def _ceiling(
+    location: str, values: Tensor, gpu: Gpu | None, timed: partial[float]
+) -> tuple[str, float]:
     """What limits this location, and its bytes per second for consecutive data."""
     if location == "disk":
         pages = values[: len(values) // 1024 * 1024].view(-1, 1024)
@@ -79,7 +87,9 @@ def _ceiling(location: str, values: Tensor, gpu: Gpu | None, timed: partial[floa
     return "PCIe" if gpu and location == "host" else "copy", rate
 
 
-def _index_select_seconds(location: str, rows: Tensor, ids: Tensor, timed: partial[float]) -> list[float]:
+def _index_select_seconds(
+    location: str, rows: Tensor, ids: Tensor, timed: partial[float]
+) -> list[float]:
     """As it is normally called, and with its output reused. Host rows must still reach the ids' device."""
     if location == "disk":
         return []

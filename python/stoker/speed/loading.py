@@ -5,7 +5,14 @@ import time
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
 
+import torch
+from torch_geometric.data import Data
+
+from stoker import datasets
+from stoker.errors import InputError
 from stoker.loader import NeighborLoader, stages
+from stoker.training.settings import Settings
+from stoker.training.task import stored_features
 
 _WARM_UP = 3
 
@@ -30,8 +37,33 @@ class Loading:
     """Of the rows of `x`; None if it has no cache."""
 
 
+def training_loader(settings: Settings, device: torch.device) -> NeighborLoader:
+    """A loader of features for the training nodes, or for all nodes of a graph that has no split."""
+    graph = datasets.load(settings.graph, settings.root)
+    mask = graph.nodes.attributes.get("train_mask")
+    loader = NeighborLoader(
+        graph,
+        list(settings.fanout),
+        mask.flatten().bool() if mask is not None and mask.any() else None,
+        batch_size=settings.batch_size,
+        shuffle=True,
+        device=device,
+        seed=settings.seed,
+        threads=settings.threads,
+        prefetch=settings.prefetch,
+        memory=settings.memory,
+        gpu_memory=settings.gpu_memory,
+    )
+    loader.data = Data(num_nodes=graph.num_nodes)
+    if "x" in graph.nodes.attributes:
+        loader.data.x = stored_features(graph.nodes.attributes["x"], settings, device)
+    return loader
+
+
 def measure_loading(loader: NeighborLoader, batches: int) -> Loading:
     """Takes batches as fast as they come, over as many epochs as it needs."""
+    if not len(loader):
+        raise InputError("the graph has no nodes to load")
     stream = chain.from_iterable(repeat(loader))
     costs: list[stages.BatchStages] = []
     stages.observers.append(costs.append)

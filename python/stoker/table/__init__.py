@@ -231,7 +231,9 @@ class Table:
         file = self.home.file
         for chunk in in_chunks(self.shape[0] if ids is None else ids, self.format.nbytes):
             gpu = None if file else self._gpu_that_reads(chunk)
-            view = partial(file.view, self.shape[0], self.format) if file else partial(self.view, gpu)
+            view = (
+                partial(file.view, self.shape[0], self.format) if file else partial(self.view, gpu)
+            )
             if form == self.format and not (gpu and gpu.why_no_kernels):
                 yield self._readers[gpu].stored(view, form, chunk)
             elif file:

@@ -16,7 +16,9 @@ import psutil
 import torch
 import torch.distributed as dist
 
+from stoker import datasets
 from stoker.errors import InputError
+from stoker.graph import Graph
 from stoker.ranks import job_ranks
 from stoker.training.settings import Settings
 
@@ -82,6 +84,14 @@ def from_first_rank(purpose: str, action: Callable[[], T]) -> T:
     if isinstance(outcome, InputError | OSError):
         raise outcome
     return cast(T, outcome)
+
+
+def load_graph(settings: Settings) -> Graph:
+    """Each machine's first rank goes ahead, because it may have to download the graph."""
+    ranks = job_ranks()
+    graph = datasets.load(settings.graph, settings.root) if ranks.rank == ranks.local[0] else None
+    ranks.tell("loading the graph")
+    return graph or datasets.load(settings.graph, settings.root)
 
 
 def require_agreement(facts: dict[str, object]) -> None:

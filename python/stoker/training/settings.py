@@ -208,12 +208,6 @@ def read_config(path: Path) -> dict[str, Any]:
     return given
 
 
-def as_flags(given: dict[str, Any]) -> list[str]:
-    """Typed settings as they were typed."""
-    flags = [_flag(k) if v is True else f"{_flag(k)}={v}" for k, v in given.items() if k != "graph"]
-    return [*flags, "--", given["graph"]] if "graph" in given else flags
-
-
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 

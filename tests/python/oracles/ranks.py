@@ -1,4 +1,4 @@
-"""Runs a function in real processes that form a Gloo group."""
+"""Runs a function in real processes that form a process group."""
 
 import multiprocessing
 import runpy
@@ -14,26 +14,28 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["stoker.loader", "oracles.ranks"])
 
 
-def _main(module, name, rank, size, rendezvous, results, arguments):
+def _main(module, name, rank, size, rendezvous, backend, results, arguments):
 
     torch.set_num_threads(1)
     try:
         timeout = timedelta(seconds=60)
-        dist.init_process_group("gloo", f"file://{rendezvous}", timeout, size, rank)
+        dist.init_process_group(backend, f"file://{rendezvous}", timeout, size, rank)
         results.send((True, runpy.run_path(module)[name](rank, size, *arguments)))
         dist.destroy_process_group()
     except BaseException:
         results.send((False, traceback.format_exc()))
 
 
-def start_ranks(size, function, rendezvous, *arguments):
+def start_ranks(size, function, rendezvous, *arguments, backend="gloo"):
     """The processes, each with the pipe that brings its result."""
     started = []
     for rank in range(size):
         ours, theirs = _context.Pipe(duplex=False)
         where = function.__code__.co_filename, function.__name__
         process = _context.Process(
-            target=_main, args=(*where, rank, size, rendezvous, theirs, arguments), daemon=True
+            target=_main,
+            args=(*where, rank, size, rendezvous, backend, theirs, arguments),
+            daemon=True,
         )
         process.start()
         theirs.close()
@@ -41,10 +43,10 @@ def start_ranks(size, function, rendezvous, *arguments):
     return started
 
 
-def on_ranks(size, function, *arguments):
+def on_ranks(size, function, *arguments, backend="gloo"):
     """What `function(rank, size, *arguments)` returns on each rank."""
     with tempfile.TemporaryDirectory() as folder:
-        started = start_ranks(size, function, f"{folder}/rendezvous", *arguments)
+        started = start_ranks(size, function, f"{folder}/rendezvous", *arguments, backend=backend)
         try:
             outcomes = [
                 pipe.recv() if pipe.poll(180) else (False, "no answer") for _, pipe in started

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from stoker.cli.ranks import relaunch
 from stoker.errors import InputError
 from stoker.training.settings import (
     DTYPES,
@@ -18,7 +19,6 @@ from stoker.training.settings import (
     OF_THE_MACHINE,
     TASKS,
     Settings,
-    as_flags,
     read_config,
 )
 
@@ -130,15 +130,7 @@ def train(
         raise InputError(LINKS_ON_ONE_DEVICE)
     machine = Settings("", **{name: given[name] for name in OF_THE_MACHINE if name in given})
 
-    from stoker.training.job import is_launched
-
-    if machine.devices is not None and not is_launched():
-        from stoker.training.launch import launch, ranks_wanted
-
-        if (ranks := ranks_wanted(machine)) > 1:
-            others = {"config": config, "out": out, "resume": resume, "json": as_json}
-            flags = as_flags({name: value for name, value in others.items() if value} | typed)
-            raise typer.Exit(launch(ranks, ["train", *flags]))
+    relaunch(context, machine)
 
     from stoker.cli.training import train_and_report
 

@@ -1,0 +1,142 @@
+"""Tables: gathers, the disk tier under a real memory limit, the cache, shards, and the tuner.
+
+Name parts to run only those: host, cache, shards, disk, tuner.
+"""
+
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+import stoker
+from benchmarks import peers, workloads
+from benchmarks.limits import drop_from_page_cache, memory_limit
+from benchmarks.table import Row, print_table
+from stoker.memory import format_size
+from stoker.ranks import ALONE
+from stoker.speed.gathers import measure_gathers
+from stoker.speed.knobs import speed_knobs
+from stoker.speed.trials import Trials
+from stoker.speed.tuning import describe, tune
+from stoker.training.settings import Settings
+from stoker.training.task import NodeClassification
+
+CPU = torch.device("cpu")
+LIMIT = 3 << 30
+
+
+def last_json(command: list[str]) -> Any:
+    output = subprocess.check_output(command, cwd=peers.ROOT, text=True)
+    return json.loads(output[output.index("{") :])
+
+
+def host() -> Iterator[Row]:
+    widths = [32, 64, 128, 256, 512, 1024]
+    for each in measure_gathers(
+        "host", ["replicated"], ["float32"], widths, size=1 << 30, gpu=None, ranks=ALONE
+    ):
+        assert each.index_select_gb_per_second and each.index_select_reused_gb_per_second
+        fresh = each.gb_per_second / each.index_select_gb_per_second
+        reused = each.gb_per_second / each.index_select_reused_gb_per_second
+        result = (
+            f"{each.gb_per_second:.1f} GB/s: {fresh:.1f}× index_select, {reused:.2f}× with out="
+        )
+        yield Row(
+            f"Host gather, width {each.width}", result, "2× and 1×", fresh >= 2 and reused >= 1
+        )
+
+
+def cache(epochs: int = 2) -> Iterator[Row]:
+    graph = stoker.open(workloads.store("products"))
+    seeds, rows = graph.nodes.attributes["train_mask"], graph.num_nodes // 10
+    graph.nodes.attributes = {}
+    loader = stoker.NeighborLoader(graph, [15, 10, 5], seeds, batch_size=1024, shuffle=True, seed=0)
+    loader.data.x = table = stoker.Table(torch.zeros(graph.num_nodes, 1), "disk", cache=4 * rows)
+    loader([0])  # Fills the cache, from trial batches that are in no epoch.
+    del loader.data.x
+    visits = np.zeros(graph.num_nodes, np.int64)
+    for batch in itertools.chain.from_iterable(itertools.repeat(loader, epochs)):
+        visits[batch.n_id.numpy()] += 1
+    assert table.cache
+    hits, best = visits[table.cache.ids.numpy()].sum(), np.sort(visits)[-rows:].sum()
+    result = f"{hits / visits.sum():.1%} of reads; the best choice in hindsight {best / visits.sum():.1%}"
+    yield Row("Cache of 10% of the rows", f"{result}: {hits / best:.1%}", "90%", hits >= 0.9 * best)
+
+
+def shards() -> Iterator[Row]:
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4"]
+    found = last_json(
+        [*launcher, "-m", "benchmarks.tables.shards", str(workloads.store("products", 0.25))]
+    )
+    held, served = max(found["held"]), found["served"]
+    yield Row("Four ranks: features held by each", f"{held:.1%} at most", "30%", held <= 0.3)
+    spread = max(served) / min(served) - 1
+    yield Row("Rows served per rank, ids by degree", f"within {spread:.1%}", "5%", spread <= 0.05)
+
+
+def disk(repeats: int = 3) -> Iterator[Row]:
+    store = workloads.store("papers100m", 0.1)
+    python = [sys.executable, "-m"]
+    batches = str(workloads.FOLDER / "papers100m-batches.npz")
+    last_json([*python, "benchmarks.tables.disk", "sample", str(store), batches, str(repeats)])
+    try:
+        with memory_limit(LIMIT) as limit:
+            seconds = {}
+            for reader in ("stoker", "memmap"):
+                drop_from_page_cache(store)
+                command = [
+                    *limit.prefix,
+                    *python,
+                    "benchmarks.tables.disk",
+                    reader,
+                    str(store),
+                    batches,
+                ]
+                seconds[reader] = statistics.median(last_json(command)["seconds"])
+            drop_from_page_cache(store)
+            flags = ["--device", "cpu", "--epochs", "1", "--steps", "5", "--json"]
+            run = last_json([*limit.prefix, *python, "stoker", "train", str(store), *flags])
+    except OSError as error:
+        yield Row("Disk tier", f"skipped: no cgroup can be made here ({error})")
+        return
+    ratio = seconds["memmap"] / seconds["stoker"]
+    result = f"Stoker {seconds['stoker']:.2f} s, memmap {seconds['memmap']:.2f} s: {ratio:.1f}×"
+    yield Row(f"A batch's rows from disk, under {format_size(LIMIT)}", result, "3×", ratio >= 3)
+    yield Row(
+        "papers100m at 0.1 under that limit", f"{run['epochs'][0]['seconds'] / 5:.2f} s per step"
+    )
+
+
+def tuner() -> Iterator[Row]:
+    """A light model on features that do not fit their budget, so that the settings matter."""
+    graph = stoker.open(workloads.store("products", 0.05))
+    start = Settings("", fanout=(10, 5), batch_size=256, hidden=64, memory="56MiB")
+    chosen = tune(graph, start, CPU, budget=300).best.settings
+    edges = graph.edges.offsets.nbytes + graph.edges.neighbors.nbytes
+    sweep = [start]
+    for knob in speed_knobs(graph.nodes.attributes["x"].nbytes, edges, start, CPU):
+        sweep = [replace(each, **change) for each in sweep for change in knob(each) or [{}]]
+    trials = Trials(NodeClassification(graph), CPU)
+    seconds = {each: trials.step_time(each).seconds for each in sweep}
+    # The least of many noisy readings flatters its settings, so the finalists are measured afresh.
+    best = min(seconds, key=seconds.__getitem__)
+    rounds = [[trials.step_time(each).seconds for each in (chosen, best)] for _ in range(3)]
+    ours, theirs = (1000 * statistics.median(column) for column in zip(*rounds, strict=True))
+    result = f"{ours:.0f} ms ({describe(chosen, start)}); best of {len(sweep)} {theirs:.0f} ms"
+    result += f", worst {1000 * max(seconds.values()):.0f} ms"
+    yield Row("The tuner's choice", result, "within 10%", chosen == best or ours <= 1.1 * theirs)
+
+
+PARTS: dict[str, Callable[[], Iterator[Row]]] = {
+    part.__name__: part for part in (host, cache, shards, disk, tuner)
+}
+
+if __name__ == "__main__":
+    print_table([row for name in sys.argv[1:] or PARTS for row in PARTS[name]()])

@@ -1,0 +1,1 @@
+"""The parts of the table benchmark that need processes of their own."""

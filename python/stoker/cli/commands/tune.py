@@ -1,0 +1,117 @@
+"""`stoker tune`."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stoker.cli.output import print_json, print_table, stderr, stdout
+from stoker.cli.ranks import on_devices
+from stoker.errors import InputError
+from stoker.training.settings import Settings, read_config
+
+if TYPE_CHECKING:
+    from stoker.speed.search import Trial
+    from stoker.speed.tuning import Tuning
+
+app = typer.Typer()
+
+
+@app.command()
+def tune(
+    context: typer.Context,
+    graph: Annotated[str, typer.Argument(metavar="GRAPH", help="As for `stoker train`.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file to write.")] = Path(
+        "stoker.toml"
+    ),
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long to search.")] = 300,
+    target_accuracy: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Also try what changes results, to reach this soonest."),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The settings to start from, such as the model."),
+    ] = None,
+    root: Annotated[str | None, typer.Option(metavar="DIR", help="As for train.")] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="auto|cpu|cuda[:N]", help="As for train.")
+    ] = None,
+    devices: Annotated[str | None, typer.Option(metavar="all|N", help="As for train.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="As for train.")] = None,
+    gpu_memory: Annotated[str | None, typer.Option(metavar="SIZE", help="As for train.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Find the settings that train fastest here, and write them for `stoker train --config`."""
+    names = "graph", "root", "device", "devices", "memory", "gpu_memory"
+    typed = {name: context.params[name] for name in names if context.params[name] is not None}
+    start = Settings(**(read_config(config) if config else {}) | typed)
+    if start.task != "node":
+        raise InputError(
+            f"--config asks for the {start.task} task, but only node classification can be tuned"
+        )
+    if not 0 < budget < math.inf:
+        raise InputError(f"--budget is {budget:g}, but must be a positive number of seconds")
+    if target_accuracy is not None and not 0 < target_accuracy <= 1:
+        raise InputError(
+            f"--target-accuracy is {target_accuracy:g}, but must be a share such as 0.85"
+        )
+    if out.is_dir() or out.suffix == ".png" or not out.resolve().parent.is_dir():
+        raise InputError(f"--out is {out}, but must name a TOML file in a folder that exists")
+
+    from stoker.formats.atomic import staged_file
+    from stoker.ranks import job_ranks
+    from stoker.speed import tuning
+    from stoker.training.job import load_graph
+
+    def report(trial: "Trial") -> None:
+        if job_ranks().rank == 0:
+            stderr.print(f"{_result(trial)}: {tuning.describe(trial.settings, start)}")
+
+    with on_devices(context, start) as chosen:
+        found = tuning.tune(load_graph(start), start, chosen, budget, target_accuracy, report)
+        if job_ranks().rank > 0:
+            return
+    with staged_file(out) as file:
+        file.write_text(tuning.as_toml(found.best.settings), encoding="utf-8")
+    if target_accuracy is not None:
+        with staged_file(out.with_suffix(".png")) as file:
+            tuning.plot_trade_off(found, target_accuracy).savefig(file, format="png")
+    if not found.complete:
+        stderr.print("Time ran out with settings left to try; a larger --budget would try them")
+    if as_json:
+        print_json(_document(found))
+        return
+    for title, trials in (
+        ("To the target", found.accuracy_trials),
+        ("Per step", found.speed_trials),
+    ):
+        ordered = sorted(trials, key=lambda trial: trial.seconds)
+        if rows := [(_result(t), tuning.describe(t.settings, start)) for t in ordered]:
+            print_table((title, "Settings"), rows)
+    plot = f" and {out.with_suffix('.png')}" if target_accuracy is not None else ""
+    stdout.print(f"Chose: {tuning.describe(found.best.settings, start)}. Wrote {out}{plot}")
+
+
+def _result(trial: "Trial") -> str:
+    if trial.problem:
+        return f"failed ({trial.problem})"
+    if not trial.curve:
+        return f"{1000 * trial.seconds:.1f} ms"
+    missed = ", stopped" if math.isinf(trial.seconds) else ""
+    return f"{trial.accuracy:.1%} in {trial.curve[-1][0]:.2f} s{missed}"
+
+
+def _document(found: "Tuning") -> dict[str, Any]:
+    from stoker.speed.tuning import changes
+
+    def entry(trial: "Trial") -> dict[str, Any]:
+        seconds = trial.seconds if math.isfinite(trial.seconds) else None
+        return {"settings": changes(trial.settings, found.start), "seconds": seconds}
+
+    return entry(found.best) | {
+        "complete": found.complete,
+        "speed_trials": [entry(trial) for trial in found.speed_trials],
+        "accuracy_trials": [entry(t) | {"val_accuracy": t.accuracy} for t in found.accuracy_trials],
+    }

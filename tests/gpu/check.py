@@ -1,0 +1,115 @@
+"""`make gpu-check`: builds Stoker, tests it on the GPU, runs the GPU benchmarks, and prints a table.
+
+It needs no network and nothing beyond PyTorch, PyG, nanobind, scikit-build-core and the CUDA toolkit.
+It fails on a failed test, a sanitizer report or any fallback to the CPU. A missed speed target shows
+in the table only.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build" / "gpu-check"
+SECONDS = 470
+
+sys.path.insert(0, str(ROOT))
+from benchmarks.table import Row, print_table  # noqa: E402
+
+deadline = time.monotonic() + SECONDS
+# Each fallback warns with a message that starts with the product's name.
+FALLBACKS = ["Stoker samples on the CPU", "Stoker's layers use"]
+VARIABLES = {
+    **os.environ,
+    "PYTHONPATH": os.pathsep.join(map(str, (BUILD / "site", ROOT, ROOT / "tests" / "python"))),
+    "PYTHONWARNINGS": ",".join(f"error:{start}" for start in FALLBACKS),
+}
+
+
+def run(name, command, most, variables=None):
+    """The output, and why the command failed if it did. It is also kept in a log."""
+    print(f"{name}…", file=sys.stderr, flush=True)
+    log = BUILD / f"{re.sub(r'[^a-z]+', '-', name.lower())}.log"
+    limit = max(1, int(min(most, deadline - time.monotonic())))
+    with log.open("w") as file:
+        status = subprocess.call(
+            ["timeout", "--kill-after=2", str(limit), *command],
+            cwd=ROOT,
+            env=VARIABLES | (variables or {}),
+            stdout=file,
+            stderr=subprocess.STDOUT,
+        )
+    output = log.read_text(errors="replace")
+    if status == 0:
+        return output, ""
+    print(output[-3000:], file=sys.stderr)
+    cause = f"ran past {limit} s" if status == 124 else f"status {status}"
+    return output, f"{cause}; see {log.relative_to(ROOT)}"
+
+
+def prepare():
+    shutil.rmtree(BUILD / "site", ignore_errors=True)
+    options = "--no-build-isolation", "--no-deps", "--no-index", f"-Cbuild-dir={BUILD / 'cmake'}"
+    install = [sys.executable, "-m", "pip", "install", *options, "--target", BUILD / "site", "."]
+    _, problem = run("Build", install, 240)
+    yield Row("Build", problem or "built", "builds", not problem)
+    if not problem:
+        program = (
+            "import torch; from stoker.gpu import gpu_of; "
+            "from stoker.loader.self_check import why_not_sample_on as why; "
+            "reason = why(gpu_of('cuda')); assert not reason, reason; "
+            "print(torch.cuda.device_count(), '×', torch.cuda.get_device_name())"
+        )
+        output, problem = run("GPU", [sys.executable, "-c", program], 60)
+        yield Row(
+            "GPU", output.splitlines()[-1] if output else problem, "runs the kernels", not problem
+        )
+
+
+def tests(name, prefix, selection, most, variables=None):
+    discover = "-m", "unittest", "discover", "--start-directory", "tests/gpu", "--verbose"
+    output, problem = run(name, [*prefix, sys.executable, *discover, *selection], most, variables)
+    count = re.search(r"^Ran ([1-9]\d*) test", output, re.MULTILINE)
+    skips = sorted(set(re.findall(r"\.\.\. skipped '(.*)'", output)))
+    result = f"{count[1] if count else 'none'} ran" + "".join(f"; skipped: {why}" for why in skips)
+    return Row(name, problem or result, "all pass", not problem and bool(count))
+
+
+def sanitizer():
+    tool = shutil.which("compute-sanitizer")
+    if tool is None:
+        return Row("Sanitizer", "compute-sanitizer is not on PATH", "no report", False)
+    # Only Stoker's kernels, and with each tensor in an allocation of its own, so that overruns show.
+    prefix = tool, "--error-exitcode=1", "--kernel-name=kns=stoker", "--report-api-errors=no"
+    return tests(
+        "Sanitizer", prefix, ["-k", "Kernels"], 100, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    )
+
+
+def benchmark(path):
+    program = f"import json, benchmarks.{path.stem} as b; print(json.dumps(b.rows()))"
+    output, problem = run(f"Benchmark {path.stem}", [sys.executable, "-c", program], 90)
+    if problem:
+        return [Row(path.stem, problem, "runs", False)], False
+    return [Row(*row) for row in json.loads(output.splitlines()[-1])], True
+
+
+def main():
+    BUILD.mkdir(parents=True, exist_ok=True)
+    checks, figures, ran = list(prepare()), [], True
+    if all(row.met for row in checks):
+        checks += [tests("GPU tests", [], [], 200), sanitizer()]
+        for path in sorted((ROOT / "benchmarks").glob("gpu_*.py")):
+            rows, finished = benchmark(path)
+            figures, ran = figures + rows, ran and finished
+    print_table(checks + figures)
+    return not (ran and all(row.met for row in checks))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,127 @@
+"""The loader and tables on a GPU, against the CPU."""
+
+import itertools
+import unittest
+
+import torch
+
+from oracles.batches import assert_same_batches, random_data, random_hetero_data
+from oracles.ranks import on_ranks
+from stoker import NeighborLoader, Table
+
+needs_gpu = unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
+OPTIONS = {"batch_size": 256, "shuffle": True, "seed": 1}
+BUDGETS = {
+    "all on the GPU": ({}, "cuda"),
+    "pinned with a cache": ({"gpu_memory": "3MiB"}, "cuda"),
+    "all pinned": ({"gpu_memory": 0}, "cuda"),
+    "copied from the CPU": ({"gpu_memory": 0, "memory": 0}, "cpu"),
+}
+
+
+def keep_busy():
+    """Holds the current stream up for some milliseconds, so that a missing wait shows."""
+    torch.cuda._sleep(20_000_000)
+
+
+@needs_gpu
+class SamplerKernels(unittest.TestCase):
+    def test_batches_are_the_cpus(self):
+        variants = [{}, {"replace": True}, {"disjoint": True}, {"subgraph_type": "induced"}]
+        variants += [{"weight_attr": "edge_weight"}]
+        graphs = [(random_data(0, 600, 9000), None), (random_hetero_data(0), "user")]
+        for (data, seeds), options, fanouts in itertools.product(
+            graphs, variants, ([5, 3], [-1], [40, 0])
+        ):
+            with self.subTest(options=options, fanouts=fanouts):
+                for store in data.edge_stores:
+                    store.edge_weight = store.edge_attr[:, 0].relu()
+                loader = NeighborLoader(data, fanouts, seeds, device="cuda", **OPTIONS, **options)
+                self.assertEqual(loader.backend, "cuda")
+                assert_same_batches(
+                    loader, NeighborLoader(data, fanouts, seeds, **OPTIONS, **options)
+                )
+
+    def test_gathers_are_the_cpus(self):
+        dtypes = None, "float16", "bfloat16", "int8"
+        for location, dtype, width in itertools.product(("device", "host"), dtypes, (1, 7, 128)):
+            with self.subTest(location=location, dtype=dtype, width=width):
+                rows, ids = torch.randn(500, width), torch.randint(500, (2000,))
+                table = Table(rows, location, dtype=dtype, cache=4000)
+                self.assertIsNotNone(table.home.gpu)
+                table.fill_cache(ids.bincount(minlength=500))
+                expected = Table(rows, dtype=dtype, device="cpu").gather(ids)
+                self.assertTrue(torch.equal(table.gather(ids.cuda()).cpu(), expected))
+
+
+@needs_gpu
+class Streams(unittest.TestCase):
+    def test_batches_survive_a_slow_consumer_in_every_placement(self):
+        data = random_data(0, 20_000, 200_000, 64)
+        del data.edge_attr
+        expected = [batch.x.double().sum(0) for batch in NeighborLoader(data, [10, 5], **OPTIONS)]
+        for name, (budgets, backend) in BUDGETS.items():
+            with self.subTest(name), torch.cuda.stream(torch.cuda.Stream()):
+                loader = NeighborLoader(data, [10, 5], device="cuda", **OPTIONS, **budgets)
+                self.assertEqual(loader.backend, backend)
+                sums = []
+                for batch in loader:
+                    keep_busy()  # The batch is dropped long before the GPU reads it.
+                    sums.append(batch.x.double().sum(0))
+                torch.testing.assert_close(torch.stack(sums).cpu(), torch.stack(expected))
+
+    def test_a_pass_sees_writes_that_are_still_queued(self):
+        data = random_data(0).cuda()
+        loader = NeighborLoader(data, [2], device="cuda", **OPTIONS)
+        next(iter(loader))
+        keep_busy()
+        data.x.fill_(3)
+        self.assertTrue((next(iter(loader)).x == 3).all())
+
+    def test_each_attribute_arrives_where_its_source_is(self):
+        data = random_data(0)
+        batch = next(
+            iter(NeighborLoader(data.clone().to("cuda", "x"), [2], pin_memory=True, **OPTIONS))
+        )
+        self.assertTrue(batch.x.is_cuda and batch.edge_index.is_pinned() and batch.y.is_cpu)
+        self.assertTrue(torch.equal(batch.x.cpu(), data.x[batch.n_id]))
+
+    def test_a_scatter_on_a_side_stream_is_seen_by_the_host(self):
+        for location in ("device", "host"):
+            table = Table(torch.zeros(100, 1, dtype=torch.int64), location, cache=80)
+            table.fill_cache(torch.arange(100))
+            with torch.cuda.stream(torch.cuda.Stream()):
+                keep_busy()
+                table.scatter(
+                    torch.tensor([0, 99]).cuda(), torch.ones(2, 1, dtype=torch.int64).cuda()
+                )
+            for ids in (torch.tensor([0, 1, 99]), torch.tensor([0, 1, 99]).cuda()):
+                self.assertEqual(table.gather(ids).tolist(), [[1], [0], [1]])
+
+
+def check_layouts(rank, size, spread, layouts):
+    torch.cuda.set_device(rank if spread else 0)
+    data, options = random_data(0, 5000, 40_000, 200), {"distributed": True, **OPTIONS}
+    expected, x = list(NeighborLoader(data, [4, 4], **options)), data.x
+    for location, layout in layouts:
+        data.x = Table(x, location, layout, cache="1MiB")
+        loader = NeighborLoader(data, [4, 4], device="cuda", **options)
+        assert loader.backend == "cuda"
+        assert_same_batches(loader, expected)
+        data.x.scatter([rank], torch.full((1, 200), rank + 1.0))
+        assert data.x.gather(torch.arange(size).cuda())[:, 0].tolist() == list(range(1, size + 1))
+
+
+LAYOUTS = list(itertools.product(("device", "host"), ("continuous", "chunked", "distributed")))
+
+
+@needs_gpu
+class Layouts(unittest.TestCase):
+    def test_two_ranks_on_one_gpu(self):
+        on_ranks(2, check_layouts, False, LAYOUTS)
+
+    @unittest.skipUnless(torch.cuda.device_count() > 1, "there is only one GPU")
+    def test_a_rank_on_each_gpu(self):
+        peers = torch.cuda.can_device_access_peer(0, 1)
+        layouts = LAYOUTS if peers else LAYOUTS[2:]
+        on_ranks(torch.cuda.device_count(), check_layouts, True, layouts, backend="nccl")

@@ -1,0 +1,98 @@
+import json
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from stoker.speed.knobs import speed_knobs
+from stoker.speed.search import Search, Trial
+from stoker.speed.tuning import as_toml
+from stoker.training.settings import OF_THE_MACHINE, Settings, read_config
+
+START = Settings("graph")
+KNOBS = [
+    lambda _: [{"threads": count} for count in (1, 2, 4)],
+    lambda _: [{"prefetch": depth} for depth in (1, 8)],
+]
+
+
+def search(cost, budget=60):
+    found = Search(
+        lambda settings, limit: Trial(settings, cost(settings)), budget, lambda trial: None
+    )
+    return found, found.descend(START, KNOBS, confirm=True).settings
+
+
+def test_a_knob_is_tried_again_once_another_has_moved():
+    costs = {(None, 8): 0.8, (2, 8): 0.5}
+    _, best = search(lambda settings: costs.get((settings.threads, settings.prefetch), 1))
+    assert (best.threads, best.prefetch) == (2, 8)
+
+
+def test_a_slow_first_reading_does_not_dethrone_the_default():
+    readings = iter([2.0])
+    _, best = search(lambda settings: next(readings, 1.0) if settings == START else 0.99)
+    assert best == START
+
+
+def test_failed_settings_are_passed_over():
+    _, best = search(lambda settings: 1 if settings.threads == 4 else math.inf)
+    assert best.threads == 4
+
+
+def test_the_budget_ends_the_search():
+    found, best = search(lambda settings: 1 / (settings.threads or 1), budget=1e-9)
+    assert best == START and len(found.trials) == 1 and not found.complete
+
+
+@pytest.mark.parametrize(("memory", "locations"), [("8GiB", {"host"}), ("3GiB", {"disk"})])
+def test_speed_knobs_cannot_change_results_and_keep_to_the_budget(memory, locations):
+    start = replace(START, memory=memory)
+    changes = [
+        c for knob in speed_knobs(4 << 30, 1 << 30, start, torch.device("cpu")) for c in knob(start)
+    ]
+    assert {name for change in changes for name in change} <= set(OF_THE_MACHINE)
+    assert {replace(start, **change).location for change in changes} == {None, *locations}
+    assert all(int(change["cache"][:-3]) <= 2048 for change in changes if change.get("cache"))
+
+
+def test_the_file_gives_back_the_settings(tmp_path):
+    settings = replace(START, fanout=(5, -1), lr=1e-5, amp=True, root='é "x"\\\n', batch_size=7)
+    (tmp_path / "file").write_text(as_toml(settings), encoding="utf-8")
+    assert Settings("graph", **read_config(tmp_path / "file")) == settings
+
+
+@pytest.fixture
+def small(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("stoker.speed.trials._WINDOW_SECONDS", 0.001)
+    cli("generate", "demo", "--scale", "0.1", "--out", tmp_path / "graph")
+    (tmp_path / "start.toml").write_text("hidden = 16\nlr = 0.03\n")
+    flags = "--config", tmp_path / "start.toml", "--out", tmp_path / "tuned.toml", "--device", "cpu"
+    return tmp_path / "graph", *flags
+
+
+def test_by_default_the_tuned_run_has_the_same_result(cli, small, tmp_path):
+    status, out, _ = cli("tune", *small, "--json")
+    assert status == 0 and json.loads(out)["complete"] and len(json.loads(out)["speed_trials"]) >= 4
+    runs = [
+        json.loads(
+            cli("train", small[0], "--config", tmp_path / name, "--epochs", "2", "--json")[1]
+        )
+        for name in ("start.toml", "tuned.toml")
+    ]
+    assert runs[0]["epochs"][1]["loss"] == runs[1]["epochs"][1]["loss"]
+
+
+def test_a_target_gives_a_table_a_plot_and_settings_that_reach_it(cli, small, tmp_path):
+    status, out, _ = cli("tune", *small, "--target-accuracy", "0.5")
+    assert status == 0 and all(text in out for text in ("To the target", "30,30,30", "dtype int8"))
+    assert (tmp_path / "tuned.png").read_bytes().startswith(b"\x89PNG")
+    run = json.loads(cli("train", small[0], "--config", tmp_path / "tuned.toml", "--json")[1])
+    assert run["val_accuracy"] >= 0.5
+
+
+def test_a_target_out_of_reach_is_said_and_writes_nothing(cli, small, tmp_path):
+    status, _, error = cli("tune", *small, "--target-accuracy", "1", "--budget", "0.2")
+    assert status == 2 and "no setting reached" in error and not (tmp_path / "tuned.toml").exists()
+    assert "a share such as 0.85" in cli("tune", *small, "--target-accuracy", "85")[2]
