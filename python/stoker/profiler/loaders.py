@@ -30,6 +30,7 @@ class LoaderWatch:
         self._current = Loader()
         self._unstarted: set[int] = set()
         self._in_parts = 0.0
+        self._closing = 0.0  # the time to end a pass, which costs the steps only if another follows
         self._unread: deque[tuple[Loader, str, Stage]] = deque()
 
     def hook(self, patches: Patches) -> None:
@@ -97,6 +98,8 @@ class LoaderWatch:
             loader = _describe(source)
             loader = self._loaders.setdefault(repr(loader), loader)
             iterator = self._wait(loader, begin, source, part="start")
+            _add(loader, "start", self._closing)
+            self._closing = 0
             self._of_iterator[id(iterator)] = loader
             if loader.workers:
                 self._unstarted.add(id(iterator))
@@ -137,6 +140,10 @@ class LoaderWatch:
                 return call(argument)
             with torch.profiler.record_function(TRACE_RANGE):
                 return call(argument)
+        except StopIteration:
+            part = None
+            self._closing = perf_counter() - start
+            raise
         finally:
             waited = perf_counter() - start
             loader.waited += waited

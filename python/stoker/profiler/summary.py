@@ -30,6 +30,12 @@ class Timing:
         seconds = self.seconds if stage is None else self.stages.get(stage, 0)
         return 1000 * seconds / max(self.steps, 1)
 
+    def portion(self, stage: str) -> str:
+        whole = f"{self.milliseconds():,.1f} ms"
+        return (
+            f"{self.milliseconds(stage):,.1f} ms of {f'each {whole} step' if self.steps else whole}"
+        )
+
 
 @dataclass
 class Loader:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from stoker.profiler import scopes
 from stoker.profiler.cuda import CudaClock, MemoryWatch, uuid_of
@@ -25,7 +26,7 @@ _DEEPEST_BATCH = 4
 
 
 class Tracker:
-    """A step ends with the optimiser's, or at the next batch if this one had no backward pass.
+    """A step ends with the optimiser's, or where there is none, at the next batch.
 
     `between_steps` is called before the first step and after each, outside every stage.
     """
@@ -71,7 +72,7 @@ class Tracker:
     def enter(self, stage: str) -> str:
         """Returns what to give to `leave`."""
         if self.timeline.stage == "other":
-            if stage == "loader" and self._ran_forward and not self._ran_backward:
+            if self._step_is_over(stage):
                 self.timeline.switch("other")
                 self._end_step()
             if self._at_boundary and stage in ("loader", "forward"):
@@ -139,6 +140,12 @@ class Tracker:
             profile.starved = self._starved
         return profile
 
+    def _step_is_over(self, next_stage: str) -> bool:
+        """Without an optimiser to say so: in evaluation, or with updates written by hand."""
+        if not self._ran_backward:
+            return next_stage == "loader" and self._ran_forward
+        return next_stage in ("loader", "forward") and not self.updates and not _has_optimizer()
+
     def _begin_step(self) -> None:
         self._at_boundary = False
         if self._between_steps:
@@ -169,6 +176,11 @@ class Tracker:
                 self._starved = (queued - self._queued_before) / elapsed
         self._at_boundary = True
         self._ran_forward = self._ran_backward = False
+
+
+def _has_optimizer(kind: type[Optimizer] = Optimizer) -> bool:
+    """Whether one has ever been made: torch marks a class's `step` with its first instance."""
+    return hasattr(kind.step, "hooked") or any(map(_has_optimizer, kind.__subclasses__()))
 
 
 def _seconds_without_a_core() -> float | None:

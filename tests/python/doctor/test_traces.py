@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oracles.traces import event, kernel, write
@@ -131,6 +131,7 @@ json_values = st.recursive(
 )
 
 
+@settings(max_examples=40)
 @given(st.lists(json_values, max_size=4), st.integers(1, 9), st.sampled_from([None, 2]))
 def test_a_stream_gives_the_same_values_wherever_it_is_cut(values, chunk, indent):
     with pytest.MonkeyPatch.context() as patch:

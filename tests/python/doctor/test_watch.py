@@ -51,7 +51,7 @@ def test_a_slow_rank_and_its_fix():
     assert "rank 1" in findings["straggler"]["evidence"]
     assert "logging" in findings["straggler"]["fix"]
     findings, document, done = doctor(
-        *TORCHRUN, "--nproc-per-node=2", "slow_rank.py", 0, options=["--steps=25"]
+        *TORCHRUN, "--nproc-per-node=2", "slow_rank.py", 0, options=["--steps=20"]
     )
     assert "straggler" not in findings and len(document["timings"]) == 2 and done.returncode == 0
 

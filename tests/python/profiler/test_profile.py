@@ -12,7 +12,7 @@ from torch_geometric.nn import SAGEConv
 
 import stoker
 from stoker.doctor.files import read_evidence
-from stoker.profiler import timeline
+from stoker.profiler import timeline, tracker
 from stoker.profiler.window import Window
 
 
@@ -74,6 +74,25 @@ def test_batches_without_a_backward_pass_are_steps_too():
         for batch in DataLoader(torch.ones(5, 2)):
             model(batch)
     assert run.summary()["steps"] == 5
+
+
+def test_updates_written_by_hand_are_steps(monkeypatch):
+    monkeypatch.setattr(tracker, "_has_optimizer", lambda: False)  # other tests have made some
+    model = nn.Linear(2, 2)
+    with stoker.profile() as run:
+        for batch in DataLoader(torch.ones(5, 2)):
+            model(batch).sum().backward()
+    assert run.summary()["steps"] == 5
+
+
+def test_ending_the_last_pass_is_not_blamed_on_its_batches():
+    def order():
+        yield from range(4)
+        time.sleep(0.2)
+
+    with stoker.profile() as run:
+        train(nn.Linear(2, 2), DataLoader(torch.ones(4, 2), sampler=order()))
+    assert sum(profile_of(run).loader.part_seconds.values()) < 0.2
 
 
 def test_other_threads_are_left_out():

@@ -33,10 +33,7 @@ def input_bound(evidence: Evidence) -> Finding | None:
     if share < _WAITING_SHARE or timing.milliseconds("loader") < _LEAST_WAIT_MILLISECONDS:
         return None
     who = "The GPU has nothing to do" if timing.on_gpu else "Training waits"
-    text = (
-        f"{who} for {timing.milliseconds('loader'):.1f} ms of each {timing.milliseconds():.1f} ms "
-        "step, until the loader gives a batch."
-    )
+    text = f"{who} for {timing.portion('loader')}, until the loader gives a batch."
     loader = next((p.loader for p in evidence.profiles if p.timing is timing), None)
     if loader is None:
         return costing(share, "input-bound", text, _fix_from_a_trace(evidence, timing))

@@ -43,10 +43,7 @@ def communication_bound(evidence: Evidence) -> Finding | None:
     timing = min(evidence.timings, key=lambda one: one.share("communication"), default=None)
     if timing is None or (share := timing.share("communication")) < _COMMUNICATION_SHARE:
         return None
-    text = (
-        f"{timing.milliseconds('communication'):.1f} ms of each {timing.milliseconds():.1f} ms "
-        "step go to communication that no computing hides."
-    )
+    text = f"{timing.portion('communication')} go to communication that no computing hides."
     reductions = max((profile.reductions_per_update for profile in evidence.profiles), default=0)
     if reductions >= _ACCUMULATING_REDUCTIONS:
         text += f" Gradients are all-reduced {reductions:.0f} times for each optimiser step."

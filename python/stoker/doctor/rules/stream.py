@@ -17,10 +17,7 @@ def transfer_bound(evidence: Evidence) -> Finding | None:
     timing = next((t for t in timings if t.on_gpu and t.share("copy") >= _COPY_SHARE), None)
     if timing is None:
         return None
-    text = (
-        f"{timing.milliseconds('copy'):.1f} ms of each {timing.milliseconds():.1f} ms step are "
-        "copies between host and GPU, with no kernel running."
-    )
+    text = f"{timing.portion('copy')} are copies between host and GPU, with no kernel running."
     fix = (
         "Keep the data on the GPU, or in float16. For graphs, `stoker.NeighborLoader(..., "
         'device="cuda")` copies while the model computes.'

@@ -117,7 +117,8 @@ def _named_layout(head: str, columns: str | None) -> _Layout:
         )
     raise InputError(
         "this is not a file that Stoker reads; it takes the output of `nvidia-smi -q -x`, "
-        "`nvidia-smi -q`, `nvidia-smi --query-gpu=... --format=csv` and `stoker record`"
+        "`nvidia-smi -q`, `nvidia-smi --query-gpu=... --format=csv` and `stoker record`, "
+        "and to diagnose, traces from torch.profiler"
     )
 
 

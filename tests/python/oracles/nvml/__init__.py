@@ -22,7 +22,7 @@ def library_folder(old: bool) -> Path:
     """Compiles the library against NVIDIA's header. An `old` one lacks all the newer symbols."""
     [header] = [Path(f.locate()) for f in files("nvidia-nvml-dev") or [] if f.name == "nvml.h"]
     sources = [HERE / "stand_in.cpp", HERE / "layouts.cpp"]
-    inputs = [*sources, header, ROOT / "src/telemetry/nvml_types.h"]
+    inputs = [*sources, HERE / "script.h", header, ROOT / "src/telemetry/nvml_types.h"]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:12]
     folder = ROOT / "build" / "stand-in-nvml" / f"{digest}-{'old' if old else 'new'}"
     library = folder / "libnvidia-ml.so.1"

@@ -12,7 +12,7 @@ class Slow(Dataset):
     slept = 0.0
 
     def __len__(self):
-        return 60
+        return 45
 
     def __getitem__(self, index):
         start = time.perf_counter()

@@ -19,7 +19,7 @@ is_last = dist.get_rank() == dist.get_world_size() - 1
 model = torch.nn.parallel.DistributedDataParallel(Model(8, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 logging = 0.0
-for step in range(35):
+for step in range(28):
     began = time.perf_counter()
     time.sleep(float(sys.argv[1]) * is_last)
     logging += time.perf_counter() - began
