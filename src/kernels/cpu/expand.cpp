@@ -9,6 +9,7 @@ namespace stoker {
 namespace {
 
 constexpr int64_t kNodesAhead = 32;
+constexpr int64_t kNodesAheadForWeights = 4;
 constexpr int64_t kEdgesPerTile = 1024;
 // Up to this fanout, comparing with the earlier draws is faster than keeping a bit per edge.
 constexpr int64_t kFewDraws = 10;
@@ -40,6 +41,20 @@ void pick_few(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* position
     for (int64_t i = 0; i < j; ++i) taken |= static_cast<int64_t>(positions[i] == proposal);
     positions[j] = proposal + ((begin + steps.spare(j) - proposal) & -taken);
   }
+}
+
+// A search among a node's weights is a chain of cache misses, so this asks for its first links, or
+// for all of them at a low degree.
+void prefetch_weights(const Expansion& expansion, int64_t key) {
+  constexpr int64_t kMostLines = 32;
+  constexpr int64_t kWeightsPerLine = 8;
+  const Neighborhood edges = expansion.neighborhood(expansion.destination_of(key));
+  if (edges.degree < 0 || expansion.takes_all(edges.degree)) return;
+  const int64_t lines = std::min(kMostLines, ceil_div(edges.degree, kWeightsPerLine));
+  for (int64_t i = 0; i <= lines; ++i) {
+    __builtin_prefetch(expansion.cumulative_weights + edges.begin + edges.degree * i / lines);
+  }
+  asm volatile("");  // GCC drops calls to a function that only prefetches.
 }
 
 void fetch(const CscView& csc, int64_t first, EdgeList& edges) {
@@ -86,6 +101,10 @@ bool Expander::pick(const Expansion& shared, std::span<const int64_t> keys, int6
     if (local + kNodesAhead < std::ssize(keys)) {
       __builtin_prefetch(expansion.csc.offsets +
                          expansion.destination_of(keys[local + kNodesAhead]));
+    }
+    if (expansion.cumulative_weights != nullptr &&
+        local + kNodesAheadForWeights < std::ssize(keys)) {
+      prefetch_weights(expansion, keys[local + kNodesAheadForWeights]);
     }
     const int64_t node = expansion.destination_of(keys[local]);
     const Neighborhood around = expansion.neighborhood(node);
