@@ -5,6 +5,7 @@ python examples/acm.py FOLDER, which holds the ACM files of HeCo (Wang et al., 2
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +24,8 @@ WIDTH, CLASSES = 64, 3
 class Sage(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.first = stoker.nn.SAGEConv((-1, -1), WIDTH)
-        self.second = stoker.nn.SAGEConv(WIDTH, CLASSES)
+        self.first = stoker.nn.SAGEConv((-1, -1), WIDTH)  # type: ignore[abstract]
+        self.second = stoker.nn.SAGEConv(WIDTH, CLASSES)  # type: ignore[abstract]
         self.dropout = torch.nn.Dropout(0.5)
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
@@ -64,7 +65,7 @@ def main(folder: Path, seed: int = 0) -> float:
         for name in ("author", "subject")
     }
 
-    def classify(batch: HeteroData) -> tuple[Tensor, Tensor]:
+    def classify(batch: Any) -> tuple[Tensor, Tensor]:
         x = batch.x_dict | {name: rows(batch[name].n_id) for name, rows in embeddings.items()}
         seeds = batch["paper"].batch_size
         return model(x, batch.edge_index_dict)["paper"][:seeds], batch["paper"].y[:seeds]

@@ -44,16 +44,17 @@ def describe(batch: Data | HeteroData) -> dict[str, Any]:
 
 def main(module: str) -> None:
     library = import_module(module)
-    plain, typed = Data(edge_index=random_edges(0, 500, 500, 1500), num_nodes=500), HeteroData()
+    edges = random_edges(0, 500, 500, 1500)
+    plain, typed = Data(edge_index=edges, num_nodes=500), HeteroData()
     typed["user"].num_nodes, typed["item"].num_nodes = 200, 300
     typed[BUYS].edge_index = random_edges(1, 200, 300, 600)
     typed["item", "rev_buys", "user"].edge_index = random_edges(2, 300, 200, 400)
     typed[FOLLOWS].edge_index = random_edges(3, 200, 200, 300)
     seeds, labels = torch.arange(0, 200, 7), torch.arange(20) % 3
-    cases = {
+    cases: dict[str, tuple[Any, ...]] = {
         "nodes": (library.NeighborLoader, plain, seeds),
         "typed nodes": (library.NeighborLoader, typed, ("item", seeds)),
-        "links": (library.LinkNeighborLoader, plain, plain.edge_index[:, :20], labels),
+        "links": (library.LinkNeighborLoader, plain, edges[:, :20], labels),
         "typed links": (library.LinkNeighborLoader, typed, (BUYS, typed[BUYS].edge_index[:, :20])),
         "links in a type": (library.LinkNeighborLoader, typed, (FOLLOWS, seeds[:20].view(2, 10))),
     }

@@ -49,7 +49,8 @@ class Embedding(torch.nn.Module):
             raise InputError(f"width is {width}, but the rows have {first.shape[1]} columns")
         given = isinstance(first, Table)
         self.table: Table = first if given else Table(first, location, layout, device=device)
-        self.num_embeddings, self.embedding_dim = self.table.shape
+        self.num_embeddings: int = self.table.shape[0]
+        self.embedding_dim: int = self.table.shape[1]
         self.share: Share = self.table.share
         self.anchor = self.share.rows.new_zeros(()).expand(self.table.shape).requires_grad_()
         """Stands for the rows in autograd, in no memory. Their sparse gradient is its `grad`."""
@@ -62,12 +63,19 @@ class Embedding(torch.nn.Module):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, ids: Tensor) -> Tensor:
         """The rows of `ids` as they are now, on the GPU if the table or the ids are there."""
-        rows: Tensor = _Lookup.apply(self.anchor, as_ids(ids, "ids"), self)  # type: ignore[no-untyped-call]
+        rows: Tensor = _Lookup.apply(self.anchor, as_ids(ids, "ids"), self)
         return rows
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.anchor.requires_grad_(requires_grad)
         return self
+
+    def __deepcopy__(self, memo: Any) -> "Embedding":
+        table = self.table
+        rows = Table(
+            self.whole(self.share.rows), table.location, table.layout, device=self.share.gpu
+        )
+        return Embedding(rows).requires_grad_(self.anchor.requires_grad).train(self.training)
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, {self.table.location}"

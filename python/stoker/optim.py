@@ -37,7 +37,7 @@ class _SparseOptimizer(torch.optim.Optimizer):
     def add_param_group(self, param_group: Group) -> None:
         """As in torch, with embeddings under "params"."""
         given = param_group["params"]
-        embeddings = [given] if isinstance(given, Embedding | Tensor) else list(given)
+        embeddings: list[Any] = [given] if isinstance(given, Embedding | Tensor) else list(given)
         if not embeddings or not all(isinstance(each, Embedding) for each in embeddings):
             raise InputError(
                 "stoker.optim takes a list of stoker.Embedding; give parameters to torch.optim"
@@ -51,9 +51,9 @@ class _SparseOptimizer(torch.optim.Optimizer):
             arrays = {name: _filled(embedding.share.rows, value) for name in self._arrays.values()}
             self.state[embedding.anchor] = {"step": 0, **arrays}
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Applies the gradients and clears them, since `model.zero_grad()` does not reach them."""
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
             for anchor in group["params"]:
@@ -102,6 +102,7 @@ class _SparseOptimizer(torch.optim.Optimizer):
         positions, values = share.collect(ids, values)
         state = self.state[anchor]
         state["step"] += 1
+        arrays: dict[str, Any] = {ours: state[theirs] for ours, theirs in self._arrays.items()}
         rows, order = positions.sort(stable=True)
         embedding.outwait_readers()
         gpu = share.gpu if embedding.table.location == "device" else None
@@ -114,8 +115,7 @@ class _SparseOptimizer(torch.optim.Optimizer):
                 (gpu.index, gpu.stream) if gpu else None,
                 self._rule,
                 weight_decay=group["weight_decay"],
-                **self._constants(group, state["step"]),
-                **{ours: state[theirs] for ours, theirs in self._arrays.items()},
+                **arrays | self._constants(group, state["step"]),
             )
         share.publish()
 

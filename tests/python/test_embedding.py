@@ -1,5 +1,7 @@
 """`Embedding` and its optimisers in one process."""
 
+import copy
+
 import pytest
 import torch
 from safetensors.torch import load, save
@@ -93,6 +95,13 @@ def test_drawn_rows_follow_torchs_seed():
         drawn.append(model.state_dict()["0.weight"])
     assert torch.equal(drawn[0], drawn[1]) and not torch.equal(drawn[0], drawn[2])
     assert abs(drawn[0].std() - 0.5) < 0.01 and not list(model.parameters())
+
+
+def test_a_deep_copy_keeps_its_rows():
+    embedding, optimizer = ours("SGD", first_rows(40, 5))
+    kept = copy.deepcopy(torch.nn.Sequential(embedding))
+    assert not torch.equal(train(embedding, optimizer, range(1)), first_rows(40, 5))
+    assert torch.equal(kept(torch.arange(40)), first_rows(40, 5))
 
 
 def test_an_embedding_that_nothing_trains_warns():

@@ -74,12 +74,12 @@ class Assembler:
                 store.batch = sample.groups[number]
             if self._by_hop:
                 store.num_sampled_nodes = sample.sizes.nodes[number]
-        for number, store in enumerate(stores[1]):
-            self._set_topology(store, number, sample)
-            if "e_id" not in store and number not in self._mixed:
-                store.e_id = sample.edge_ids[number]
+        for number, edges in enumerate(stores[1]):
+            self._set_topology(edges, number, sample)
+            if "e_id" not in edges and number not in self._mixed:
+                edges.e_id = sample.edge_ids[number]
             if self._by_hop:
-                store.num_sampled_edges = sample.sizes.edges[number]
+                edges.num_sampled_edges = sample.sizes.edges[number]
         if self._degrees:
             batch._whole_graph = self._degrees, sample.node_ids[0]
         return batch
@@ -98,7 +98,8 @@ class Assembler:
         index, primary = sample.edge_index[number], topology_key(store)
         for key in [key for key in TOPOLOGY_KEYS if key in store] or ["edge_index"]:
             if key == "edge_index":
-                store[key] = index.to(self._device or getattr(store.get(key), "device", "cpu"))
+                home = getattr(store.get(key), "device", "cpu")
+                store[key] = index.to(self._device or home)
                 continue
             source, _, target = self._source.edge_types[number]
             size = [

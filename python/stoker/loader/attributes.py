@@ -59,6 +59,7 @@ def attributes_of(source: Source, data: PygData) -> dict[Slot, Attribute]:
     """Checks and lists the attributes as they are now."""
     nodes = list(zip(source.node_stores(data), source.num_nodes.values(), strict=True))
     edges = list(zip(source.edge_stores(data), source.topology.values(), strict=True))
+    sets: list[tuple[int, Any, int | None, int | None]]
     if source.heterogeneous:
         sets = [(i, store, count, None) for i, (store, count) in enumerate(nodes)]
         sets += [(i, store, None, csc.num_edges) for i, (store, csc) in enumerate(edges)]

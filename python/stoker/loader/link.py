@@ -23,7 +23,7 @@ from stoker.loader.source import PygData
 from stoker.topology import build_csc
 
 
-class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):
+class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignore[misc]
     """Takes PyG's arguments with PyG's meaning, `NeighborLoader`'s keywords, and two more.
 
     Args:

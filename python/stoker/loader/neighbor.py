@@ -19,7 +19,7 @@ from stoker.loader.source import PygData, Source
 from stoker.tensors import as_ids, as_tensor, check_ids
 
 
-class NeighborLoader(SamplingLoader, pyg.NeighborLoader):
+class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
     """Takes PyG's arguments with PyG's meaning, and also a `Graph` as `data`.
 
     Args:

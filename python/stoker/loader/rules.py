@@ -31,7 +31,7 @@ def read_fanouts(num_neighbors: Any) -> NumNeighbors:
     else:
         values, default = num_neighbors, None
     if isinstance(values, dict):
-        by_type = {
+        by_type: dict[Any, list[int]] = {
             name: _fanouts(each, f"num_neighbors[{name!r}]") for name, each in values.items()
         }
         return NumNeighbors(by_type, default and _fanouts(default, "num_neighbors.default"))
@@ -56,7 +56,7 @@ def rules_for(
     source: Source, fanouts: NumNeighbors, replace: bool, disjoint: bool, kind: SubgraphType
 ) -> Rules:
     if source.heterogeneous:
-        by_type = fanouts.get_values(source.edge_types)
+        by_type: Any = fanouts.get_values(source.edge_types)
         lists = [by_type[name] for name in source.edge_types]
     elif isinstance(fanouts.values, dict):
         raise InputError("num_neighbors is a dict by edge type, but the graph has only one type")

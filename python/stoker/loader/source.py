@@ -30,7 +30,7 @@ class Source:
     def node_stores(self, data: PygData) -> list[NodeStorage]:
         return [data[name] for name in self.node_types] if self.heterogeneous else [data._store]
 
-    def edge_stores(self, data: PygData) -> list[EdgeStorage]:
+    def edge_stores(self, data: Any) -> list[EdgeStorage]:
         return [data[name] for name in self.edge_types] if self.heterogeneous else [data._store]
 
     def size_of(self, edge_type: EdgeType) -> tuple[int, int]:

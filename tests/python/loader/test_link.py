@@ -152,10 +152,11 @@ def test_a_node_with_no_negative_is_named():
         list(LinkNeighborLoader(data, [1], neg_sampling="triplet", strict_negatives=True))
 
 
+@pytest.mark.parametrize("kind", [{}, {"disjoint": True}, {"subgraph_type": "induced"}])
 @pytest.mark.parametrize("edge_type", [None, BUYS, BOUGHT, FOLLOWS])
-def test_only_the_predicted_edges_and_their_reverses_are_left_out(edge_type):
+def test_only_the_predicted_edges_and_their_reverses_are_left_out(edge_type, kind):
     data = random_hetero_data(1) if edge_type else random_data(1, nodes=20, edges=150)
-    options = {"batch_size": 40, "neg_sampling": "binary", "seed": 0}
+    options = {"batch_size": 40, "neg_sampling": "binary", "seed": 0, **kind}
     whole, trimmed = (
         next(iter(LinkNeighborLoader(data, [-1], edge_type, exclude_label_edges=flag, **options)))
         for flag in (False, True)

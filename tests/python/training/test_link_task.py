@@ -135,13 +135,15 @@ def test_recommendations_are_new_and_in_the_users_ids(cli, train, tmp_path):
     assert float(mine[0]["score"]) >= float(mine[1]["score"])
 
 
-def test_mistakes_get_one_message(cli, train, store, data, shop, tmp_path):
+def test_mistakes_get_one_message(cli, train, store, data, tmp_path):
     links, nodes, out = tmp_path / "links", tmp_path / "nodes", tmp_path / "out.csv"
     plain, typed = store(data), store(random_hetero_data(0), "typed")
     train(plain, *LINK, "--epochs", 1, "--steps", 1, "--out", links)
     train(plain, "--epochs", 1, "--steps", 1, "--out", nodes)
     tiny = store(Data(edge_index=data.edge_index[:, :5], num_nodes=400), "tiny")
+    full = store(Data(edge_index=torch.ones(9, 9).nonzero().T, num_nodes=9), "full")
     for arguments, message in [
+        (["train", full, *LINK], "nothing to predict"),
         (["train", typed, *LINK], "--edge-type is needed"),
         (["train", typed, *LINK, "--edge-type", "sells"], "user,buys,item"),
         (["train", typed], "--task link"),

@@ -27,6 +27,7 @@ class TrainingEdges(NamedTuple):
 
     def batches(self, epoch: int) -> Iterator[Any]:
         self.loader.set_epoch(epoch)
+        batch: Any
         for batch in islice(self.loader, self.steps):
             batch.batch_size = len(batch[self.edge_type].input_id)
             yield batch

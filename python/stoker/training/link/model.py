@@ -11,6 +11,7 @@ from torch_geometric.data import HeteroData
 
 from stoker import nn
 from stoker.embedding import Embedding
+from stoker.gpu import gpu_of
 from stoker.graph import EdgeType, Graph
 from stoker.graph.sets import widened
 from stoker.training.link.task import num_features
@@ -32,7 +33,9 @@ class Encoder(Module):
         super().__init__()
         self._node_types, self._edge_types = list(graph.node_sets), list(graph.edge_sets)
         self._dropout, self._device, width = settings.dropout, device, settings.hidden
-        location = "device" if device.type == "cuda" and settings.location != "host" else "host"
+        gpu = gpu_of(device)
+        on_gpu = gpu and not gpu.why_no_kernels and settings.location in (None, "device")
+        location = "device" if on_gpu else "host"
         self.inputs = ModuleList(
             Linear(num_features(nodes), width)
             if num_features(nodes)
@@ -102,6 +105,7 @@ class Encoder(Module):
 
 def _convolution(settings: Settings) -> Module:
     width = settings.hidden
-    if settings.model == "gat":
-        return nn.GATConv(width, width // settings.heads, settings.heads, add_self_loops=False)
-    return nn.SAGEConv(width, width)
+    if settings.model == "sage":
+        return nn.SAGEConv(width, width)  # type: ignore[abstract]
+    sizes = width, width // settings.heads, settings.heads
+    return nn.GATConv(*sizes, add_self_loops=False)  # type: ignore[abstract]

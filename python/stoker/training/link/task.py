@@ -63,6 +63,8 @@ class Links:
         An edge and its reverse fall on the same side, or either would give the other away.
         """
         edges = (self.edges[0] * self.size[1] + self.edges[1]).unique()
+        if len(edges) == self.size[0] * self.size[1]:
+            raise InputError("there is nothing to predict: every pair of nodes is an edge already")
         edges = torch.stack([edges // self.size[1], edges % self.size[1]])
         if self.within_one_type:
             edges = edges[:, edges[0] != edges[1]]
