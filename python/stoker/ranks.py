@@ -28,7 +28,7 @@ class Ranks:
         self.machines = [[0]]
         """The ranks that can share memory, machine by machine."""
         if self.size > 1:
-            self._group = dist.new_group(backend="gloo", timeout=_default_timeout())
+            self._group: Any = dist.new_group(backend="gloo", timeout=_default_timeout())
             places = self.gather("joining", _machine())
             self.machines = [
                 [rank for rank, other in enumerate(places) if other == place]

@@ -21,7 +21,7 @@ def encode_rows(
     out = np.empty((len(rows), table.row_bytes(encoding, rows.shape[1])), np.uint8)
     misfit = table.encode_rows(values, out, encoding, core.usable_cores())
     if rows.dtype.itemsize > values.dtype.itemsize and misfit < 0:
-        misfit = next(iter(np.flatnonzero(np.isinf(values) & np.isfinite(rows))), -1)
+        misfit = int(next(iter(np.flatnonzero(np.isinf(values) & np.isfinite(rows))), -1))
     if misfit >= 0:
         row, column = divmod(misfit, rows.shape[1])
         name = first_row + row if ids is None else int(ids[row])

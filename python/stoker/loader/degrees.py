@@ -34,7 +34,7 @@ class Degrees:
 
 def whole_graph_degrees(batch: Any) -> tuple[Tensor, Tensor]:
     """For each node of a batch, its edges from other nodes and its self loops, as float32."""
-    degrees, ids = getattr(batch, "_whole_graph", (None, None))
+    degrees, ids = getattr(batch, "_whole_graph", (None, Tensor()))
     if not isinstance(degrees, Degrees):
         raise InputError(
             "whole-graph degrees need a homogeneous batch from stoker.NeighborLoader; "

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker._native import core
+from stoker.errors import InputError
 from stoker.gpu import Gpu
 from stoker.loader.attributes import Attribute, Slot
 from stoker.loader.copies import Copies

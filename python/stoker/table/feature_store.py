@@ -33,7 +33,7 @@ class FeatureStore(pyg.FeatureStore):
 
     def _get_tensor(self, attr: pyg.TensorAttr) -> Tensor | None:
         table = self._tables.get((attr.group_name, attr.attr_name))
-        return table and table.gather(_ids(table, attr.index))
+        return None if table is None else table.gather(_ids(table, attr.index))
 
     def _remove_tensor(self, attr: pyg.TensorAttr) -> bool:
         return self._tables.pop((attr.group_name, attr.attr_name), None) is not None
@@ -41,7 +41,7 @@ class FeatureStore(pyg.FeatureStore):
     def _get_tensor_size(self, attr: pyg.TensorAttr) -> tuple[int, ...] | None:
         table = self._tables.get((attr.group_name, attr.attr_name))
         if table is None or not attr.is_set("index") or attr.index is None:
-            return table and tuple(table.shape)
+            return None if table is None else tuple(table.shape)
         return (*_ids(table, attr.index).shape, *table.shape[1:])
 
     def get_all_tensor_attrs(self) -> list[pyg.TensorAttr]:

@@ -41,7 +41,7 @@ class RowFile:
     def temporary(cls, chunks: Iterable[Tensor]) -> "RowFile":
         with tempfile.TemporaryFile(prefix="stoker-") as file:
             for chunk in chunks:
-                file.write(chunk.cpu().contiguous().numpy())
+                file.write(chunk.cpu().contiguous().numpy().data)
             file.flush()
             return cls(os.dup(file.fileno()), writable=True)
 

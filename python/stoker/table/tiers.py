@@ -26,7 +26,7 @@ def in_chunks(ids: Tensor | int, row_bytes: int) -> Iterator[Tensor]:
     """The ids, or all below a count, as many at a time as make a modest copy."""
     step = max(1, _CHUNK_BYTES // max(8, row_bytes))
     if isinstance(ids, Tensor):
-        return iter(ids.split(step))
+        return iter(torch.split(ids, step))
     return (torch.arange(at, min(at + step, ids), device="cpu") for at in range(0, ids, step))
 
 
