@@ -66,7 +66,7 @@ def cache(epochs: int = 2) -> Iterator[Row]:
         visits[batch.n_id.numpy()] += 1
     assert table.cache
     hits, best = visits[table.cache.ids.numpy()].sum(), np.sort(visits)[-rows:].sum()
-    result = f"{hits / visits.sum():.1%} of reads; the best choice in hindsight {best / visits.sum():.1%}"
+    result = f"{hits / visits.sum():.1%} of reads, at best {best / visits.sum():.1%}"
     yield Row("Cache of 10% of the rows", f"{result}: {hits / best:.1%}", "90%", hits >= 0.9 * best)
 
 

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -54,9 +55,7 @@ def milliseconds(batches: Iterable[object], window: int = 30, windows: int = 5) 
             next(iterator)
         torch.cuda.synchronize()
         ends.append(time.perf_counter())
-    return (
-        1000 * statistics.median(torch.tensor(ends, dtype=torch.float64).diff().tolist()) / window
-    )
+    return 1000 * statistics.median(later - earlier for earlier, later in pairwise(ends)) / window
 
 
 def loader_rows() -> Iterator[Row]:

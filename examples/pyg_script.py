@@ -1,8 +1,10 @@
 """An ordinary PyG training script. Only the import of the loader is Stoker's."""
 
+from typing import Any
+
 import torch
 from torch.nn.functional import cross_entropy
-from torch_geometric.nn import GraphSAGE
+from torch_geometric.nn.models import GraphSAGE
 
 from stoker import NeighborLoader  # was: from torch_geometric.loader import NeighborLoader
 from stoker.datasets import load
@@ -10,7 +12,7 @@ from stoker.datasets import load
 
 def main() -> float:
     torch.manual_seed(0)
-    data = load("demo", ".").to_pyg()
+    data: Any = load("demo", ".").to_pyg()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = GraphSAGE(data.num_features, 64, 2, int(data.y.max()) + 1).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)

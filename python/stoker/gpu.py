@@ -72,7 +72,7 @@ class Gpu:
         return source.to(self.device, non_blocking=True)
 
     def upload_pinned(self, tensor: Tensor) -> Tensor:
-        """The same for a tensor in Stoker's own pool, which the caller holds until the copy has run."""
+        """The same from Stoker's own pool. The caller holds the tensor until the copy has run."""
         return tensor.to(self.device, non_blocking=True)
 
     def pinned(self, size: int) -> Tensor | None:

@@ -11,8 +11,8 @@ from stoker.errors import InputError
 _PREFIXES = ["", "k", "m", "g", "t"]
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?(b?)\s*", re.IGNORECASE)
 
-# By controller name, which is empty in cgroup v2: the limit, and the line of memory.stat that counts
-# what cannot be dropped to make room.
+# By controller name, which is empty in cgroup v2: the limit, and the line of memory.stat that
+# counts what cannot be dropped to make room.
 _CGROUPS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 

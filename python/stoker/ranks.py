@@ -1,7 +1,7 @@
 """The ranks of a `torch.distributed` job, and the few collectives that tables and loaders use.
 
-All of them are called on the user's own thread, so every rank makes them in the order of its program.
-Host data travels in a Gloo group of Stoker's own, and GPU data in the default group if that is NCCL.
+All are called on the user's own thread, so every rank makes them in the order of its program. Host
+data travels in a Gloo group of Stoker's own, and GPU data in the default group if that is NCCL.
 """
 
 import os
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """Making one is collective, and so is every method. Without a process group it is a job of one."""
+    """Making one is collective, as is every method. Without a process group it is a job of one."""
 
     def __init__(self, alone: bool = False) -> None:
         self.rank, self.size = (0, 1) if alone else (dist.get_rank(), dist.get_world_size())
@@ -37,7 +37,7 @@ class Ranks:
         self.local = next(ranks for ranks in self.machines if self.rank in ranks)
 
     def trade(self, purpose: str, numbers: Sequence[int]) -> list[int]:
-        """Sends each rank one number and gets one from each, having checked that all are in step."""
+        """Sends each rank one number and gets one from each, and checks that all are in step."""
         if self.size == 1:
             return list(numbers)
         tag = zlib.crc32(purpose.encode())
@@ -67,7 +67,7 @@ class Ranks:
     def send(
         self, rows: Tensor, counts: list[int], into: Tensor, expected: list[int]
     ) -> Callable[[], Tensor]:
-        """Starts sending `counts[r]` of the rows to rank r. The result waits, and returns `into`."""
+        """Starts sending `counts[r]` rows to rank r. The result waits, and returns `into`."""
         if self.size == 1:
             return lambda: into.copy_(rows)
         direct = rows.is_cuda and "nccl" in dist.get_backend()

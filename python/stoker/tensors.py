@@ -55,5 +55,6 @@ def check_ids(ids: Tensor, name: str, count: int, whole: str, unit: str) -> None
     if wrong.any():
         at = int(wrong.nonzero()[0])
         raise InputError(
-            f"{name}[{at}] is {int(flat[at])}, but {whole} has {count} {unit} (ids 0 to {count - 1})"
+            f"{name}[{at}] is {int(flat[at])}, but {whole} has {count} {unit} "
+            f"(ids 0 to {count - 1})"
         )

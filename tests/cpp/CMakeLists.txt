@@ -1,4 +1,7 @@
-find_package(GTest REQUIRED)
+include(FetchContent)
+FetchContent_Declare(GTest GIT_REPOSITORY https://github.com/google/googletest GIT_TAG v1.15.2
+                     GIT_SHALLOW ON FIND_PACKAGE_ARGS)
+FetchContent_MakeAvailable(GTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 if(STOKER_SANITIZE STREQUAL "thread")

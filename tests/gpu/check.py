@@ -1,7 +1,7 @@
-"""`make gpu-check`: builds Stoker, tests it on the GPU, runs the GPU benchmarks, and prints a table.
+"""`make gpu-check`: builds Stoker, tests and times it on the GPU, and prints one table.
 
-It needs no network and nothing beyond PyTorch, PyG, nanobind, scikit-build-core and the CUDA toolkit.
-It fails on a failed test, a sanitizer report or any fallback to the CPU. A missed speed target shows
+It needs no network, and only PyTorch, PyG, nanobind, scikit-build-core and the CUDA toolkit. It
+fails on a failed test, a sanitizer report or any fallback to the CPU. A missed speed target shows
 in the table only.
 """
 
@@ -84,7 +84,7 @@ def sanitizer():
     tool = shutil.which("compute-sanitizer")
     if tool is None:
         return Row("Sanitizer", "compute-sanitizer is not on PATH", "no report", False)
-    # Only Stoker's kernels, and with each tensor in an allocation of its own, so that overruns show.
+    # Only Stoker's kernels, with each tensor in an allocation of its own, so that overruns show.
     prefix = tool, "--error-exitcode=1", "--kernel-name=kns=stoker", "--report-api-errors=no"
     return tests(
         "Sanitizer", prefix, ["-k", "Kernels"], 100, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}

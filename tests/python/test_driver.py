@@ -59,7 +59,9 @@ VIRTUAL_MEMORY = r"""
 #include <sys/mman.h>
 #include <unistd.h>
 #define REQUIRE(holds) return (holds) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE
-static bool is_gpu_1(CUmemLocation at) { return at.type == CU_MEM_LOCATION_TYPE_DEVICE && at.id == 1; }
+static bool is_gpu_1(CUmemLocation at) {
+  return at.type == CU_MEM_LOCATION_TYPE_DEVICE && at.id == 1;
+}
 constexpr auto kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
                      const CUmemAllocationProp* p, unsigned long long flags) {
@@ -76,7 +78,8 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, vo
   REQUIRE(int(*handle = dup((long)piece)) >= 0 && type == kDescriptor);
 }
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) { REQUIRE(close(handle) == 0); }
-CUresult cuMemAddressReserve(CUdeviceptr* at, size_t size, size_t, CUdeviceptr, unsigned long long) {
+CUresult cuMemAddressReserve(CUdeviceptr* at, size_t size, size_t, CUdeviceptr,
+                             unsigned long long) {
   REQUIRE((*at = (CUdeviceptr)mmap(0, size, 0, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) != -1ULL);
 }
 CUresult cuMemMap(CUdeviceptr at, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
@@ -99,7 +102,8 @@ int main() {
   constexpr int64_t size = kPieceGranularity;
   const int a = make_device_piece(size, 1), b = make_device_piece(size, 1);
   const int forwards[] = {a, b}, backwards[] = {b, a};
-  const auto one = map_device_pieces(forwards, size, 1), other = map_device_pieces(backwards, size, 1);
+  const auto one = map_device_pieces(forwards, size, 1);
+  const auto other = map_device_pieces(backwards, size, 1);
   close(a), close(b);
   one.data.get()[size + 5] = std::byte{7};
   printf("%d, and the next descriptor is %d", int(other.data.get()[5]), dup(0));

@@ -15,8 +15,6 @@ from stoker.loader.source import PygData, Source
 from stoker.table import Table
 from stoker.topology import TOPOLOGY_KEYS, entries_of, topology_key
 
-_CPU = torch.device("cpu")
-
 
 class Assembler:
     """Holds the graph's attributes as they were when a pass began."""

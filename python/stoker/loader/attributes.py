@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data.storage import BaseStorage
 
 from stoker.loader.source import PygData, Source
 from stoker.table import Table
@@ -61,7 +60,6 @@ def attributes_of(source: Source, data: PygData) -> dict[Slot, Attribute]:
     nodes = list(zip(source.node_stores(data), source.num_nodes.values(), strict=True))
     edges = list(zip(source.edge_stores(data), source.topology.values(), strict=True))
     sets: list[tuple[int, Any, int | None, int | None]]
-    sets: list[tuple[int, BaseStorage, int | None, int | None]]
     if source.heterogeneous:
         sets = [(i, store, count, None) for i, (store, count) in enumerate(nodes)]
         sets += [(i, store, None, csc.num_edges) for i, (store, csc) in enumerate(edges)]

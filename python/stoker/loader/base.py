@@ -66,7 +66,7 @@ class Pass(Iterator[PygData]):
 
 
 class SamplingLoader(DataLoader[Any]):
-    """Replaces a `DataLoader`'s workers with the engine. Subclasses say what a batch's inputs mean."""
+    """Replaces a `DataLoader`'s workers with the engine. Subclasses say what its inputs mean."""
 
     data: PygData
     transform: Callable[[Any], Any] | None

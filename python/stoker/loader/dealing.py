@@ -28,8 +28,8 @@ class Dealer:
         offers = self.ranks.gather("starting a pass", (seed, epoch, self._shares, sizes))
         if any(offer[3] != sizes for offer in offers):
             raise InputError(
-                "with distributed=True every rank must be given all the inputs and the same batch size, "
-                f"but by rank they have {[offer[3] for offer in offers]}"
+                "with distributed=True every rank must be given all the inputs and the same batch "
+                f"size, but by rank they have {[offer[3] for offer in offers]}"
             )
         seed, epoch, self._shares, _ = offers[0]
         return seed, epoch

@@ -42,7 +42,7 @@ def copied(samples: Iterator[Sample], gpu: Gpu) -> Iterator[Sample]:
 
 
 def handed_over(samples: Iterator[Sample], gpu: Gpu) -> Iterator[Sample]:
-    """Starts on each sample before yielding the one before it, so that it overlaps that one's step."""
+    """Starts on the next sample before yielding one, so that it overlaps that one's step."""
     sample = next(samples, None)
     while sample is not None:
         following = next(samples, None)

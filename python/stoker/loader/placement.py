@@ -102,7 +102,7 @@ class Placement:
         self._copies.keep_only(lambda _, table: table in in_use)
 
     def describe(self) -> str:
-        """Such as "sampling on the CPU; edges (1.3 GiB) in memory; x (5.3 GiB) on disk, 9% cached"."""
+        """Such as "sampling on the CPU; edges (1 GiB) in memory; x (5 GiB) on disk, 9% cached"."""
         parts = {_WORDS[self.plan.topology.tier]: [("edges", self._edges.nbytes)]}
         for slot, table in self.tables.items():
             where = _WORDS[
@@ -183,8 +183,8 @@ class Placement:
         )
         if where.tier == "pinned" and copy.home.gpu is None:
             raise InputError(
-                f"the driver would not pin {format_size(table.nbytes)} of host memory; lower --memory "
-                "(memory= in Python), and the CPU will sample instead"
+                f"the driver would not pin {format_size(table.nbytes)} of host memory; lower "
+                "--memory (memory= in Python), and the CPU will sample instead"
             )
         return copy
 
@@ -201,7 +201,7 @@ class Placement:
         return degrees
 
     def _speed_up(self, array: Tensor, stored: bool) -> None:
-        """Moves an array onto huge pages. The plan has made room for a store's, so those are read in."""
+        """Moves an array onto huge pages. A store's is read in, since the plan has room for it."""
         if array.is_contiguous() and array.data_ptr() not in self._on_huge_pages:
             self._on_huge_pages.add(array.data_ptr())
             for first in range(0, array.nbytes, _STEP_BYTES):  # In steps, so that Ctrl-C works.

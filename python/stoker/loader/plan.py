@@ -7,7 +7,7 @@ from typing import Literal
 from stoker.errors import InputError
 from stoker.memory import format_size
 
-# Of the host memory that the graph leaves over, the part for caches. The rest is for queued batches.
+# Of the host memory that the graph leaves over, the part for caches. The rest is for batches.
 _CACHE_SHARE = 0.6
 # A smaller part stays in memory regardless, since reading it from disk would save nothing.
 _SMALL_BYTES = 1 << 20
@@ -72,7 +72,7 @@ def plan_for_gpu(
 
 
 def plan_for_cpu(topology: Part, attributes: dict[Hashable, Part], memory: int, job: Job) -> Plan:
-    """Keeps in host memory what fits there or across the machines, and reads the rest from its store.
+    """Keeps in memory what fits here or across the machines, and reads the rest from its store.
 
     The ranks of a machine share what they map, but each has its own caches and queue.
     """
@@ -95,7 +95,7 @@ def plan_for_cpu(topology: Part, attributes: dict[Hashable, Part], memory: int, 
 def _fill(
     parts: dict[Hashable, Part], room: int, choices: list[tuple[Place, float]], otherwise: Place
 ) -> tuple[dict[Hashable, Place], int]:
-    """Gives each part, smallest first, the first place whose share of it fits; and the room left."""
+    """Gives each part, smallest first, the first place whose share fits; and the room left."""
     places = {}
     for key in sorted(parts, key=lambda key: parts[key].nbytes):
         costs = ((place, int(parts[key].nbytes * share)) for place, share in choices)

@@ -31,7 +31,7 @@ class Source:
         return [data[name] for name in self.node_types] if self.heterogeneous else [data._store]
 
     def edge_stores(self, data: Any) -> list[EdgeStorage]:
-        return [data._store] if isinstance(data, Data) else [data[name] for name in self.edge_types]
+        return [data[name] for name in self.edge_types] if self.heterogeneous else [data._store]
 
     def size_of(self, edge_type: EdgeType) -> tuple[int, int]:
         return self.num_nodes[edge_type[0]], self.num_nodes[edge_type[2]]

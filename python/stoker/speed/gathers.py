@@ -42,7 +42,7 @@ def measure_gathers(
     gpu: Gpu | None,
     ranks: Ranks,
 ) -> Iterator[Gather]:
-    """`size` is the bytes of each table as float32. With a GPU, it is the one that reads the rows."""
+    """`size` is the bytes of each table as float32. A GPU, if given, reads the rows."""
     gpu = None if location == "disk" else gpu
     device = gpu.device if gpu else torch.device("cpu")
     timed = partial(median_seconds, gpu=gpu, ranks=ranks, repeats=3 if location == "disk" else 5)
@@ -90,7 +90,7 @@ def _ceiling(
 def _index_select_seconds(
     location: str, rows: Tensor, ids: Tensor, timed: partial[float]
 ) -> list[float]:
-    """As it is normally called, and with its output reused. Host rows must still reach the ids' device."""
+    """As normally called, and with its output reused. Host rows must reach the ids' device."""
     if location == "disk":
         return []
     rows = rows.to(ids.device) if location == "device" else rows

@@ -38,7 +38,7 @@ class Loading:
 
 
 def training_loader(settings: Settings, device: torch.device) -> NeighborLoader:
-    """A loader of features for the training nodes, or for all nodes of a graph that has no split."""
+    """A loader of features for the training nodes, or for all nodes if there is no split."""
     graph = datasets.load(settings.graph, settings.root)
     mask = graph.nodes.attributes.get("train_mask")
     loader = NeighborLoader(
@@ -56,7 +56,7 @@ def training_loader(settings: Settings, device: torch.device) -> NeighborLoader:
     )
     loader.data = Data(num_nodes=graph.num_nodes)
     if "x" in graph.nodes.attributes:
-        loader.data.x = stored_features(graph.nodes.attributes["x"], settings, device)
+        loader.data["x"] = stored_features(graph.nodes.attributes["x"], settings, device)
     return loader
 
 
@@ -71,7 +71,7 @@ def measure_loading(loader: NeighborLoader, batches: int) -> Loading:
         for _ in islice(stream, _WARM_UP):
             pass
         began = time.perf_counter()
-        samples = [(batch.n_id, batch.edge_index.shape[1]) for batch in islice(stream, batches)]
+        samples = [(batch.n_id, batch.num_edges) for batch in islice(stream, batches)]
         seconds = time.perf_counter() - began
     finally:
         stages.observers.remove(costs.append)
@@ -80,7 +80,7 @@ def measure_loading(loader: NeighborLoader, batches: int) -> Loading:
     nodes = [len(ids) for ids, _ in samples]
     tables = loader.tables()
     cache = tables["x"].cache if "x" in tables else None
-    hits = cache and sum(int(cache.find(ids)[0].sum()) for ids, _ in samples) / sum(nodes)
+    hits = sum(int(cache.find(ids)[0].sum()) for ids, _ in samples) / sum(nodes) if cache else None
     by_stage = {
         name: StageCost(
             1000 * statistics.median(cost.stages[name].duration() for cost in costs),

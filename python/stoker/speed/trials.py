@@ -52,7 +52,7 @@ class Trials:
         return _attempt(settings, measure)
 
     def time_to(self, target: float, settings: Settings, limit: float) -> Trial:
-        """Seconds of training until validation accuracy reaches `target`, unless `limit` passes first."""
+        """Seconds of training until validation accuracy is `target`; infinite past `limit`."""
 
         def measure() -> Trial:
             steps = max(1, _SEEDS_BETWEEN_CHECKS // (settings.batch_size * job_ranks().size))

@@ -52,8 +52,8 @@ def tune(
         reached = _working(accuracy.descend(start, accuracy_knobs(len(task.nodes["train"])), False))
         if math.isinf(reached.seconds):
             raise InputError(
-                f"no setting reached a validation accuracy of {target:g}; the best in the time allowed "
-                f"was {reached.accuracy:.3f}, so lower --target-accuracy or raise --budget"
+                f"no setting reached a validation accuracy of {target:g}; the best in the time "
+                f"allowed was {reached.accuracy:.3f}, so lower --target-accuracy or raise --budget"
             )
         settings = reached.settings
 

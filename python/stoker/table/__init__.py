@@ -39,7 +39,7 @@ class Table:
         cache: Room for the most visited rows, one tier up, or for those of other ranks.
         device: The GPU that holds or reads the rows: by default the current one, if there is any.
         block_rows: How many consecutive rows are dealt to a rank at a time; a power of two.
-        weights: How often each row is read, such as its degree, so that busy rows are spread evenly.
+        weights: How often each row is read, such as its degree, so that busy rows are spread.
     """
 
     def __init__(
@@ -122,7 +122,7 @@ class Table:
         )
 
     def gather_trusted(self, ids: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
-        """`gather` for a vector of ids that are known to be in range: it does not wait for a GPU."""
+        """`gather` for a vector of ids known to be in range: it does not wait for a GPU."""
         dtype, gpu = out_dtype or self.dtype, self._gpu_that_reads(ids)
         if isinstance(self.home, Sharded):
             rows = self.home.start(ids, self.format, self.cache, dtype).finish()
@@ -133,7 +133,7 @@ class Table:
         return rows if self.location == "device" else rows.to(ids.device)
 
     def scatter(self, ids: Any, rows: Tensor | NDArray[Any]) -> None:
-        """Overwrites rows, for all later reads. Of a repeated id's, the last of the last rank stays."""
+        """Overwrites rows, for all later reads. Of a repeated id, the last rank's last stays."""
         ids, rows = as_ids(ids, "ids"), as_tensor(rows)
         if list(rows.shape) != (needed := [*ids.shape, *self.format.shape]):
             raise InputError(f"rows has shape {list(rows.shape)}, but these ids need {needed}")
@@ -204,7 +204,7 @@ class Table:
         return self.home.rows.view(self.dtype).view(self.shape)
 
     def view(self, reader: Gpu | None = None) -> TableView:
-        """The engine's view for the CPU, or for the table's GPU, which must be the current device."""
+        """The engine's view for the CPU, or for the table's GPU, which must be current."""
         assert not isinstance(self.home, Sharded)
         view = self.home.view(self.format, reader)
         if self.cache and reader is self.home.gpu:

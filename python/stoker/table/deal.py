@@ -8,7 +8,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Deal:
-    """Blocks of consecutive rows, dealt among players. Each keeps its blocks in the order of their ids."""
+    """Blocks of consecutive rows, dealt among players, who keep them in order of id."""
 
     num_rows: int
     block_rows: int
@@ -26,7 +26,7 @@ class Deal:
     def in_blocks(
         cls, num_rows: int, players: int, block_rows: int, weights: Tensor | None
     ) -> "Deal":
-        """Deals the heaviest blocks first, to and fro, so that both rows and weight come out even."""
+        """Deals the heaviest blocks first, to and fro, so that rows and weight come out even."""
         blocks = -(-num_rows // block_rows)
         turns = torch.arange(blocks, device="cpu") % (2 * players)
         owners = torch.minimum(turns, 2 * players - 1 - turns)

@@ -27,7 +27,7 @@ class Fetch:
 
 @dataclass
 class Sharded:
-    """This rank's shard. The exchange runs on the shard's GPU if it has one, and else on the CPU."""
+    """This rank's shard. The exchange runs on the shard's GPU, or else on the CPU."""
 
     shard: InMemory
     deal: Deal

@@ -12,7 +12,7 @@ from stoker.tensors import as_ids
 
 
 class FeatureStore(pyg.FeatureStore):
-    """Keeps each attribute in a table. `options` are `Table`'s, for arrays that are put in whole."""
+    """Keeps each attribute in a table. `options` are `Table`'s, for arrays put in whole."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The files behind the disk tier: a store's own arrays, or private ones that vanish with the process."""
+"""The files behind the disk tier: a store's own, or private ones that go with the process."""
 
 import functools
 import os

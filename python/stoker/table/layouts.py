@@ -18,7 +18,7 @@ from stoker.table.tiers import InBlocks, InMemory, Location, fill
 
 LAYOUTS = ("continuous", "chunked", "distributed", "replicated")
 
-# Small enough to spread hubs with neighbouring ids, and large enough to keep the block table in cache.
+# Small enough to spread hubs with neighbouring ids, and large enough to keep the deal in cache.
 BLOCK_ROWS = 64
 
 

@@ -48,7 +48,7 @@ class Share:
         return owners == player, positions[owners == player]
 
     def collect(self, ids: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Brings every rank's values to the ranks that write those rows, with the rows' positions."""
+        """Brings every rank's values to the ranks that write those rows, with their positions."""
         ids, values = ids.to(self.stored.device), values.to(self.stored.device)
         if self.ranks.size == 1:
             return ids, values

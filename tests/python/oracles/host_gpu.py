@@ -1,4 +1,4 @@
-"""A GPU made of host threads. All that drives a GPU runs unchanged; only `torch.cuda` is left out."""
+"""A GPU made of host threads. All that drives a GPU runs unchanged, but for `torch.cuda`."""
 
 import time
 from contextlib import nullcontext
