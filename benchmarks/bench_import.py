@@ -69,7 +69,13 @@ def median_of(attempt: Callable[[], Run]) -> Run:
 
 
 def peer_step(environment: str, **arguments: str) -> Run:
-    return median_of(lambda: Run(*peers.run(environment, "benchmarks.import_peer", arguments)))
+    """pandas is installed beside Stoker, where `peers.run` would not tune the allocator."""
+    python = str(peers.python_of(environment))
+    command = [python, "-m", "benchmarks.import_peer", json.dumps(arguments)]
+    variables = {**os.environ, "GLIBC_TUNABLES": peers._TUNED_MALLOC, "PYTHONWARNINGS": "ignore"}
+    return median_of(
+        lambda: Run(*json.loads(subprocess.check_output(command, cwd=peers.ROOT, env=variables)))
+    )
 
 
 def compare(num_edges: int) -> tuple[Run, list[Row]]:

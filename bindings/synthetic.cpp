@@ -16,6 +16,7 @@ NB_MODULE(synthetic, m) {
   };
   const auto out = "out"_a.noconvert();
 
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): NB_MODULE declares `m`.
   nb::class_<SyntheticGraph>(m, "SyntheticGraph")
       .def(
           "__init__",

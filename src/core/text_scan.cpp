@@ -13,7 +13,7 @@ LineCounts count_lines(std::string_view text) {
     uint8_t filled = 0;
     for (size_t i = start; i < end; ++i) {
       all += text[i] == '\n';
-      filled += (text[i] == '\n') & (text[i - 1] != '\n');
+      filled += (text[i] == '\n') > (text[i - 1] == '\n');
     }
     counts.all += all;
     counts.filled += filled;

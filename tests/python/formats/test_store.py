@@ -117,3 +117,12 @@ def test_a_store_larger_than_memory_opens(tmp_path):
         writer.describe(manifest.Manifest([manifest.Nodes("node", 1, {"x": x})], [edges]))
     os.truncate(tmp_path / "g" / x.file, npy.DATA_OFFSET + x.nbytes)  # a hole takes no disk
     assert stoker.open(tmp_path / "g").nodes.attributes["x"][0, -1] == 0
+
+
+@pytest.mark.parametrize(("name", "value"), [("offsets", 2**40), ("neighbors", -5)])
+def test_damaged_edges_are_an_error_in_the_loader(store, name, value):
+    values = np.load(next(store.glob(f"*-{name}.npy")), mmap_mode="r+")
+    values[1] = value
+    values.flush()
+    with pytest.raises(InputError):
+        list(stoker.NeighborLoader(stoker.open(store), [-1], input_nodes="paper"))
