@@ -22,7 +22,7 @@ def extents(batch: Data, num_layers: int) -> list[Extent]:
     nodes = list(accumulate(batch.get("num_sampled_nodes") or [0]))
     edges = list(accumulate(batch.get("num_sampled_edges") or [], initial=0))
     whole = Extent(batch.num_nodes or 0, batch["edge_index"].size(1))
-    if len(nodes) != len(edges) or (nodes[-1], edges[-1]) != whole:
+    if len(nodes) != len(edges) or Extent(nodes[-1], edges[-1]) != whole:
         return [whole] * num_layers
     within = [Extent(*counts) for counts in zip(nodes, edges[1:], strict=False)][:num_layers]
-    return [whole for _ in range(num_layers - len(within))] + within[::-1]
+    return [whole] * (num_layers - len(within)) + within[::-1]

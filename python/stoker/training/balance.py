@@ -36,7 +36,8 @@ class Meter:
         began, event = time.perf_counter(), self._mark()
         yield
         end = self._mark()
-        self._forward.append(Stage(0, time.perf_counter() - began, event and end and (event, end)))
+        events = (event, end) if event and end else None
+        self._forward.append(Stage(0, time.perf_counter() - began, events))
 
     def work(self) -> RankWork:
         """It waits for the GPU."""

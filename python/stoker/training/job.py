@@ -15,6 +15,8 @@ from typing import TypeVar, cast
 import psutil
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
 
 from stoker import datasets
 from stoker.errors import InputError
@@ -109,14 +111,14 @@ def _under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
-def _meet() -> tuple[dist.Store, int, int]:
+def _meet() -> tuple[Store, int, int]:
     """Waits for all ranks, and gives them a part of the launcher's store that is theirs alone.
 
     The store outlives a restart, and with it the addresses of the ranks that died. So rank 0 names
     a new part, and tells each rank in answer to a name that is new as well.
     """
     try:
-        store, rank, size = next(dist.rendezvous("env://", timeout=_TIME_TO_ARRIVE))
+        store, rank, size = next(rendezvous("env://", timeout=_TIME_TO_ARRIVE))
     except ValueError as error:
         raise InputError(f"RANK is set, but the ranks cannot meet: {error}") from error
     name = uuid.uuid4().hex
@@ -134,11 +136,11 @@ def _meet() -> tuple[dist.Store, int, int]:
             time.sleep(0.02)
         store.set(f"stoker/{name}/complete", "")
     store.wait([f"stoker/{name}/complete"])
-    return dist.PrefixStore(f"stoker/{name}", store), rank, size
+    return PrefixStore(f"stoker/{name}", store), rank, size
 
 
 @contextmanager
-def _said_once(store: dist.Store) -> Iterator[None]:
+def _said_once(store: Store) -> Iterator[None]:
     """All ranks meet most mistakes together. On each machine only the first to do so says it."""
     try:
         yield

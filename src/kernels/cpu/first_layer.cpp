@@ -127,14 +127,18 @@ void work(const FirstLayer& op, std::atomic<int64_t>& taken) {
   }
 }
 
+template <class T>
+void work_on_all_threads(const FirstLayer& op) {
+  std::atomic<int64_t> taken = 0;
+  const auto body = [&]<class Vector>(std::type_identity<Vector>) { work<T, Vector>(op, taken); };
+#pragma omp parallel if (op.activation.x.count > kTargetsPerRange)
+  simd::widest(body);
+}
+
 }  // namespace
 
 void first_layer(const FirstLayer& op) {
-  std::atomic<int64_t> taken = 0;
-  dispatch(op.parts.front().x.dtype, [&]<class T>(T) {
-#pragma omp parallel if (op.activation.x.count > kTargetsPerRange)
-    simd::widest([&]<class Vector>(std::type_identity<Vector>) { work<T, Vector>(op, taken); });
-  });
+  dispatch(op.parts.front().x.dtype, [&]<class T>(T) { work_on_all_threads<T>(op); });
 }
 
 }  // namespace stoker::layers
