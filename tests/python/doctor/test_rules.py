@@ -103,6 +103,7 @@ def in_instances(*used):
 
 
 ON_CPU = {"model_device": "cpu", "gpu_uuid": None}
+DENIED = Gpu(1, error="access denied")
 NO_TRIAL = {"trials": [], "error": "No CUDA GPUs are available"}
 WIDTH, REASONS = "pcie.link.width.current", "clocks_event_reasons.active"
 WAIT = "communication"
@@ -110,7 +111,8 @@ WAIT = "communication"
 # The finding, words that it must hold, evidence that gives it alone, and a near miss.
 CASES = [
     ("no-gpu", "no NVIDIA driver", seen(state="absent"), seen(gpu(IDLE))),
-    ("no-gpu", "GPU 1 is lost", seen(gpu(), Gpu(1, error="lost")), seen(gpu(), Gpu(1))),
+    ("no-gpu", "GPU 1: lost", seen(gpu(), Gpu(1, error="lost")), seen(gpu(), Gpu(1))),
+    ("no-gpu", "GPU 1: access denied", seen(DENIED), seen(gpu(), DENIED)),
     (
         "no-gpu",
         "get_arch_list",

@@ -13,13 +13,13 @@ from oracles.planted import HERE, doctor, truth
 
 PYTHON = sys.executable
 TORCHRUN = [PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-NO_GPU = {"no-gpu", "not-on-gpu", "driver-mismatch"}  # which depend on the machine
+OF_THE_MACHINE = {"no-gpu", "not-on-gpu", "driver-mismatch", "host-swapping"}
 
 
 def test_a_slow_dataset_and_its_fix(cli, tmp_path):
     before, after = tmp_path / "before.json", tmp_path / "after.json"
     findings, _, done = doctor(PYTHON, "slow_dataset.py", options=["--out", before])
-    assert findings.keys() - NO_GPU == {"input-bound"}
+    assert findings.keys() - OF_THE_MACHINE == {"input-bound"}
     found = findings["input-bound"]
     assert found["share"] == pytest.approx(truth(done)["share"], abs=0.05)
     assert "reading the dataset" in found["evidence"]
@@ -41,12 +41,12 @@ def test_too_many_threads_and_their_fix():
     assert findings["cpu-quota"]["share"] == pytest.approx(truth(done)["share"], abs=0.05)
     fix = re.search("`(.*?)`", findings["cpu-quota"]["fix"])[1]
     findings, _, _ = doctor("env", fix, PYTHON, "many_threads.py", environment=environment)
-    assert findings.keys() <= NO_GPU
+    assert findings.keys() <= OF_THE_MACHINE
 
 
 def test_a_slow_rank_and_its_fix():
     findings, _, done = doctor(*TORCHRUN, "--nproc-per-node=2", "slow_rank.py", 0.04)
-    assert findings.keys() - NO_GPU == {"straggler"}
+    assert findings.keys() - OF_THE_MACHINE == {"straggler"}
     assert findings["straggler"]["share"] == pytest.approx(truth(done)["share"], abs=0.05)
     assert "rank 1" in findings["straggler"]["evidence"]
     assert "logging" in findings["straggler"]["fix"]

@@ -38,7 +38,10 @@ def no_gpu(evidence: Evidence) -> Finding | None:
         cause, _, fix = reason.partition(". ")
         if not _ran_on_gpu(evidence):
             return Finding("no-gpu", "critical", f"0 GPUs can be used: {cause}.", fix)
-    faults = [f"GPU {gpu.index} is {gpu.error}" for gpu in evidence.gpus if gpu.error]
+    failing = [gpu for gpu in evidence.gpus if gpu.error]
+    if len(failing) < len(evidence.gpus):  # a scheduler denies a job the GPUs of other jobs
+        failing = [gpu for gpu in failing if gpu.error != "access denied"]
+    faults = [f"GPU {gpu.index}: {gpu.error}" for gpu in failing]
     if machine := evidence.machine:
         faults += [f"on {trial.device}, {trial.error}" for trial in machine.trials if trial.error]
         understood = machine.torch_version and (_why_hidden(machine) or driver_mismatch(evidence))
@@ -49,6 +52,8 @@ def no_gpu(evidence: Evidence) -> Finding | None:
     fix = check_kernel_log
     if any("no kernel image" in fault for fault in faults):
         fix = "Install a build of torch for this GPU: compare `torch.cuda.get_arch_list()`."
+    elif all("access denied" in fault for fault in faults):
+        fix = DRIVER_PROBLEMS["denied"][1]
     elif any("out of memory" in fault for fault in faults):
         fix = "See with `stoker gpus` what holds its memory."
     return Finding("no-gpu", "critical", f"{sentence('; '.join(faults)).rstrip('.')}.", fix)
