@@ -75,6 +75,33 @@ class DoctorTest(unittest.TestCase):
         self.assertIn("all-reduced 8 times", findings(fault, "broken", TORCHRUN)[fault].evidence)
         self.assertNotIn("all-reduced", repr(findings(fault, "fixed", TORCHRUN)))
 
+    def test_a_copy_on_another_stream_costs_nothing(self):
+        model = torch.nn.Linear(4096, 4096).cuda()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        x, side = torch.ones(8192, 4096, device="cuda"), torch.cuda.Stream()
+        pinned = torch.ones(16 << 20).pin_memory()
+        with stoker.profile() as run:
+            for _ in range(20):
+                with torch.cuda.stream(side):
+                    pinned.to("cuda", non_blocking=True)
+                model(x).sum().backward()
+                optimizer.step()
+        stages = run.summary()["stages"]
+        self.assertLess(stages["copy"] + stages["other"], 0.15 * sum(stages.values()))
+
+    def test_a_graph_can_be_captured_while_the_run_is_read(self):
+        model, x = torch.nn.Linear(8, 8).cuda(), torch.ones(8, device="cuda")
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        graph = torch.cuda.CUDAGraph()
+        with stoker.profile() as run:
+            model(x).sum().backward()
+            optimizer.step()
+            with torch.no_grad(), torch.cuda.graph(graph):
+                y = model(x)
+                run.summary()
+        graph.replay()
+        torch.testing.assert_close(y, model(x))
+
     def test_profiling_never_waits_for_the_gpu(self):
         model = torch.nn.Linear(8, 8).cuda()
         optimizer = torch.optim.SGD(model.parameters(), lr=0)

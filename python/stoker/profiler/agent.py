@@ -50,8 +50,7 @@ class Agent:
             tracker.timeline.skip()
         if now - self._saved > _SAVE_SECONDS or tracker.steps.bit_count() == 1:
             self._save()
-        # Ranks must stop together, and only their updates are sure to be in step.
-        if self._most_steps and (tracker.updates or tracker.steps) >= self._most_steps:
+        if self._most_steps and tracker.progress() >= self._most_steps:
             self._save()
             raise SystemExit(0)
 
@@ -79,9 +78,9 @@ class Agent:
     def _finish(self) -> None:
         if os.getpid() == self._pid:
             self._tracker.stop()
-            self._close_window()
             self._save(getattr(sys, "last_value", None))
             self._write("spans", self._tracker.timeline.spans_since_epoch())
+            self._close_window()  # last, as it waits for the GPU
 
     def _after_fork(self) -> None:
         """A child of a process that has not trained yet may be a rank; any other is a worker."""

@@ -6,17 +6,31 @@ from stoker.profiler.summary import Memory
 
 
 class CudaClock:
+    """Marks only the stream that the model runs on: a copy on another keeps no kernel waiting,
+    and the times of two streams do not add up."""
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        self._stream = torch.cuda.current_stream(device)
         self._spare: list[torch.cuda.Event] = []
 
+    def follow_model(self) -> None:
+        if not self.paused():
+            self._stream = torch.cuda.current_stream(self._device)
+
+    def paused(self) -> bool:
+        try:
+            return torch.cuda.is_current_stream_capturing()
+        except RuntimeError:  # an earlier kernel failed, which is for the script to find and report
+            return True
+
     def mark(self) -> torch.cuda.Event | None:
-        if torch.cuda.is_current_stream_capturing():
+        if self.paused():
             return None
         event = self._spare.pop() if self._spare else torch.cuda.Event(enable_timing=True)
         try:
-            event.record(torch.cuda.current_stream(self._device))
-        except RuntimeError:  # an earlier kernel failed, which is for the script to find and report
+            event.record(self._stream)
+        except RuntimeError:
             return None
         return event
 

@@ -100,16 +100,26 @@ def _staged(
 
 
 def _forward(tracker: "Tracker", call: Function) -> Function:
+    """Also in a scope named "forward", and in an optimiser's closure, where Lightning runs it."""
     timeline = tracker.timeline
+    in_a_module = False
 
     def wrapper(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or timeline.stage != "other" or timeline.thread != get_ident():
+        nonlocal in_a_module
+        if (
+            is_dynamo_compiling()
+            or in_a_module
+            or timeline.stage not in ("other", "forward", "optimizer")
+            or timeline.thread != get_ident()
+        ):
             return call(module, *args, **kwargs)
         tracker.see_model(module, args)
         outer = tracker.enter("forward")
+        in_a_module = True
         try:
             return call(module, *args, **kwargs)
         finally:
+            in_a_module = False
             tracker.leave(outer)
 
     return wrapper

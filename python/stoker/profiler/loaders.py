@@ -172,9 +172,10 @@ class LoaderWatch:
             self._read_parts()
 
     def _read_parts(self) -> None:
+        timeline = self._tracker.timeline
         while self._unread:
             loader, name, stage = self._unread[0]
-            if stage.events and not stage.events[1].query():
+            if stage.events and not (timeline.can_read_events() and stage.events[1].query()):
                 return
             self._unread.popleft()
             _add(loader, name, stage.duration())

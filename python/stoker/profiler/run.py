@@ -13,6 +13,17 @@ from stoker.profiler.tracker import Tracker
 if TYPE_CHECKING:
     from stoker.doctor.evidence import Evidence
 
+_running: set[Tracker] = set()
+
+
+def _leave_to_the_parent() -> None:
+    """A forked worker has its parent's thread id, and would fail at its first CUDA event."""
+    while _running:
+        _running.pop().abandon()
+
+
+os.register_at_fork(after_in_child=_leave_to_the_parent)
+
 
 class Run:
     """`str(run)` is the breakdown. It and the methods work inside the block and after it."""
@@ -28,9 +39,11 @@ class Run:
         self._sampler.follow(os.getpid())
         self._tracker = Tracker()
         self._tracker.start()
+        _running.add(self._tracker)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        _running.discard(self._started())
         self._started().stop()
         self._sampler.stop()
         self._final = self._profile()

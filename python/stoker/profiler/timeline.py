@@ -7,8 +7,9 @@ On a GPU each mark is also a CUDA event, which is read some steps later, once it
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from time import perf_counter, time
+from time import perf_counter, sleep, time
 from typing import Any, NamedTuple, Protocol
 
 from stoker.profiler.summary import Timing
@@ -16,17 +17,21 @@ from stoker.profiler.summary import Timing
 _MOST_SPANS = 100_000
 _STEPS_IN_A_TALLY = 8  # after each step this code would run from cold caches
 _MOST_MARKS_IN_A_STEP = 2_000  # bounds the memory of a loop whose steps are not recognised
+_PATIENCE_SECONDS = 10  # a stream that waits for a dead rank never drains
+_POLL_SECONDS = 0.002
 
 
 class Event(Protocol):
     def query(self) -> bool: ...
-    def synchronize(self) -> None: ...
     def elapsed_time(self, end_event: Any) -> float: ...
 
 
 class GpuClock(Protocol):
+    def paused(self) -> bool:
+        """As while a CUDA graph is captured, which even the query of an event would spoil."""
+
     def mark(self) -> Event | None:
-        """None while that is not allowed, as during the capture of a CUDA graph."""
+        """None while it is paused."""
 
     def release(self, event: Any) -> None: ...
 
@@ -123,23 +128,26 @@ class Timeline:
             if intervals and intervals[-1][-1]:
                 self._unread.append(step)
         self._ended.clear()
-        while self._unread and all(event.query() for event in _events(self._unread[0])):
+        while self._unread and self.can_read_events() and _is_reached(self._unread[0]):
             intervals, totals, steps = self._unread.popleft()
             for interval in intervals:
                 self._read_event(interval, totals)
             if totals:
                 totals.gpu.steps += steps
 
+    def can_read_events(self) -> bool:
+        return self.gpu_clock is None or not self.gpu_clock.paused()
+
     def finish(self, *, keep_rest: bool) -> None:
-        """Waits for the GPU. With `keep_rest`, the time since the last step counts."""
+        """Waits a while for the GPU. With `keep_rest`, the time since the last step counts."""
         self.thread = None
         self.switch("other")
         self._close(self.totals if keep_rest else None, steps=0)
         self.tally()
-        for step in self._unread:
-            for event in _events(step):
-                event.synchronize()
-        self.tally()
+        deadline = perf_counter() + _PATIENCE_SECONDS
+        while self._unread and self.can_read_events() and perf_counter() < deadline:
+            sleep(_POLL_SECONDS)
+            self.tally()
 
     def spans_since_epoch(self) -> list[Span]:
         """On the clock that the readings and other ranks use."""
@@ -151,9 +159,9 @@ class Timeline:
     def _close(self, totals: Totals | None, steps: int) -> None:
         intervals, self._step = self._step, []
         self._ended.append((intervals, totals, steps))
-        capturing = self.gpu_clock and intervals and not intervals[-1][-1]
-        if len(self._ended) >= _STEPS_IN_A_TALLY and not capturing:
-            self.tally()
+        if len(self._ended) >= _STEPS_IN_A_TALLY:
+            with suppress(RuntimeError):  # from a failed kernel, which the script will hear of
+                self.tally()
 
     def _read_event(self, interval: _Interval, totals: Totals | None) -> None:
         stage, scopes, host_start, _, event = interval
@@ -175,6 +183,6 @@ class Timeline:
             self.spans.append((track, name, start, end))
 
 
-def _events(step: _Step) -> list[Event]:
-    """The last first, as it is the likeliest not to have been reached."""
-    return [event for *_, event in reversed(step[0]) if event]
+def _is_reached(step: _Step) -> bool:
+    """Asks the last event first, as it is the likeliest not to have been."""
+    return all(event.query() for *_, event in reversed(step[0]) if event)

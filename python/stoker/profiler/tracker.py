@@ -23,6 +23,7 @@ from stoker.profiler.timeline import Timeline, Totals
 WARM_UP_STEPS = 2  # the first loads kernels, and in the second DDP rebuilds its buckets
 
 _DEEPEST_BATCH = 4
+_MOST_FORWARDS_EXAMINED = 256  # in a step
 
 
 class Tracker:
@@ -47,8 +48,10 @@ class Tracker:
         self._starved: float | None = None
         self._ended = 0.0
         self._facts = Profile()
-        self._known_models: set[int] = set()
-        self._largest_model = -1
+        self._forwards = 0
+        self._model_rank = (False, -1)
+        self._input_sizes: set[tuple[object, ...]] = set()
+        self._clock: CudaClock | None = None
         self._memory: MemoryWatch | None = None
         self._patches = Patches()
 
@@ -71,12 +74,12 @@ class Tracker:
 
     def enter(self, stage: str) -> str:
         """Returns what to give to `leave`."""
-        if self.timeline.stage == "other":
-            if self._step_is_over(stage):
-                self.timeline.switch("other")
-                self._end_step()
-            if self._at_boundary and stage in ("loader", "forward"):
-                self._begin_step()
+        outer = self.timeline.stage
+        if outer == "other" and self._step_is_over(stage):
+            self.timeline.switch("other")
+            self._end_step()
+        if self._at_boundary and outer in ("other", "optimizer") and stage in ("loader", "forward"):
+            self._begin_step()
         self._ran_forward |= stage == "forward"
         self._ran_backward |= stage == "backward"
         return self.timeline.switch(stage)
@@ -88,26 +91,15 @@ class Tracker:
             self._end_step()
 
     def see_model(self, model: nn.Module, arguments: tuple[Any, ...]) -> None:
-        """Called at each outermost forward. The largest module is the model; a loss is not."""
+        """Called at each outermost forward."""
         if isinstance(model, nn.parallel.DistributedDataParallel):
             self.reduces = model.require_backward_grad_sync
-        if id(model) in self._known_models or self.steps > self.warm_up_steps:
-            return
-        self._known_models.add(id(model))
-        weights = list(model.parameters())
-        size = sum(0 if nn.parameter.is_lazy(weight) else weight.numel() for weight in weights)
-        if not weights or size <= self._largest_model:
-            return
-        self._largest_model = size
-        device = next((weight.device for weight in weights if weight.is_cuda), weights[0].device)
-        self._facts.model_device = str(device)
-        self._facts.data_parallel = isinstance(model, nn.DataParallel) and len(model.device_ids) > 1
-        self._facts.whole_graph_edges = _edge_count(arguments)
-        if device.type == "cuda" and self._memory is None:
-            self._facts.gpu_uuid = uuid_of(device)
-            self._memory = MemoryWatch(device)
-            self.timeline.gpu_clock = CudaClock(device)
-            self.timeline.on_leave = self._memory.after
+        self._forwards += 1
+        # Looking is slow, so do it ever more rarely; but a model can move to the GPU at any time.
+        if self.steps.bit_count() <= 1 and self._forwards <= _MOST_FORWARDS_EXAMINED:
+            self._examine(model, arguments)
+        if self._clock:
+            self._clock.follow_model()
 
     def see_batch(self, batch: Any) -> None:
         if self._facts.batch_device is None and self.steps == 0:
@@ -140,6 +132,35 @@ class Tracker:
             profile.starved = self._starved
         return profile
 
+    def progress(self) -> int:
+        """Updates where there is an optimiser, since only they keep in step across ranks."""
+        return self.updates if self.updates or _has_optimizer() else self.steps
+
+    def _examine(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
+        """The model is the largest module on a GPU or, if none is, the largest of all."""
+        weights = list(module.parameters())
+        if not weights:
+            return
+        size = sum(0 if nn.parameter.is_lazy(weight) else weight.numel() for weight in weights)
+        device = next((weight.device for weight in weights if not weight.is_cpu), weights[0].device)
+        rank = (device.type != "cpu", size)
+        if rank < self._model_rank:
+            return
+        if rank > self._model_rank:
+            self._input_sizes.clear()
+        self._model_rank = rank
+        facts = self._facts
+        facts.model_device = str(device)
+        facts.data_parallel |= isinstance(module, nn.DataParallel) and len(module.device_ids) > 1
+        edges = _edge_count(arguments)
+        self._input_sizes.add((edges, *(x.numel() for x in arguments if isinstance(x, Tensor))))
+        facts.whole_graph_edges = edges if len(self._input_sizes) == 1 else None  # batches vary
+        if device.type == "cuda" and self._clock is None:
+            facts.gpu_uuid = uuid_of(device)
+            self._memory = MemoryWatch(device)
+            self.timeline.gpu_clock = self._clock = CudaClock(device)
+            self.timeline.on_leave = self._memory.after
+
     def _step_is_over(self, next_stage: str) -> bool:
         """Without an optimiser to say so: in evaluation, or with updates written by hand."""
         if not self._ran_backward:
@@ -165,6 +186,7 @@ class Tracker:
     def _end_step(self) -> None:
         self.timeline.end_step()
         self.steps += 1
+        self._forwards = 0
         if self.steps >= WARM_UP_STEPS:
             self.timeline.on_leave = None  # asking the allocator costs too much for every step
         self._ended = time.time()

@@ -12,7 +12,7 @@ from torch_geometric.nn import SAGEConv
 
 import stoker
 from stoker.doctor.files import read_evidence
-from stoker.profiler import timeline, tracker
+from stoker.profiler import scopes, timeline, tracker
 from stoker.profiler.window import Window
 
 
@@ -57,6 +57,57 @@ def test_each_stage_gets_its_own_time(spend):
     stages = {"loader": 1, "forward": 2, "backward": 3, "optimizer": 4, "other": 5, "copy": 6}
     assert run.summary() == {"steps": 8, "stages": stages, "scopes": {"mine": 8 * 7}}
     assert "21000.0 ms a step, over 6 steps" in str(run)
+
+
+def test_a_step_inside_the_optimisers_closure_is_split_too(spend):
+    model = nn.Linear(2, 2)
+    model.register_forward_hook(lambda *_: spend(2))
+    model.weight.register_hook(lambda _: spend(3))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with stoker.profile() as run:
+        for _ in range(5):
+            optimizer.step(lambda: model(torch.ones(2)).sum().backward())
+    stages = run.summary()["stages"]
+    assert (stages["forward"], stages["backward"], stages["optimizer"]) == (2, 3, 0)
+    assert "over 3 steps" in str(run) and "The model is on cpu" in str(run)
+
+
+def test_the_model_is_seen_inside_a_scope_named_forward():
+    with stoker.profile() as run, stoker.scope("forward"):
+        nn.Linear(2, 2)(torch.ones(2))
+    assert profile_of(run).model_device == "cpu"
+
+
+@pytest.mark.parametrize("steps_on_the_cpu", [1, 20])
+def test_a_model_that_leaves_the_cpu_is_not_blamed_for_it(steps_on_the_cpu):
+    """As when lazy layers get their shapes first. The larger table stays behind on purpose."""
+    model, table = nn.Linear(2, 2), nn.Embedding(100, 2)
+    with stoker.profile() as run:
+        train(model, torch.ones(steps_on_the_cpu, 2))
+        model.to("meta")
+        for _ in range(20):
+            train(model, [table(torch.tensor(0)).detach().to("meta")])
+    assert profile_of(run).model_device == "meta"
+
+
+def test_evaluation_is_no_progress_where_there_is_an_optimiser():
+    model = nn.Linear(2, 2)
+    torch.optim.SGD(model.parameters())
+    with stoker.profile() as run:
+        for batch in DataLoader(torch.ones(5, 2)):
+            model(batch)
+    assert (run._tracker.steps, run._tracker.progress()) == (5, 0)
+
+
+def test_a_forked_worker_is_not_timed():
+    loader = DataLoader(
+        [0],
+        collate_fn=lambda _: len(scopes.trackers),
+        num_workers=1,
+        multiprocessing_context="fork",
+    )
+    with stoker.profile():
+        assert (list(loader), len(scopes.trackers)) == ([0], 1)
 
 
 def test_only_a_move_between_devices_is_a_copy():
@@ -170,6 +221,7 @@ def test_stokers_loader_adds_its_stages_and_a_whole_graph_is_noticed():
     assert found.loader.part_bytes["gather"] >= rows * 16 * 4
     assert "GB/s" in str(run) and "queue depth" in str(run)
     assert profile_of(run_on([data] * 2)).whole_graph_edges == 5000
+    assert profile_of(run_on([data, data.subgraph(torch.arange(400))])).whole_graph_edges is None
 
 
 def test_scopes_are_ranges_for_torchs_profiler_and_nvtx(monkeypatch):
