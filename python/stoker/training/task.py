@@ -93,14 +93,8 @@ class NodeClassification:
                 self._graph,
                 list(settings.fanout),
                 input_nodes=nodes,
-                batch_size=settings.batch_size,
                 shuffle=split == "train" or settings.steps is not None,
-                device=device,
-                seed=settings.seed,
-                threads=settings.threads,
-                prefetch=settings.prefetch,
-                memory=settings.memory,
-                gpu_memory=settings.gpu_memory,
+                **loader_options(settings, device),
                 gather=False,
                 distributed=job_ranks().size > 1,
             )
@@ -110,6 +104,11 @@ class NodeClassification:
             steps = min(len(loader), settings.steps or len(loader))
             splits[split] = Seeds(loader, self._labels[nodes].to(device), steps)
         return splits
+
+
+def loader_options(settings: Settings, device: torch.device) -> dict[str, Any]:
+    names = "batch_size", "seed", "threads", "prefetch", "memory", "gpu_memory"
+    return {"device": device} | {name: getattr(settings, name) for name in names}
 
 
 def build_model(settings: Settings, shape: Shape) -> SampledGNN:

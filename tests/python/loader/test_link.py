@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric.data import Data
 from torch_geometric.sampler import NegativeSampling
+from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
 import stoker
 from oracles.batches import (
@@ -104,6 +105,20 @@ def test_it_stands_in_for_pygs_loader():
     assert torch.equal(batch.n_id[batch.edge_label_index], data.edge_index)
     for name in (("user", "item"), ("buys", None), (list(BUYS), None)):
         assert len(LinkNeighborLoader(random_hetero_data(0), [1], name)) == 200
+
+
+def test_a_split_by_pyg_loads_with_its_labels():
+    data = random_hetero_data(0)
+    del data["rev_buys"]
+    split = RandomLinkSplit(disjoint_train_ratio=0.3, edge_types=BUYS, rev_edge_types=BOUGHT)
+    train, *_ = split(ToUndirected()(data))
+    edges, labels = train[BUYS].edge_label_index, train[BUYS].edge_label
+    for batch in LinkNeighborLoader(train, [3, 2], (BUYS, edges), labels, batch_size=32):
+        links = batch[BUYS]
+        users, items = links.edge_label_index
+        ends = torch.stack([batch["user"].n_id[users], batch["item"].n_id[items]])
+        assert torch.equal(ends, edges[:, links.input_id]) and batch.validate()
+        assert torch.equal(links.edge_label, labels[links.input_id])
 
 
 def test_an_empty_batch_has_every_field():

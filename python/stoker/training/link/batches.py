@@ -14,7 +14,7 @@ from stoker.loader import LinkNeighborLoader
 from stoker.training.link.model import Vectors
 from stoker.training.link.task import Links
 from stoker.training.settings import Settings
-from stoker.training.task import SPLITS, stored_features
+from stoker.training.task import SPLITS, loader_options, stored_features
 
 # Each edge is scored against this many of its batch's negatives, since their vectors are at hand.
 _MOST_SHARED_NEGATIVES = 1024
@@ -60,14 +60,8 @@ class LinkPrediction:
             (edge_type, self.edges["train"]),
             neg_sampling="triplet",
             exclude_label_edges=True,
-            batch_size=settings.batch_size,
             shuffle=True,
-            device=device,
-            seed=settings.seed,
-            threads=settings.threads,
-            prefetch=settings.prefetch,
-            memory=settings.memory,
-            gpu_memory=settings.gpu_memory,
+            **loader_options(settings, device),
         )
         for store in loader.data.node_stores:
             if "x" in store:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import Linear, Module, ModuleList
+from torch.nn import Linear, Module, ModuleList, Parameter
 from torch_geometric.data import HeteroData
 
 from stoker import nn
@@ -23,6 +23,27 @@ Vectors = dict[str, Tensor]
 _EMBEDDING_STD = 0.1
 
 
+class _Projection(Module):
+    """Features, made independent of their scale, and the degree, which means cannot reveal."""
+
+    log_degrees: Tensor
+
+    def __init__(self, graph: Graph, name: str, width: int) -> None:
+        super().__init__()
+        nodes = graph.node_sets[name]
+        degrees = torch.zeros(nodes.num_nodes)
+        for (_, _, target), edges in graph.edge_sets.items():
+            degrees += edges.offsets.diff() if target == name else 0
+        self.register_buffer(
+            "log_degrees", degrees.log1p() - degrees.log1p().mean(), persistent=False
+        )
+        self.features = Linear(num_features(nodes), width)
+        self.degree = Parameter(_EMBEDDING_STD * torch.randn(width))
+
+    def forward(self, ids: Tensor, x: Tensor) -> Tensor:
+        return F.normalize(self.features(x.float())) + self.log_degrees[ids, None] * self.degree
+
+
 class Encoder(Module):
     """Projects features, and embeds the nodes that have none.
 
@@ -37,10 +58,10 @@ class Encoder(Module):
         on_gpu = gpu and not gpu.why_no_kernels and settings.location in (None, "device")
         location = "device" if on_gpu else "host"
         self.inputs = ModuleList(
-            Linear(num_features(nodes), width)
+            _Projection(graph, name, width)
             if num_features(nodes)
             else Embedding(nodes.num_nodes, width, location, device=device, std=_EMBEDDING_STD)
-            for nodes in graph.node_sets.values()
+            for name, nodes in graph.node_sets.items()
         )
         self.layers = ModuleList(
             ModuleList(_convolution(settings) for _ in self._edge_types) for _ in settings.fanout
@@ -54,7 +75,7 @@ class Encoder(Module):
     def forward(self, batch: HeteroData) -> Vectors:
         """The vectors of a batch's seeds. Each layer computes only the rows that the next reads."""
         stores = {name: batch[name] for name in self._node_types}
-        x = self._first({name: store.get("x", store.n_id) for name, store in stores.items()})
+        x = self._first(batch.n_id_dict, batch.collect("x", allow_empty=True))
         nodes = {name: list(accumulate(store.num_sampled_nodes)) for name, store in stores.items()}
         for index, hop in enumerate(reversed(range(len(self.layers)))):
             edges = {
@@ -69,23 +90,24 @@ class Encoder(Module):
         """The vectors of all nodes, from all their neighbours."""
         self.eval()
         counts = {name: nodes.num_nodes for name, nodes in graph.node_sets.items()}
-        given = {
-            name: widened(nodes.attributes.get("x", torch.arange(counts[name]))).to(self._device)
+        ids = {name: torch.arange(count, device=self._device) for name, count in counts.items()}
+        features = {
+            name: widened(nodes.attributes["x"]).to(self._device)
             for name, nodes in graph.node_sets.items()
+            if num_features(nodes)
         }
         edges = {
             name: edge_set.edge_index(counts[name[0]]).to(self._device)
             for name, edge_set in graph.edge_sets.items()
         }
-        x = self._first(given)
+        x = self._first(ids, features)
         for index in range(len(self.layers)):
             x = self._layer(index, x, edges, counts)
         return x
 
-    def _first(self, given: dict[str, Tensor]) -> Vectors:
-        """From each type's features, or else its ids."""
+    def _first(self, ids: dict[str, Tensor], features: dict[str, Tensor]) -> Vectors:
         return {
-            name: module(given[name] if isinstance(module, Embedding) else given[name].float())
+            name: module(ids[name], features[name]) if name in features else module(ids[name])
             for name, module in zip(self._node_types, self.inputs, strict=True)
         }
 
