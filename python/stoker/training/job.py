@@ -59,6 +59,8 @@ def joined(settings: Settings, device: torch.device) -> Iterator[None]:
             yield
         job_ranks().tell("finishing")
         dist.destroy_process_group()
+    except KeyboardInterrupt:
+        os._exit(128 + signal.SIGINT)  # The launcher can only begin its own exit after this one.
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and not _LOST_CONTACT.search(str(error)):
             raise
