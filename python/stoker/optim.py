@@ -102,7 +102,8 @@ class _SparseOptimizer(torch.optim.Optimizer):
         positions, values = share.collect(ids, values)
         state = self.state[anchor]
         state["step"] += 1
-        arrays: dict[str, Any] = {ours: state[theirs] for ours, theirs in self._arrays.items()}
+        arguments: dict[str, Any] = {ours: state[theirs] for ours, theirs in self._arrays.items()}
+        arguments |= self._constants(group, state["step"])
         rows, order = positions.sort(stable=True)
         embedding.outwait_readers()
         gpu = share.gpu if embedding.table.location == "device" else None
@@ -115,7 +116,7 @@ class _SparseOptimizer(torch.optim.Optimizer):
                 (gpu.index, gpu.stream) if gpu else None,
                 self._rule,
                 weight_decay=group["weight_decay"],
-                **arrays | self._constants(group, state["step"]),
+                **arguments,
             )
         share.publish()
 

@@ -75,7 +75,8 @@ class Encoder(Module):
     def forward(self, batch: HeteroData) -> Vectors:
         """The vectors of a batch's seeds. Each layer computes only the rows that the next reads."""
         stores = {name: batch[name] for name in self._node_types}
-        x = self._first(batch.n_id_dict, batch.collect("x", allow_empty=True))
+        features = {name: store.x for name, store in stores.items() if "x" in store}
+        x = self._first(batch.n_id_dict, features)
         nodes = {name: list(accumulate(store.num_sampled_nodes)) for name, store in stores.items()}
         for index, hop in enumerate(reversed(range(len(self.layers)))):
             edges = {
