@@ -72,7 +72,7 @@ def peer_step(environment: str, **arguments: str) -> Run:
     """pandas is installed beside Stoker, where `peers.run` would not tune the allocator."""
     python = str(peers.python_of(environment))
     command = [python, "-m", "benchmarks.import_peer", json.dumps(arguments)]
-    variables = {**os.environ, "GLIBC_TUNABLES": peers._TUNED_MALLOC, "PYTHONWARNINGS": "ignore"}
+    variables = {**os.environ, "GLIBC_TUNABLES": peers.TUNED_MALLOC, "PYTHONWARNINGS": "ignore"}
     return median_of(
         lambda: Run(*json.loads(subprocess.check_output(command, cwd=peers.ROOT, env=variables)))
     )

@@ -20,7 +20,7 @@ _PACKAGES = {
 }
 
 # Much of a stock peer's time is page faults. This gives it huge pages and makes it reuse memory.
-_TUNED_MALLOC = ":".join(
+TUNED_MALLOC = ":".join(
     f"glibc.malloc.{setting}"
     for setting in ("hugetlb=1", "mmap_max=0", f"trim_threshold={16 << 30}", "arena_max=1")
 )
@@ -50,7 +50,7 @@ def run(environment: str, module: str, arguments: dict[str, Any], *, tuned: bool
     for name in ("GLIBC_TUNABLES", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         variables.pop(name, None)
     if tuned and environment != "stoker":
-        variables["GLIBC_TUNABLES"] = _TUNED_MALLOC
+        variables["GLIBC_TUNABLES"] = TUNED_MALLOC
     command = [str(python_of(environment)), "-m", module, json.dumps(arguments)]
     output = subprocess.check_output(command, cwd=ROOT, env=variables, text=True)
     return json.loads(output.splitlines()[-1])

@@ -15,14 +15,18 @@ NB_MODULE(importing, m) {
   m.def(
       "count_lines",
       [](const nb::bytes& text) {
-        const LineCounts counts = count_lines({text.c_str(), text.size()});
+        const std::string_view view(text.c_str(), text.size());
+        const nb::gil_scoped_release unlocked;
+        const LineCounts counts = count_lines(view);
         return std::pair(counts.all, counts.filled);
       },
       "text"_a);
   m.def(
       "only_integers",
       [](const nb::bytes& text, char delimiter) {
-        return only_integers({text.c_str(), text.size()}, delimiter);
+        const std::string_view view(text.c_str(), text.size());
+        const nb::gil_scoped_release unlocked;
+        return only_integers(view, delimiter);
       },
       "text"_a, "delimiter"_a);
   m.def("keep_freed_memory", [] {

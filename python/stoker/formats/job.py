@@ -1,11 +1,12 @@
 """What the steps of one import share: a budget, a database, and a way to speak to the user."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, TypeVar
@@ -38,6 +39,17 @@ class Job:
     files: ExitStack
     progress: Progress
     note: Callable[[str], None]
+    _thread: threading.local = field(default_factory=threading.local)
+
+    def as_file(self, data: bytes) -> str:
+        """Return a path that holds `data` until this thread's next call, which reuses its pages."""
+        if not hasattr(self._thread, "file"):
+            self._thread.file = self.files.enter_context(os.fdopen(os.memfd_create("block"), "wb"))
+        file = self._thread.file
+        file.seek(0)
+        file.write(data)
+        file.truncate()
+        return f"/proc/self/fd/{file.fileno()}"
 
     def scratch_file(self) -> int:
         """Return the descriptor of a nameless file that lasts as long as the job."""

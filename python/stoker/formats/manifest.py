@@ -14,6 +14,7 @@ import numpy as np
 FORMAT = "stoker-graph"
 VERSION = 1
 FILE_NAME = "manifest.json"
+MAX_BYTES = 1 << 30
 ARRAY_FILE = re.compile(r"\d+-\w+\.npy", re.ASCII)
 
 # The one node set and edge set of a homogeneous graph.
@@ -151,6 +152,8 @@ def encode(manifest: Manifest) -> bytes:
     _check(manifest)
     head = {"format": FORMAT, "version": VERSION, "crc32": _BLANK_CHECKSUM.decode()}
     text = json.dumps(head | asdict(manifest), indent=1).encode() + b"\n"
+    if len(text) > MAX_BYTES:
+        raise ManifestError("its values that are not tensors take over 1 GiB, which is the limit")
     return _CHECKSUM.sub(b"%08x" % zlib.crc32(text), text, count=1)
 
 
@@ -163,6 +166,8 @@ def decode(text: bytes) -> Manifest:
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise ManifestError(f'its "format" is not "{FORMAT}"')
     version = _build(int, document.pop("version", None), "version")
+    if version < 1:
+        raise ManifestError(f"there is no format version {version}")
     if version > VERSION:
         raise NewerFormatError(f"format version {version}, and this release reads up to {VERSION}")
     checksum = document.pop("crc32", None)

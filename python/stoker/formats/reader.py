@@ -20,7 +20,6 @@ from stoker.formats.npy import DATA_OFFSET, chunk_ranges, header
 from stoker.formats.progress import Progress, silent
 
 _MAP_NORESERVE = 0x4000  # Python names it from 3.13 on
-_MAX_MANIFEST_BYTES = 1 << 30
 
 
 class StoreReader:
@@ -30,7 +29,7 @@ class StoreReader:
         self.path = path
         self._folder = folder
         with self._open(manifest.FILE_NAME) as file:
-            if os.fstat(file.fileno()).st_size > _MAX_MANIFEST_BYTES:
+            if os.fstat(file.fileno()).st_size > manifest.MAX_BYTES:
                 raise self.damaged(f"{manifest.FILE_NAME} is larger than 1 GiB")
             text = file.read()
         try:

@@ -148,4 +148,11 @@ def _survives_json(value: Any) -> bool:
         json.dumps(value, allow_nan=False)
     except (TypeError, ValueError):
         return False
-    return not isinstance(value, dict) or all(isinstance(key, str) for key in value)
+    return _keys_are_text(value)
+
+
+def _keys_are_text(value: Any) -> bool:
+    """JSON would turn other keys into text without a word."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _keys_are_text(item) for key, item in value.items())
+    return not isinstance(value, list | tuple) or all(map(_keys_are_text, value))

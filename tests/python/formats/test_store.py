@@ -46,6 +46,24 @@ def test_a_store_of_format_version_1_opens_for_ever(cli):
     assert "3 of type author, writes, paper" in cli("info", FIXTURE)[1]
 
 
+def test_a_homogeneous_store_of_format_version_1_opens_for_ever():
+    data = stoker.open(FIXTURE.with_name("version1-homogeneous.stoker")).to_pyg()
+    assert data.edge_index.tolist() == [[2, 0, 1], [0, 1, 1]]
+    assert (data.x.dtype, data.x.tolist()) == (torch.float32, [[0.5], [-2], [256]])
+
+
+def test_what_would_not_open_as_it_was_saved_is_refused(store, monkeypatch):
+    graph = stoker.open(store)
+    graph.metadata["notes"] = {"classes": [{0: "spam"}]}
+    with pytest.raises(InputError, match="keyed by text"):
+        graph.save(store)
+    graph.metadata["notes"] = "x" * 10_000
+    monkeypatch.setattr(manifest, "MAX_BYTES", 10_000)
+    with pytest.raises(InputError, match="the limit"):
+        graph.save(store)
+    assert "notes" not in stoker.open(store).metadata
+
+
 def test_verify_finds_any_flipped_bit(store):
     random = np.random.default_rng(0)
     for path in sorted(store.iterdir()):
@@ -74,6 +92,7 @@ def test_every_truncated_or_missing_file_is_named(cli, store):
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 2', "upgrade Stoker"),
+        ('"version": 1', '"version": 0', "no format version 0"),
         ('"num_nodes": 3', '"num_nodes": 4', "there are 4 nodes"),
         ('"num_nodes": 3', '"num_nodes": "3"', "num_nodes is '3'"),
         ('"num_nodes": 3', '"num_nodes": -3', "num_nodes is -3"),

@@ -38,6 +38,7 @@ SAVED = {
     "padded quotes": CLEAN.replace(",2,", ',   "2"  ,'),
     "trailing delimiter": "a,b,c,\n" + CLEAN.replace("\n", ",\n"),
     "joined files": "a,b,c\n" + CLEAN.replace("\n10", "\n\ufeffa,b,c\n10"),
+    "joined with an empty file": "a,b,c\n" + CLEAN.replace("\n10", "\na,b,c\na,b,c\n10"),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -92,6 +93,9 @@ def test_an_id_that_changes_type_late_makes_all_ids_text(importer, monkeypatch, 
         ("1|2;3\n", "--delimiter", ["--delimiter", "|"], [("1", "2;3")]),
         (",a,b\n0,5,6\n", "--source", ["--source", "a", "--target", "b"], [(5, 6)]),
         ("Target,Source\n1,2\n", "--source", ["--source", "source"], [(2, 1)]),
+        ("id,src,dst\n1,2,3\n", "--source", ["--source", "src", "--target", "dst"], [(2, 3)]),
+        ("To,From\n1,2\n", "--source", ["--source", "from"], [(2, 1)]),
+        ("1,2\n#N/A,3\n", "--comment", ["--comment", "#"], [(1, 2)]),
         ("1:2\n", "--delimiter", ["--delimiter", ":"], [(1, 2)]),
         ("from,to\né,a\n".encode("cp1252"), "--encoding", ["--encoding", "cp1252"], [("é", "a")]),
         ("1,2\n".encode("utf-16"), "--encoding", ["--encoding", "utf-16"], [(1, 2)]),
@@ -105,6 +109,32 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(importer, content, fla
     path = importer.file("e.csv", content)
     assert flag in importer.error(path)
     assert importer(path, *settled).edges == edges
+
+
+def test_a_row_that_repeats_a_header_of_numbers_is_an_edge(importer):
+    path = importer.file("e.csv", "0,1\n0,1\n\n1,2\n")
+    assert importer(path, "--header").edges == [(0, 1), (1, 2)]
+
+
+def test_repeats_of_the_header_are_counted(importer):
+    g = importer(importer.file("e.csv", "a,b\n1,2\na,b\n2,3\n"))
+    assert "repeats of the header passed over: 1." in g.notes
+
+
+def test_a_column_may_be_named_after_one_of_its_values(importer):
+    nodes = importer.file("n.csv", "id,spam\n1,spam\n2,ham\n")
+    g = importer(importer.file("e.csv", "1,2\n"), "--nodes", nodes, "--label", 1)
+    assert (g.ids, g.y.tolist()) == ([1, 2], [1, 0])
+
+
+def test_a_row_index_is_not_taken_for_the_ids_beside_it(importer):
+    edges, nodes = (
+        importer.file("e.csv", "0,1\n"),
+        importer.file("n.csv", ",id,age\n0,1,30\n1,0,40\n"),
+    )
+    assert "--id" in importer.error(edges, "--nodes", nodes)
+    g = importer(edges, "--nodes", nodes, "--id", "id")
+    assert (g.ids, g.x.tolist()) == ([1, 0], [[30], [40]])
 
 
 def test_a_comma_that_could_group_thousands_needs_the_decimal_mark(importer):

@@ -13,6 +13,8 @@ from stoker.formats.importing.request import Request
 from stoker.formats.job import Job, quoted
 from stoker.formats.tables import Block, Table, open_table
 
+_USUAL_ENDS = (("source", "target"), ("src", "dst"), ("from", "to"))
+
 
 class TextId(Exception):
     """An id is not a plain integer. The argument says which, and where."""
@@ -90,10 +92,11 @@ class EdgeTable:
 def _check_default(table: Table, role: str, column: int) -> None:
     """Refuse a column chosen by position where the header suggests another."""
     names = [name.casefold() for name in table.names]
+    usual = next((ends[role == "target"] for ends in _USUAL_ENDS if set(ends) <= set(names)), None)
     if any(names) and not names[column] and len(names) > 2:
         doubt = f"column {column} has no name, so it may be a row index"
-    elif names[column] != role and {"source", "target"} <= set(names):
-        doubt = f"the {role} would be {table.title(column)}, although another is named {role}"
+    elif usual and names[column] != usual:
+        doubt = f"the {role} would be {table.title(column)}, although another is named {usual}"
     else:
         return
     raise InputError(f"{table.path}: {doubt}; choose the columns with --source and --target")

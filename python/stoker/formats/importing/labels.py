@@ -15,6 +15,7 @@ from stoker.formats.job import Job, quoted
 from stoker.formats.tables.dialect import is_missing
 
 MAX_CLASSES = 100_000
+_NAN = -2  # apart from -1, until it is known whether that is a class
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def labels_of_text(job: Job, column: Categories) -> Labels:
 
 
 def labels_of_array(job: Job, rows: Rows) -> Labels:
-    """Keep class numbers as they are. NaN and -1 mean unlabelled."""
+    """Keep class numbers as they are. NaN means unlabelled, as does -1 unless beside 1 alone."""
     if rows.width != 1:
         raise InputError(
             f"{rows.name} has {rows.width} columns, but labels are one class per node; "
@@ -89,22 +90,23 @@ def labels_of_array(job: Job, rows: Rows) -> Labels:
     if rows.dtype.kind in "US":
         return labels_of_text(job, Categories.of_array(rows))
     y = np.concatenate([np.empty(0, np.int32), *(_classes(rows, c.ravel()) for c in rows.chunks())])
-    if y.max(initial=0) == 1 and not (y == 0).any() and rows.dtype.kind == "i":
-        return Labels((y == 1).astype(np.int32), ["-1", "1"])
-    return Labels(y)
+    if y.max(initial=0) == 1 and not (y == 0).any() and (y == -1).any():
+        job.note(f"{rows.name}: -1 and 1 are taken as two classes.")
+        y[y == -1] = 0
+        return Labels(np.maximum(y, -1, out=y), ["-1", "1"])
+    return Labels(np.maximum(y, -1, out=y))
 
 
 def _classes(rows: Rows, values: NDArray[Any]) -> NDArray[np.int32]:
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), -1, values)
-    bad = ~is_exact_integer(values)
-    classes = np.where(bad, 0, values).astype(np.int64)
-    bad |= (classes < -1) | (classes >= MAX_CLASSES)
+    exact, missing = is_exact_integer(values), np.isnan(values)
+    classes = np.where(exact, values, 0).astype(np.int64)
+    bad = ~(exact | missing) | (classes < -1) | (classes >= MAX_CLASSES)
     if bad.any():
         raise InputError(
             f"{rows.name} holds the label {values[bad.argmax()]}, but class numbers run from 0 to "
             f"{MAX_CLASSES - 1:,}, with -1 or NaN for none; save other labels as text"
         )
+    classes[missing] = _NAN
     return classes.astype(np.int32)
 
 

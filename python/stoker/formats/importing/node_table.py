@@ -1,5 +1,7 @@
 """Reads a node table, whose rows become the nodes in their order."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from stoker.formats.job import Job, quoted
 from stoker.formats.manifest import Array
 from stoker.formats.tables import Table, TextOptions, open_table
 from stoker.formats.writer import StoreWriter
+
+_ID_NAME = re.compile(r"(\w+[ _]|node)?id|node", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,12 @@ def read_node_table(
 ) -> NodeTable:
     asked = [wanted.id, wanted.label, wanted.split, *(wanted.features or "").split(",")]
     table = open_table(job, path, options, [name for name in asked if name])
-    id_column = table.filled_columns()[0] if wanted.id is None else table.column(wanted.id, "--id")
     texts = {
         role: table.column(name, f"--{role}")
         for role, name in (("label", wanted.label), ("split", wanted.split))
         if name is not None
     }
+    id_column = _id_column(table, wanted.id, texts.values())
     numbers = table.numbers(_feature_columns(table, wanted.features, [id_column, *texts.values()]))
     categories = {role: Categories(f"{path}, {table.title(c)}") for role, c in texts.items()}
     x = store.begin_features("x", len(numbers), dtype) if numbers else None
@@ -66,6 +70,19 @@ def read_node_table(
         categories.get("label"),
         categories.get("split"),
     )
+
+
+def _id_column(table: Table, wanted: str | None, taken: Collection[int]) -> int:
+    if wanted is not None:
+        return table.column(wanted, "--id")
+    first, *others = table.filled_columns()
+    rivals = [c for c in others if c not in taken and _ID_NAME.fullmatch(table.names[c])]
+    if rivals and not table.names[first]:
+        raise InputError(
+            f"{table.path}: column {first} has no name, so it may be a row index, with the ids in "
+            f"{table.title(rivals[0])}; choose with --id"
+        )
+    return first
 
 
 def _feature_columns(table: Table, wanted: str | None, taken: list[int]) -> list[int]:

@@ -77,9 +77,10 @@ class _Judge:
             return Kind.DATA if broken_row or self._like_an_id(values[0]) else Kind.TITLE
         words = [row[c] for c in self._numeric if not (is_number(row[c]) or is_missing(row[c]))]
         numbers = [row[c] for c in self._numeric if is_number(row[c])]
-        if self._recurs(row):
+        has_names = self._has_names(row, words)
+        if self._recurs(row) and not (has_names and words):  # id,spam above 7,spam is a header
             return Kind.DATA
-        if self._has_names(row, words):
+        if has_names:
             return Kind.NAMES
         if row[1:] == [str(n) for n in range(self._width - 1)] != [] and (words or not row[0]):
             return Kind.WORDS  # pandas numbers columns that have no names

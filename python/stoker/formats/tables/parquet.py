@@ -9,7 +9,7 @@ import duckdb
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
-from stoker.formats.job import Job, first_line
+from stoker.formats.job import Faults, Job, first_line
 from stoker.formats.npy import chunk_ranges
 from stoker.formats.tables.base import (
     Block,
@@ -64,6 +64,7 @@ class ParquetTable(Table):
     def scan(self, work: Callable[[Block], T]) -> Iterator[tuple[Block, T]]:
         row_bytes = 8 * (len(self.names) + sum(self._lengths.values()))
         blocks = [ParquetBlock(self, rows) for rows in chunk_ranges(self._num_rows, row_bytes)]
+        self.faults = Faults(str(self.path))
         with self.job.progress(f"Reading {self.path.name}", self._num_rows) as advance:
             for block, result in zip(blocks, self.job.map(work, blocks), strict=True):
                 yield block, result

@@ -16,6 +16,7 @@ from stoker.formats.tables.text_block import TextBlock
 _MAX_COLUMNS = 10_000
 # How pandas and `numpy.savetxt` write a column of integers that has passed through floats.
 _FLOAT_SPELLING = re.compile(r"-?(0|[1-9]\d*)\.0+|-?\d\.\d{18}e\+\d\d|nan")
+_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 
 
 class TextTable(Table):
@@ -51,7 +52,9 @@ class TextTable(Table):
         # Comments just above the first row stay in, to be checked like those below it.
         above = "\n".join(text.split("\n", sample.lines[start + has_header])[:-1]).rstrip()
         self._lines_before_data = above.count("\n") + 1 if above else 0
-        self._header_line = text.split("\n", sample.lines[start] + 1)[-2] if has_header else None
+        # A header like 0,1 is also a valid row, so its repeats are data.
+        worded = has_header and not all(map(dialect.is_number, sample.rows[start][: self.width]))
+        self._header_line = text.split("\n", sample.lines[start] + 1)[-2] if worded else None
         self._sample = [r for r in sample.rows[start + has_header :] if dialect.fits(r, self.width)]
         self._all_numeric = all(map(self.is_numeric, range(self.width)))
         self.names = self._commented_names(head, sample.lines[start])
@@ -68,18 +71,21 @@ class TextTable(Table):
             block = TextBlock(self, piece)
             return block, block.attempt(work)
 
-        comments = long_rows = 0
+        comments = headers = long_rows = 0
         self.faults = Faults(str(self.path))
         with self.job.progress(f"Reading {self.path.name}", self.path.stat().st_size) as advance:
             for block, results in self.job.map(attempt, self._pieces()):
                 block.report_faults()
                 comments += len(block.comments)
+                headers += block.repeated_headers
                 long_rows += block.extra_lines
                 advance(block.piece.file_bytes)
                 yield from ((block, result) for result in results)
         self.faults.check()
         if comments:
             self.job.note(f"{self.path}: comment lines passed over: {comments:,}.")
+        if headers:
+            self.job.note(f"{self.path}: repeats of the header passed over: {headers:,}.")
         if long_rows:
             self.job.note(f"{self.path}: lines that continue a quoted value: {long_rows:,}.")
 
@@ -119,20 +125,25 @@ class TextTable(Table):
     def filled_columns(self) -> list[int]:
         return [c for c in range(self.width) if self.names[c] or any(r[c] for r in self._sample)]
 
-    def tidy(self, text: str, comments: list[str]) -> str:
-        """Blank all that is not a row, adding the comments to `comments`."""
+    def tidy(self, text: str, comments: list[str]) -> tuple[str, int]:
+        """Blank all that is not a row, adding to `comments`, and count the header's repeats."""
         text = lines.blank_comments(text, self.options, comments.append)
         if self._all_numeric and "#" in self.options.markers and "#" in text:
             text = re.sub(r"(?<=\d)[ \t]+#(?=\s).*", "", text)
+        headers = 0
         if self._header_line:  # files that were joined end to end each bring their own
-            text = ("\n" + text).replace(f"\n{self._header_line}\n", "\n\n")[1:]
-        return lines.even_spacing(text, self.delimiter, self.options.quote)
+            text, headers = re.subn(rf"\n{re.escape(self._header_line)}(?=\n)", "\n", "\n" + text)
+            text = text[1:]
+        return lines.even_spacing(text, self.delimiter, self.options.quote), headers
 
     def could_be_row(self, comment: str) -> bool:
-        """Whether a comment line might instead be about an id like #python."""
+        """Whether a comment line might instead be about an id like #python, or start with #N/A."""
         if self.options.comment is not None or not re.match(r".\w", comment):
             return False
-        return len(self._split(comment)) == self.width and not self.is_numeric(0)
+        values = self._split(comment)
+        return len(values) == self.width and (
+            values[0] in _SPREADSHEET_ERRORS or not self.is_numeric(0)
+        )
 
     def _pieces(self) -> Iterator[Lines]:
         pieces = lines.read_lines(self.path, self.options)

@@ -1,8 +1,6 @@
 """One block of a text table, as DuckDB reads it."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +11,7 @@ from stoker._native.importing import count_lines, only_integers
 from stoker.errors import InputError
 from stoker.formats.job import quoted
 from stoker.formats.tables import lines
-from stoker.formats.tables.base import (
-    Block,
-    T,
-    integer_of,
-)
+from stoker.formats.tables.base import Block, T, integer_of
 from stoker.formats.tables.lines import Lines
 
 if TYPE_CHECKING:
@@ -29,13 +23,15 @@ class TextBlock(Block):
         self.piece = piece
         self.comments: list[str] = []
         self.extra_lines = 0
+        self.repeated_headers = 0
         self._table = table
         self._broken: list[tuple[int, str, str]] = []
         self._data = piece.data
         # Most large edge lists are like this, and need neither tidying nor a check of each id.
         self._only_integers = only_integers(self._data, table.delimiter)
         if not self._only_integers:
-            self._data = table.tidy(piece.data.decode(), self.comments).encode()
+            text, self.repeated_headers = table.tidy(piece.data.decode(), self.comments)
+            self._data = text.encode()
 
     def attempt(self, work: Callable[[Block], T]) -> list[T]:
         """Return `[work(self)]`, or nothing if rows are broken; `report_faults` then says how."""
@@ -63,8 +59,7 @@ class TextBlock(Block):
         return columns
 
     def run(self, statement: str) -> list[NDArray[Any]]:
-        with self._source() as source:
-            return self._table.job.query(f"{statement} FROM {source}")
+        return self._table.job.query(f"{statement} FROM {self._source()}")
 
     def cell(self, row: int, column: int) -> tuple[str, str]:
         line, values = next(islice(self._rows(), row, None), (0, []))
@@ -77,7 +72,8 @@ class TextBlock(Block):
 
     def _find_broken_rows(self) -> bool:
         """Read the block again, to list every row that DuckDB refuses."""
-        with self._source(", store_rejects = true") as source, self._table.job.db.cursor() as db:
+        source = self._source(", store_rejects = true")
+        with self._table.job.db.cursor() as db:
             db.execute(f"SELECT count(c0) FROM {source}").fetchall()
             self._broken = db.execute(
                 "SELECT line, min(error_type::VARCHAR), trim(min(csv_line), chr(10)) "
@@ -120,19 +116,15 @@ class TextBlock(Block):
         line = self._data.count(b"\n", 0, before) if before >= 0 else broken[0] - 1
         return f"{quoted(text)} at line {self.piece.first + line:,}"
 
-    @contextmanager
-    def _source(self, extra: str = "") -> Iterator[str]:
+    def _source(self, extra: str = "") -> str:
         table = self._table
         columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(table.width))
         delimiter, quote = (c.replace("'", "''") for c in (table.delimiter, table.options.quote))
         size = len(self._data) + 1024
-        with os.fdopen(os.memfd_create("block"), "wb") as file:
-            file.write(self._data)
-            file.flush()
-            yield (
-                f"read_csv('/proc/self/fd/{file.fileno()}', auto_detect = false, header = false, "
-                f"delim = '{delimiter}', quote = '{quote}', escape = '{quote}', new_line = '\\n', "
-                f"columns = {{{columns}}}, allow_quoted_nulls = false, "
-                f"buffer_size = {size}, max_line_size = {size}{extra})"
-                + (" WHERE c0 IS NOT NULL" if table.width == 1 else "")  # its blank lines are NULLs
-            )
+        return (
+            f"read_csv('{table.job.as_file(self._data)}', auto_detect = false, header = false, "
+            f"delim = '{delimiter}', quote = '{quote}', escape = '{quote}', new_line = '\\n', "
+            f"columns = {{{columns}}}, allow_quoted_nulls = false, "
+            f"buffer_size = {size}, max_line_size = {size}{extra})"
+            + (" WHERE c0 IS NOT NULL" if table.width == 1 else "")  # its blank lines are NULLs
+        )
