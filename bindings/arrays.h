@@ -54,6 +54,7 @@ inline Bytes bytes_of(Buffer buffer) {
 
 // Every module calls this: `InputError` becomes Python's, and `std::system_error` an `OSError`.
 inline void translate_errors() {
+  nb::set_leak_warnings(false);  // A script's globals may hold a loader until the very end.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);

@@ -31,7 +31,7 @@ NB_MODULE(core, m) {
                           load);
       },
       "address"_a, "size"_a, "load"_a, nb::call_guard<nb::gil_scoped_release>());
-  nb::class_<BufferPool>(m, "BufferPool")
+  nb::class_<BufferPool>(m, "BufferPool", nb::is_weak_referenceable())
       .def(nb::new_(&BufferPool::create), "pin_for_device"_a = Buffer::kPageable)
       .def(
           "acquire", [](BufferPool& pool, int64_t size) { return bytes_of(pool.acquire(size)); },

@@ -2,19 +2,21 @@
 
 import json
 import sys
+from itertools import islice
 
-from benchmarks.loading.loaders import stoker_loader
+from benchmarks.loading.loaders import BATCH_SIZE, stoker_loader
 from benchmarks.loading.start_up import status
 from benchmarks.workloads import load
 
 
 def main(folder: str, fanouts: list[int], epochs: int) -> None:
     attributes = {key: load(folder, key) for key in ("x", "y")}
-    make = stoker_loader(load(folder, "edge_index"), len(attributes["x"]), load(folder, "train"))
-    loader, _ = make(fanouts, attributes, 0)
+    train = load(folder, "train")
+    make = stoker_loader(load(folder, "edge_index"), len(attributes["x"]), train)
+    batches, _ = make(fanouts, attributes, 0)
     resident = []
     for _ in range(epochs):
-        sum(batch.batch_size for batch in loader)
+        sum(batch.batch_size for batch in islice(batches, -(-len(train) // BATCH_SIZE)))
         resident.append(status("VmRSS"))
     print(json.dumps(resident))
 

@@ -1,10 +1,12 @@
 """Each library's loader at its best: edges presorted, and nothing asked for that is not needed.
 
-A builder takes the graph once and returns a factory. The factory's loaders yield whole batches as a
-training script receives them, and the function beside them counts a batch's nodes and edges.
+A builder takes the graph once and returns a factory. The factory's loaders yield whole batches, epoch
+after epoch, as a training script receives them, and
+ the function beside them counts a batch's nodes and edges.
 """
 
 from collections.abc import Callable, Iterable
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -24,7 +26,10 @@ def pyg_style(loader_class: Any, edge_index: Tensor, num_nodes: int, train: Tens
         data = Data(edge_index=edge_index, num_nodes=num_nodes, **attributes)
         options = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": workers}
         loader = loader_class(data, fanouts, train, is_sorted=True, **options)
-        return loader, lambda batch: (len(batch.n_id), batch.edge_index.shape[1])
+        return chain.from_iterable(repeat(loader)), lambda batch: (
+            len(batch.n_id),
+            batch.edge_index.shape[1],
+        )
 
     return make
 
@@ -58,7 +63,7 @@ def dgl_loader(edge_index: Tensor, num_nodes: int, train: Tensor) -> Factory:
         )
 
         def batches() -> Iterable[Any]:
-            for inputs, seeds, blocks in loader:
+            for inputs, seeds, blocks in chain.from_iterable(repeat(loader)):
                 ids = {"x": inputs, "y": seeds}
                 yield blocks, [rows.index_select(0, ids[key]) for key, rows in attributes.items()]
 
@@ -80,7 +85,9 @@ def graphbolt_loader(edge_index: Tensor, num_nodes: int, train: Tensor) -> Facto
         if attributes:
             features = {("node", None, "x"): graphbolt.TorchBasedFeature(attributes["x"])}
             pipe = pipe.fetch_feature(graphbolt.BasicFeatureStore(features), ["x"])
-        return graphbolt.DataLoader(pipe, num_workers=workers), lambda batch: (
+        return chain.from_iterable(
+            repeat(graphbolt.DataLoader(pipe, num_workers=workers))
+        ), lambda batch: (
             len(batch.input_nodes),
             sum(len(hop.sampled_csc.indices) for hop in batch.sampled_subgraphs),
         )

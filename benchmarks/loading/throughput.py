@@ -15,13 +15,15 @@ from benchmarks.workloads import load
 WINDOW = 4
 FEWEST_WINDOWS = 3
 SECONDS = 1.5
+WARM_UP_SECONDS = 2
 
 
 def milliseconds_per_batch(batches: Iterable[Any]) -> tuple[float, Any]:
-    """The median over windows, after one that fills pools and queues; and the last batch."""
-    ends = []
+    """The median over windows, once pools, queues and pages have settled; and the last batch."""
+    ends: list[float] = []
+    warm = time.perf_counter() + WARM_UP_SECONDS
     for index, batch in enumerate(batches, 1):  # noqa: B007
-        if index % WINDOW == 0:
+        if index % WINDOW == 0 and time.perf_counter() > warm:
             ends.append(time.perf_counter())
             if len(ends) > FEWEST_WINDOWS and ends[-1] - ends[0] > SECONDS:
                 break

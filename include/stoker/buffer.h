@@ -21,7 +21,7 @@ class Buffer {
 
   Buffer();
   // Zeroed bytes that belong to no pool. With a CUDA device's index they are page-locked, where the
-  // driver allows.
+  // driver allows, and are freed only once that GPU is idle.
   explicit Buffer(int64_t size, int pin_for_device = kPageable);
   Buffer(Buffer&& other) noexcept;
   Buffer& operator=(Buffer&& other) noexcept;

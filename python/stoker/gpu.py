@@ -6,8 +6,8 @@ touches must therefore be declared, by `lend` or `hand_over`.
 """
 
 import functools
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor
@@ -27,7 +27,8 @@ class Gpu:
     @functools.cached_property
     def why_no_kernels(self) -> str:
         """Empty if Stoker's own kernels can run here."""
-        return core.why_no_kernels(self.index)
+        with self.current():
+            return core.why_no_kernels(self.index)
 
     @property
     def stream(self) -> int:
@@ -38,9 +39,11 @@ class Gpu:
         """Makes this the current device, which torch requires of a tensor that DLPack exports."""
         return torch.cuda.device(self.device)
 
-    def aside(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def aside(self) -> Iterator[None]:
         """Makes this the current device, and the side stream the current stream."""
-        return torch.cuda.stream(self._side)
+        with self.current(), torch.cuda.stream(self._side):
+            yield
 
     def mark(self, timed: bool = False) -> torch.cuda.Event:
         """An event after all that the current stream has been given."""

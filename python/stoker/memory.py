@@ -49,6 +49,11 @@ def available_memory(root: Path = Path("/")) -> int:
     return max(0, min(available))
 
 
+def host_budget(free: int) -> int:
+    """What a graph may take by default. The model gets 30%, and where memory is short up to half."""
+    return free - max(free * 3 // 10, min(free // 2, 1 << 30))
+
+
 def _room_in(group: Path, limit_file: str, used_key: str) -> int:
     used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
     return int((group / limit_file).read_text()) - int(used.get(used_key, 0))

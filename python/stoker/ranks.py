@@ -70,7 +70,7 @@ class Ranks:
         """Starts sending `counts[r]` rows to rank r. The result waits, and returns `into`."""
         if self.size == 1:
             return lambda: into.copy_(rows)
-        direct = rows.is_cuda and "nccl" in dist.get_backend()
+        direct = rows.is_cuda and "nccl" in dist.get_backend_config()
         landing = into if direct or into.is_cpu else torch.empty_like(into, device="cpu")
         group, source = (None, rows) if direct else (self._group, rows.cpu())
         work = dist.all_to_all_single(

@@ -43,14 +43,15 @@ std::mutex& pools_mutex() {
 // An anonymous mapping, on huge pages if it is large enough for them.
 class Block {
  public:
-  Block(int64_t size, int pin_for_device) : capacity_(whole_pages(size)) {
+  Block(int64_t size, int pin_for_device, bool pooled) : capacity_(whole_pages(size)) {
     const int64_t alignment = capacity_ >= kHugePage ? kHugePage : kPage;
     mapped_ = capacity_ + alignment - kPage;
     mapping_ = mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     data_ = reinterpret_cast<std::byte*>(round_up(reinterpret_cast<int64_t>(mapping_), alignment));
     if (alignment == kHugePage) madvise(data_, capacity_, MADV_HUGEPAGE);
-    if (pin_for_device != Buffer::kPageable) lock_.emplace(data_, capacity_, pin_for_device);
+    if (pin_for_device != Buffer::kPageable)
+      lock_.emplace(data_, capacity_, pin_for_device, !pooled);
   }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
@@ -81,7 +82,7 @@ class Block {
 Buffer::Buffer() = default;
 
 Buffer::Buffer(int64_t size, int pin_for_device)
-    : Buffer(std::make_unique<Block>(size, pin_for_device), size, {}) {}
+    : Buffer(std::make_unique<Block>(size, pin_for_device, false), size, {}) {}
 
 Buffer::Buffer(std::unique_ptr<Block> block, int64_t size, std::weak_ptr<BufferPool> pool)
     : block_(std::move(block)), pool_(std::move(pool)), data_(block_->expose(size)), size_(size) {}
@@ -134,13 +135,14 @@ Buffer BufferPool::acquire(int64_t size) {
     }
   }
   // The headroom lets one block serve batches whose sizes differ a little.
-  if (!block) block = std::make_unique<Block>(size + size / 8, pin_for_device_);
+  if (!block) block = std::make_unique<Block>(size + size / 8, pin_for_device_, true);
   return {std::move(block), size, weak_from_this()};
 }
 
 void BufferPool::keep(int64_t blocks) {
   const std::lock_guard lock(pools_mutex());
-  most_idle_ = blocks;
+  // Unlocking pages can stall the GPU, so a pinned pool keeps blocks for rare sizes too.
+  most_idle_ = pin_for_device_ == Buffer::kPageable ? blocks : 8 * blocks;
 }
 
 int64_t BufferPool::idle_bytes() const {

@@ -4,7 +4,8 @@
 
 namespace stoker {
 
-PageLock::PageLock(void* data, size_t size, int device) : device_(device) {
+PageLock::PageLock(void* data, size_t size, int device, bool outwait_kernels)
+    : device_(device), outwait_kernels_(outwait_kernels) {
   constexpr unsigned kPortableAndMapped = 3;  // CU_MEMHOSTREGISTER_PORTABLE | _DEVICEMAP
   const driver::Context context(device);
   if (!context || driver::attempt("cuMemHostRegister_v2", data, size, kPortableAndMapped) != 0)
@@ -18,7 +19,7 @@ PageLock::PageLock(void* data, size_t size, int device) : device_(device) {
 PageLock::~PageLock() {
   if (data_ == nullptr) return;
   const driver::Context context(device_);
-  driver::attempt("cuCtxSynchronize");  // Torch does not know this memory, or what still reads it.
+  if (outwait_kernels_) driver::attempt("cuCtxSynchronize");
   driver::attempt("cuMemHostUnregister", data_);
 }
 

@@ -9,7 +9,8 @@ namespace stoker {
 class PageLock {
  public:
   // Does nothing if there is no driver or it refuses.
-  PageLock(void* data, size_t size, int device);
+  // With `outwait_kernels`, it waits for the GPU before it lets the memory go.
+  PageLock(void* data, size_t size, int device, bool outwait_kernels);
   PageLock(const PageLock&) = delete;
   PageLock& operator=(const PageLock&) = delete;
   ~PageLock();
@@ -20,6 +21,7 @@ class PageLock {
  private:
   void* data_ = nullptr;
   int device_;
+  bool outwait_kernels_;
   bool device_readable_ = false;
 };
 

@@ -16,13 +16,18 @@ namespace {
 
 using Offset = uint16_t;  // A destination less the first one of its bucket.
 constexpr int kBucketCountBits = 9;
+constexpr int64_t kAhead = 16;
 constexpr int64_t kSmallestChunk = 1 << 16;
 constexpr int64_t kMostNodes = int64_t{1} << 36;
 
-void check_endpoint(int64_t edge, const char* end, int64_t id, int64_t count) {
-  if (in_range(id, count)) return;
+[[noreturn, gnu::cold]] void throw_bad_endpoint(int64_t edge, const char* end, int64_t id,
+                                                int64_t count) {
   throw InputError(concat("edge ", edge, " has ", end, " ", id, ", but the graph has ", count,
                           " nodes (ids 0 to ", count - 1, "); correct the edge or set num_nodes"));
+}
+
+void check_endpoint(int64_t edge, const char* end, int64_t id, int64_t count) {
+  if (!in_range(id, count)) throw_bad_endpoint(edge, end, id, count);
 }
 
 template <class Visitor>
@@ -36,9 +41,11 @@ Ids ids_in(const Buffer& buffer, int64_t count) {
 
 // Moves `values[i]` to `values[places[i]]`.
 template <class T>
-void permute(T* values, const std::vector<int64_t>& places) {
-  const std::vector<T> before(values, values + places.size());
-  for (size_t i = 0; i < places.size(); ++i) values[places[i]] = before[i];
+void permute(T* values, std::span<const int64_t> places, BufferPool& pool) {
+  const Buffer scratch = pool.acquire(std::ssize(places) * static_cast<int64_t>(sizeof(T)));
+  T* const sorted = scratch.as<T>().data();
+  for (size_t i = 0; i < places.size(); ++i) sorted[places[i]] = values[i];
+  std::copy_n(sorted, places.size(), values);
 }
 
 class Builder {
@@ -108,15 +115,22 @@ class Builder {
       for (int64_t e = begin; e < end; ++e) {
         const int64_t destination = destinations_[e];
         const int64_t place = cursors[destination >> shift]++;
+        // There are more streams than the hardware follows, so each asks for its own next line.
+        __builtin_prefetch(neighbors + place + kAhead, 1);
+        __builtin_prefetch(edge_ids + place + kAhead, 1);
+        __builtin_prefetch(within + place + 2 * kAhead, 1);
         neighbors[place] = source<Node>(e);
         edge_ids[place] = static_cast<Edge>(e);
         within[place] = static_cast<Offset>(destination & ((1 << shift) - 1));
       }
     });
+    const auto pool = BufferPool::create();
+    pool->keep(4 * threads_);
     parallel_for(buckets_, threads_, [&](int64_t bucket) {
-      const auto places = place_bucket(bucket, within);
-      permute(neighbors + starts_[bucket], places);
-      permute(edge_ids + starts_[bucket], places);
+      const Buffer places = pool->acquire(8 * (starts_[bucket + 1] - starts_[bucket]));
+      place_bucket(bucket, within, places.as<int64_t>());
+      permute(neighbors + starts_[bucket], places.as<int64_t>(), *pool);
+      permute(edge_ids + starts_[bucket], places.as<int64_t>(), *pool);
     });
   }
 
@@ -133,8 +147,8 @@ class Builder {
     return static_cast<Node>(sources_[edge]);
   }
 
-  // Writes the offsets of a bucket's nodes, and returns where in the bucket each edge belongs.
-  std::vector<int64_t> place_bucket(int64_t bucket, const Offset* within) const {
+  // Writes the offsets of a bucket's nodes, and where in the bucket each edge belongs.
+  void place_bucket(int64_t bucket, const Offset* within, std::span<int64_t> places) const {
     const std::span edges(within + starts_[bucket], within + starts_[bucket + 1]);
     const int64_t first = bucket << shift_;
     std::vector<int64_t> cursors(std::min<int64_t>(1 << shift_, csc_.num_destinations + 1 - first));
@@ -145,9 +159,7 @@ class Builder {
       *offset++ = starts_[bucket] + total;
       total += std::exchange(cursor, total);
     }
-    std::vector<int64_t> places(edges.size());
     std::ranges::transform(edges, places.begin(), [&](Offset node) { return cursors[node]++; });
-    return places;
   }
 
   const Ids sources_;

@@ -146,7 +146,7 @@ SharedRange map_host_pieces(std::span<const int> pieces, int64_t piece_bytes, in
   }
   prefer_huge_pages({range->data(), end}, true);
   if (pin_for_device != Buffer::kPageable) {
-    range->lock.emplace(range->data(), end - range->data(), pin_for_device);
+    range->lock.emplace(range->data(), end - range->data(), pin_for_device, true);
   }
   return {{range, range->data()}, range->lock && range->lock->device_readable()};
 }

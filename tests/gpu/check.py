@@ -87,24 +87,28 @@ def sanitizer():
     # Only Stoker's kernels, with each tensor in an allocation of its own, so that overruns show.
     prefix = tool, "--error-exitcode=1", "--kernel-name=kns=stoker", "--report-api-errors=no"
     return tests(
-        "Sanitizer", prefix, ["-k", "Kernels"], 100, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        "Sanitizer", prefix, ["-k", "Kernels"], 60, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     )
 
 
 def benchmark(path):
-    program = f"import json, benchmarks.{path.stem} as b; print(json.dumps(b.rows()))"
+    program = f"import json, benchmarks.{path.stem} as b; print('rows', json.dumps(b.rows()))"
     output, problem = run(f"Benchmark {path.stem}", [sys.executable, "-c", program], 90)
     if problem:
         return [Row(path.stem, problem, "runs", False)], False
-    return [Row(*row) for row in json.loads(output.splitlines()[-1])], True
+    return [
+        Row(*row) for row in json.loads(re.findall(r"^rows (.*)", output, re.MULTILINE)[-1])
+    ], True
 
 
 def main():
     BUILD.mkdir(parents=True, exist_ok=True)
     checks, figures, ran = list(prepare()), [], True
     if all(row.met for row in checks):
-        checks += [tests("GPU tests", [], [], 200), sanitizer()]
-        for path in sorted((ROOT / "benchmarks").glob("gpu_*.py")):
+        checks += [tests("GPU tests", [], [], 150), sanitizer()]
+        # The headline figures come first, in case time runs out.
+        paths = sorted((ROOT / "benchmarks").glob("gpu_*.py"))
+        for path in sorted(paths, key=lambda path: path.stem not in ("gpu_loader", "gpu_step")):
             rows, finished = benchmark(path)
             figures, ran = figures + rows, ran and finished
     print_table(checks + figures)

@@ -19,7 +19,7 @@ int cuInit(unsigned) { return 0; }
 int cuDeviceGet(int* device, int ordinal) { *device = ordinal; return ordinal == 1 ? 0 : 101; }
 int cuDevicePrimaryCtxRetain(void** context, int) { *context = &depth; return 0; }
 int cuCtxPushCurrent_v2(void*) { ++depth; return 0; }
-int cuCtxSynchronize() { return 0; }
+int cuCtxSynchronize() { return dprintf(1, "wait ") < 0; }
 int cuCtxPopCurrent_v2(void**) { --depth; return 0; }
 int cuMemHostRegister_v2(void* data, size_t, unsigned flags) {
   dprintf(1, "lock(%d,%u) ", depth, flags);
@@ -50,7 +50,8 @@ def test_blocks_are_locked_once_and_unlocked(tmp_path, shift, readable):
     subprocess.run(compile_it, input=DRIVER, text=True, check=True)
     variables = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path), "SHIFT": shift}
     output = subprocess.check_output([sys.executable, "-c", PROGRAM], env=variables, text=True)
-    assert output.split() == ["lock(1,3)", "unlock(1)"] * 2 + [str(readable), "False"]
+    pooled = "lock(1,3)", "unlock(1)"
+    assert output.split() == [*pooled, "lock(1,3)", "wait", "unlock(1)", str(readable), "False"]
 
 
 # Virtual memory made of memfds, with the signatures and types of NVIDIA's own header.
@@ -129,4 +130,4 @@ def test_device_pieces_map_side_by_side_and_leak_no_handle(tmp_path):
         subprocess.run([*compiler, *options, "-x", "c++", "-"], input=text, text=True, check=True)
     variables = {"LD_LIBRARY_PATH": str(tmp_path)}
     output = subprocess.check_output(tmp_path / "sharer", env=variables, input="", text=True)
-    assert output == "7, and the next descriptor is 3"
+    assert output.replace("wait ", "") == "7, and the next descriptor is 3"

@@ -86,7 +86,7 @@ class Assembler:
 
     def _slice(self, slot: Slot, sample: Sample) -> Any:
         if slot in sample.columns:
-            return sample.columns[slot]
+            return self._delivered(sample.columns[slot])
         if slot in self._tables:
             return self._delivered(self._tables[slot].gather_trusted(sample.ids_for(slot)))
         return self._delivered(self._attributes[slot].select(sample.ids_for(slot)))

@@ -75,6 +75,7 @@ class SamplingLoader(DataLoader[Any]):
         """Called once the `DataLoader` is set up, with the options that it was given."""
         if self.batch_sampler is None:
             raise NotImplementedError("Stoker does not implement batch_size=None")
+        del self.collate_fn  # PyG binds it here, in a cycle that would delay freeing the graph.
         self.gather = gather
         self._engine = engine
         self._seed = None if seed is None else operator.index(seed) % 2**64

@@ -1,6 +1,7 @@
 """The copies that loaders make of users' tensors, shared among loaders for as long as any lives."""
 
 import weakref
+import zlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,10 @@ from stoker.gpu import Gpu
 from stoker.loader.plan import Place
 from stoker.ranks import Ranks
 from stoker.table import Table
+from stoker.table.files import file_of
+from stoker.tensors import as_byte_rows
+
+_ROWS_TO_GLANCE_AT = 128
 
 
 @dataclass(eq=False)
@@ -19,7 +24,7 @@ class _Copy:
     table: Table
 
 
-_Key = tuple[Hashable, Gpu | None, str, str]
+_Key = tuple[Hashable, Gpu | None, str, tuple[str, bool]]
 
 _everyones: weakref.WeakValueDictionary[_Key, _Copy] = weakref.WeakValueDictionary()
 
@@ -33,7 +38,7 @@ class Copies:
         self._held: dict[_Key, _Copy] = {}
 
     def of(self, original: Any, place: Place, make: Callable[[], Table]) -> Table:
-        key = _fingerprint(original), self._gpu, place.tier, place.layout
+        key = _fingerprint(original), self._gpu, place.tier, (place.layout, place.cache > 0)
         if key not in self._held:
             copy = _everyones.get(key)
             # Making one may be collective, and the ranks need not collect garbage at the same time.
@@ -63,6 +68,11 @@ class Copies:
 def _fingerprint(value: Any) -> Hashable:
     """Differs whenever `value` may have changed: every time, if there is no telling."""
     rows = value.tensors()[0] if isinstance(value, Table) else value
-    if isinstance(rows, Tensor) and not rows.is_inference():
-        return id(value), rows.data_ptr(), rows._version
-    return object()
+    if not isinstance(rows, Tensor) or rows.is_inference():
+        return object()
+    # Torch counts no write through `.data` or NumPy, so a few rows are looked at too. A store's are
+    # not: they may be on disk.
+    stored = value.home.file if isinstance(value, Table) else file_of(rows)
+    some = None if stored else as_byte_rows(rows[:: max(1, len(rows) // _ROWS_TO_GLANCE_AT)])
+    glance = None if some is None else zlib.crc32(some.contiguous().numpy().data)
+    return id(value), rows.data_ptr(), rows._version, glance

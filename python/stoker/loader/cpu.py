@@ -1,5 +1,6 @@
 """Feeds tasks to the engine's CPU threads, a bounded number ahead."""
 
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,12 +13,25 @@ from torch import Tensor
 
 from stoker._native import core
 from stoker._native import loader as native
+from stoker.errors import InputError
+from stoker.gpu import Gpu
 from stoker.loader.attributes import Slot
 from stoker.loader.sample import Rules, Sample, Task, total_bytes
 from stoker.loader.stages import BatchStages, Stage
 from stoker.table import Table
 from stoker.tensors import from_bytes
 from stoker.topology import Csc
+
+_LARGE_BATCH = 256 << 20  # What a batch is taken to need until one has been seen.
+
+# Loaders share a pool while any of them lives, so that validation reuses training's buffers.
+_pools: weakref.WeakValueDictionary[int, core.BufferPool] = weakref.WeakValueDictionary()
+
+
+def pool_for(gpu: Gpu | None) -> core.BufferPool:
+    """Pinned for copies to `gpu`, if there is one."""
+    index = gpu.index if gpu else core.HOST_DEVICE
+    return _pools.get(index) or _pools.setdefault(index, core.BufferPool(index))
 
 
 @dataclass
@@ -33,7 +47,9 @@ class Workers:
 
     @property
     def depth(self) -> int:
-        fitting = self.queue_bytes // self.largest_batch if self.largest_batch else 2
+        fitting = self.queue_bytes // (self.largest_batch or _LARGE_BATCH)
+        if not self.largest_batch:
+            fitting = min(fitting, 2)
         return max(1, min(self.prefetch, fitting))
 
 
@@ -58,6 +74,7 @@ class CpuSamples(Iterator[Sample]):
         )
         self._disjoint = rules.disjoint
         self._tables = tables
+        self._addresses = self._borrowed_addresses()
         self._tasks = tasks
         self._workers = workers
         self._submitted: deque[Task] = deque()
@@ -68,6 +85,10 @@ class CpuSamples(Iterator[Sample]):
             raise StopIteration
         ready = self._pipeline.ready()
         sizes, nodes, edges, columns, seconds = self._pipeline.take()
+        if self._borrowed_addresses() != self._addresses:
+            raise InputError(
+                "an attribute moved during a pass; call share_memory_() before iter(loader)"
+            )
         sample = Sample(
             self._submitted.popleft().inputs,
             sizes,
@@ -92,6 +113,9 @@ class CpuSamples(Iterator[Sample]):
         self._workers.largest_batch = max(self._workers.largest_batch, sum(written.values()))
         self._top_up()
         return sample
+
+    def _borrowed_addresses(self) -> list[int]:
+        return [table.tensors()[0].data_ptr() for table in self._tables.values() if table.borrowed]
 
     def _top_up(self) -> None:
         for task in islice(self._tasks, max(0, self._workers.depth - len(self._submitted))):

@@ -40,18 +40,19 @@ class CudaSamples(Iterator[Sample]):
         self._tasks = tasks
         self._gpu = gpu
         self._capacities = capacities
-        with gpu.aside():
+        first = next(tasks, None)  # A user's sampler runs here, so on the user's own stream.
+        with gpu.aside(), torch.inference_mode(False):
             self._sampler = native.DeviceSampler(rules.bind(topology), gpu.index, gpu.stream)
             self._sampler.reserve(capacities)
             self._tallies = gpu.staging(self._sampler.tally_bytes)
             self._workspace = torch.empty(0, dtype=torch.uint8, device=gpu.device)
-            self._enqueue(next(tasks, None))
+            self._enqueue(first)
 
     def __next__(self) -> Sample:
         task = self._task
         if task is None:
             raise StopIteration
-        ready = self._counted.query()
+        ready, following = self._counted.query(), next(self._tasks, None)
         with self._gpu.aside():
             self._counted.synchronize()
             while (sizes := self._sampler.finish(self._tallies)) is None:
@@ -71,7 +72,7 @@ class CudaSamples(Iterator[Sample]):
                 }
             sample.move(lambda tensor: tensor, self._gpu.upload)
             sample.ready = self._gpu.mark()
-            self._enqueue(next(self._tasks, None))
+            self._enqueue(following)
         return sample
 
     def _enqueue(self, task: Task | None) -> None:

@@ -13,7 +13,7 @@ from stoker.errors import InputError
 from stoker.gpu import Device, gpu_of
 from stoker.loader.assembly import Assembler
 from stoker.loader.attributes import Slot, attributes_of
-from stoker.loader.cpu import CpuSamples, Workers
+from stoker.loader.cpu import CpuSamples, Workers, pool_for
 from stoker.loader.cuda import CudaSamples
 from stoker.loader.degrees import Degrees
 from stoker.loader.delivery import copied, handed_over
@@ -69,8 +69,7 @@ class Engine:
         self.ranks = job_ranks(required=True) if resources.distributed else ALONE
         self.placement = Placement(topology, rules, gpu, self.ranks, resources.budgets)
         self._workers = Workers(resources.cores, resources.prefetch or resources.cores + 2)
-        if gpu:
-            self._workers.pool = core.BufferPool(gpu.index)
+        self._workers.pool = pool_for(gpu)
         self._capacities: list[int] = []
         self._degrees = None if source.heterogeneous else Degrees(*source.topology.values())
 

@@ -34,7 +34,10 @@ def exchanged(
         with gpu.aside() if gpu else nullcontext():
             for slot, fetch in fetches.items():
                 rows = fetch.finish()
-                sample.columns[slot] = rows.to(gpu.device) if gpu else rows
+                here = tables[slot].location == "device"
+                sample.columns[slot] = rows.to(
+                    gpu.device if gpu else rows.device if here else "cpu"
+                )
             if gpu:
                 sample.ready = gpu.mark()
         sample.cost.stages["exchange"].seconds += time.perf_counter() - began

@@ -10,27 +10,24 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from stoker._native import core
 from stoker.errors import InputError
 from stoker.gpu import Gpu
 from stoker.loader.attributes import Attribute, Slot
 from stoker.loader.copies import Copies
+from stoker.loader.huge_pages import move_to_huge_pages
 from stoker.loader.plan import Job, Part, Place, Plan, plan_for_cpu, plan_for_gpu
 from stoker.loader.sample import Rules
 from stoker.loader.self_check import why_not_sample_on
-from stoker.memory import available_memory, format_size
+from stoker.memory import available_memory, format_size, host_budget
 from stoker.ranks import Ranks
 from stoker.table import Table
 from stoker.table.files import file_of
 from stoker.table.sharing import can_share_gpus
 from stoker.topology import Csc
 
-# The default budgets, as shares of what is free. The rest is for the model and its activations.
-_HOST_SHARE = 0.7
+# The default budget, as a share of what is free. The rest is for the model and its activations.
 _GPU_SHARE = 0.6
 
-_HUGE_PAGE = 2 << 20
-_STEP_BYTES = 64 * _HUGE_PAGE
 _EDGES_TO_COUNT = 1 << 24
 
 _WORDS = {
@@ -130,9 +127,8 @@ class Placement:
     def _choose(self, parts: dict[Hashable, Part], readable: bool, originals: list[Any]) -> Plan:
         gpu, ranks, memory = self._gpu, self._ranks, self._memory
         if memory is None:
-            memory = int(
-                (available_memory() + self._copies.existing_bytes(originals, "pinned"))
-                * _HOST_SHARE
+            memory = host_budget(
+                available_memory() + self._copies.existing_bytes(originals, "pinned")
             )
         memory = self._least(memory)
         local = (
@@ -201,12 +197,11 @@ class Placement:
         return degrees
 
     def _speed_up(self, array: Tensor, stored: bool) -> None:
-        """Moves an array onto huge pages. A store's is read in, since the plan has room for it."""
-        if array.is_contiguous() and array.data_ptr() not in self._on_huge_pages:
+        # Where memory is short, a store's pages may come and go, and small ones do that cheaply.
+        short = any(place.tier == "disk" for place in self.plan.attributes.values())
+        if not (stored and short) and array.data_ptr() not in self._on_huge_pages:
             self._on_huge_pages.add(array.data_ptr())
-            for first in range(0, array.nbytes, _STEP_BYTES):  # In steps, so that Ctrl-C works.
-                size = min(_STEP_BYTES + _HUGE_PAGE, array.nbytes - first)
-                core.prefer_huge_pages(array.data_ptr() + first, size, stored)
+            move_to_huge_pages(array, load=stored)
 
 
 _shared = WeakIdKeyDictionary()

@@ -7,7 +7,7 @@ import torch
 
 from stoker._native import core
 from stoker.gpu import gpu_of
-from stoker.memory import available_memory, parse_size
+from stoker.memory import available_memory, host_budget, parse_size
 from stoker.ranks import job_ranks
 from stoker.speed.search import Change, Knob
 from stoker.training.settings import Settings
@@ -23,7 +23,7 @@ _UNPLACED: Change = dict.fromkeys(("location", "cache", "layout", "block_rows"))
 def speed_knobs(features: int, edges: int, settings: Settings, device: torch.device) -> list[Knob]:
     """Those that cannot change a result. `features` and `edges` are their sizes in bytes."""
     ranks, gpu = job_ranks(), gpu_of(device)
-    host = parse_size(settings.memory or int(0.7 * available_memory())) - edges
+    host = parse_size(settings.memory or host_budget(available_memory())) - edges
     on_gpu = parse_size(settings.gpu_memory or int(0.6 * gpu.free_memory())) - edges if gpu else 0
     cores, host, on_gpu = (
         min(ranks.tell("tuning", n)) for n in (core.usable_cores(), host, on_gpu)

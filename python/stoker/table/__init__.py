@@ -16,7 +16,7 @@ from stoker.memory import parse_size
 from stoker.ranks import ALONE, job_ranks
 from stoker.table.deal import Deal
 from stoker.table.exchange import Sharded
-from stoker.table.files import RowFile, file_of
+from stoker.table.files import RowFile, file_of, has_been_written
 from stoker.table.format import RowFormat
 from stoker.table.layouts import BLOCK_ROWS, LAYOUTS, spread
 from stoker.table.reading import Reader
@@ -63,7 +63,7 @@ class Table:
         home: Home
         share = None
         if where == "disk":
-            file = source.home.file if form == source.format else None
+            file = source._true_file() if form == source.format else None
             if file is None or file.writable:
                 file = RowFile.temporary(source.stored_rows(form))
             home = OnDisk(file, count)
@@ -223,33 +223,41 @@ class Table:
                 return [home.shard.rows, home.deal.owners, home.deal.starts, *cached]
         return cached
 
-    def stored_rows(self, form: RowFormat, ids: Tensor | None = None) -> Iterator[Tensor]:
+    def stored_rows(self, form: RowFormat, ids: Tensor | range | None = None) -> Iterator[Tensor]:
         """The rows of `ids`, or all, as `form` stores them, a few at a time."""
         if isinstance(self.home, Sharded):
             raise InputError("a distributed table cannot be copied; gather the rows that you need")
-        # Reading the file, not its mapping, keeps a copy from doubling the process's memory.
-        file = self.home.file
-        for chunk in in_chunks(self.shape[0] if ids is None else ids, self.format.nbytes):
-            gpu = None if file else self._gpu_that_reads(chunk)
-            view = (
-                partial(file.view, self.shape[0], self.format) if file else partial(self.view, gpu)
-            )
-            if form == self.format and not (gpu and gpu.why_no_kernels):
-                yield self._readers[gpu].stored(view, form, chunk)
-            elif file:
-                yield form.encode(
-                    self._readers[None].rows(view, self.format, chunk, self.dtype), chunk
-                )
+        own, file = self.format, self._true_file()
+        for chunk in in_chunks(range(self.shape[0]) if ids is None else ids, own.nbytes):
+            if file:  # Reading it, and not its mapping, keeps a copy from doubling the memory.
+                stored = file.read(self.shape[0], own, chunk)
+            elif isinstance(self.home, InMemory):
+                run = isinstance(chunk, range)
+                stored = self.home.rows[slice(chunk[0], chunk[-1] + 1) if run else chunk]
             else:
-                yield form.encode(self.gather_trusted(chunk), chunk)
+                stored = self._readers[None].stored(self.view, own, torch.as_tensor(chunk))
+            if form != own:
+                stored = form.encode(
+                    Table.over(stored.cpu(), own).gather(torch.arange(len(chunk))), chunk
+                )
+            yield stored
 
     def size(self, dim: int | None = None) -> Any:
         """As for a tensor, so that PyG can count features."""
         return self.shape if dim is None else self.shape[dim]
 
+    def __deepcopy__(self, memo: Any) -> "Table":
+        cache = self.cache_rows * self.format.nbytes
+        return Table(self, self.location, self.layout, cache=cache, device=self.home.gpu or "cpu")
+
     def __repr__(self) -> str:
         stored = "" if self.format.plain else f" as {self.format.encoding.name}"
         return f"Table({list(self.shape)}, {self.dtype}{stored}, {self.location})"
+
+    def _true_file(self) -> RowFile | None:
+        """The file that holds the rows as they are now, if there is one."""
+        mapped = isinstance(self.home, InMemory) and self.home.file
+        return None if mapped and has_been_written(self.tensors()[0]) else self.home.file
 
     def _gpu_that_reads(self, ids: Tensor) -> Gpu | None:
         gpu = self.home.gpu

@@ -49,6 +49,10 @@ class Deal:
         within = torch.add(ids, blocks, alpha=-self.block_rows)
         return self.owners.index_select(0, blocks), within.add_(self.starts.index_select(0, blocks))
 
+    def run_of(self, player: int) -> range:
+        """A player's rows in a deal made by `in_ranges`."""
+        return range(self.num_rows)[player * self.block_rows : (player + 1) * self.block_rows]
+
     def ids_of(self, player: int) -> Tensor:
         firsts = (self.owners.cpu() == player).nonzero() * self.block_rows
         ids = (firsts + torch.arange(self.block_rows, device="cpu")).view(-1)

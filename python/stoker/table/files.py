@@ -5,11 +5,13 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable
+from pathlib import Path
 
+import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from stoker._native.table import TableView
+from stoker._native.table import Encoding, TableView
 from stoker.table.format import RowFormat
 
 
@@ -24,6 +26,17 @@ class RowFile:
 
     def view(self, num_rows: int, form: RowFormat) -> TableView:
         return TableView.in_file(self.descriptor, self.offset, num_rows, form.encoding, form.width)
+
+    def read(self, num_rows: int, form: RowFormat, ids: Tensor | range) -> Tensor:
+        """Stored rows, through the page cache. A range is read as one piece."""
+        rows = torch.empty(len(ids), form.nbytes, dtype=torch.uint8, device="cpu")
+        if isinstance(ids, range):
+            offset = self.offset + ids.start * form.nbytes
+            view = TableView.in_file(self.descriptor, offset, 1, Encoding.bytes, rows.numel())
+            view.gather(torch.zeros(1, dtype=torch.int64, device="cpu"), rows, Encoding.bytes, 1)
+        else:
+            self.view(num_rows, form).gather(ids, rows, form.encoding, 1)
+        return rows
 
     @functools.cached_property
     def uncached(self) -> "RowFile":
@@ -60,3 +73,16 @@ def file_of(tensor: Tensor) -> RowFile | None:
     file, address = _mapped.get(tensor, (None, 0))
     unchanged = address == tensor.data_ptr() and (tensor.is_inference() or tensor._version == 0)
     return file if unchanged else None
+
+
+def has_been_written(mapped: Tensor) -> bool:
+    """Whether a file's private mapping has pages of its own, however they were written to."""
+    inside = False
+    for line in Path("/proc/self/smaps").read_bytes().splitlines():
+        name, value = line.split(maxsplit=2)[:2] if b" " in line else (line, b"")
+        if not name.endswith(b":"):
+            begin, end = (int(bound, 16) for bound in name.split(b"-"))
+            inside = begin < mapped.data_ptr() + mapped.nbytes and mapped.data_ptr() < end
+        elif inside and name in (b"Anonymous:", b"Swap:") and int(value):
+            return True
+    return False

@@ -63,7 +63,7 @@ class RowFormat:
         )
         return _FLOATS[direct], direct
 
-    def encode(self, rows: Tensor, ids: Tensor) -> Tensor:
+    def encode(self, rows: Tensor, ids: Tensor | range) -> Tensor:
         """The stored bytes of each row. `ids` name them in errors."""
         if self.plain and rows.dtype == self.dtype:
             return as_byte_rows(rows)

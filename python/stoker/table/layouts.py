@@ -24,7 +24,7 @@ BLOCK_ROWS = 64
 
 def spread(
     ranks: Ranks,
-    read: Callable[[Tensor], Iterator[Tensor]],
+    read: Callable[[Tensor | range], Iterator[Tensor]],
     num_rows: int,
     form: RowFormat,
     *,
@@ -54,7 +54,8 @@ def spread(
     teams = [list(range(ranks.size))] if layout == "distributed" else ranks.machines
     team = next(team for team in teams if ranks.rank in team)
     deal, player = deal_among(len(team)), team.index(ranks.rank)
-    ids, width = deal.ids_of(player), form.nbytes
+    ids = deal.run_of(player) if layout == "continuous" else deal.ids_of(player)
+    width = form.nbytes
 
     home: InMemory | InBlocks | Sharded
     if layout == "distributed":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,20 +14,19 @@ from stoker._native.table import TableView, choose_cached_rows
 from stoker.gpu import Gpu
 from stoker.table.files import RowFile
 from stoker.table.format import RowFormat
-from stoker.table.reading import Reader
 from stoker.tensors import from_bytes
 
 Location = Literal["device", "host", "disk"]
 
+_Ids = TypeVar("_Ids", bound=Tensor | range)
+
 _CHUNK_BYTES = 16 << 20
 
 
-def in_chunks(ids: Tensor | int, row_bytes: int) -> Iterator[Tensor]:
-    """The ids, or all below a count, as many at a time as make a modest copy."""
+def in_chunks(ids: _Ids, row_bytes: int) -> Iterator[_Ids]:
+    """The ids, as many at a time as make a modest copy."""
     step = max(1, _CHUNK_BYTES // max(8, row_bytes))
-    if isinstance(ids, Tensor):
-        return iter(torch.split(ids, step))
-    return (torch.arange(at, min(at + step, ids), device="cpu") for at in range(0, ids, step))
+    return (cast(_Ids, ids[first : first + step]) for first in range(0, len(ids), step))
 
 
 def fill(rows: Tensor, chunks: Iterable[Tensor]) -> None:
@@ -95,10 +94,8 @@ class OnDisk:
     def write(self, form: RowFormat, ids: Tensor, rows: Tensor) -> None:
         if not self.file.writable:  # A store never changes, so the table moves to a copy.
             self._store = self.file  # Passes that are under way still read it.
-            reader, chunks = Reader(None), in_chunks(self.num_rows, form.nbytes)
-            self.file = RowFile.temporary(
-                reader.stored(lambda: self.view(form), form, c) for c in chunks
-            )
+            chunks = in_chunks(range(self.num_rows), form.nbytes)
+            self.file = RowFile.temporary(self.file.read(self.num_rows, form, c) for c in chunks)
         self.file.view(self.num_rows, form).write_rows(ids.cpu(), rows.cpu().contiguous())
 
 

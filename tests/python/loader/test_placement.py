@@ -1,5 +1,8 @@
 """Batches are the same wherever the graph is kept and whichever sampler runs."""
 
+import time
+import weakref
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -137,3 +140,45 @@ def test_a_gpu_that_gives_a_wrong_trial_batch_is_not_used(host_gpu):
     with pytest.warns(UserWarning, match="a trial batch differed"):
         assert loader.backend == "cpu"
     assert_same_batches(loader, loader_of(random_data(0, 256)))
+
+
+def test_a_write_that_torch_does_not_count_still_reaches_the_copies(store, host_gpu):
+    data = random_data(0, 256)
+    loader = loader_of(data, device="cuda")
+    loader([0])
+    data.x.data /= 2
+    assert torch.equal(loader([5]).x[0], data.x[5])
+
+    graph = stoker.open(store)
+    graph.nodes.attributes["x"].numpy()[9] = 7
+    for location in ("host", "disk"):
+        assert (Table(graph.nodes.attributes["x"], location).gather([9]) == 7).all()
+
+
+def test_a_dropped_loader_frees_its_copies_at_once(host_gpu):
+    loader = loader_of(random_data(0, 256), device="cuda", gather=False)
+    copy = weakref.ref(loader([0]).x_table)
+    del loader
+    assert copy() is None
+
+
+def test_a_loader_without_gpu_memory_does_not_inherit_a_cache(store, host_gpu):
+    graph = stoker.open(store)
+    first, second = (loader_of(graph, device="cuda", gpu_memory=size) for size in ("1MiB", 0))
+    assert "cached" in first.plan and "cached" not in second.plan
+
+
+def test_a_pass_may_leave_inference_mode(host_gpu):
+    with torch.inference_mode():
+        batches = iter(loader_of(random_data(0, 256), device="cuda"))
+    assert len(list(batches)) == 4
+
+
+def test_an_attribute_that_moves_during_a_pass_is_an_error():
+    data = random_data(0, 256)
+    batches = iter(NeighborLoader(data, [2], batch_size=256))
+    while not batches._samples._pipeline.ready():
+        time.sleep(0.001)
+    data.x.share_memory_()
+    with pytest.raises(InputError, match="moved during a pass"):
+        next(batches)

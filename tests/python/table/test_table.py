@@ -1,3 +1,4 @@
+import copy
 import os
 
 import numpy as np
@@ -171,3 +172,11 @@ def test_a_failed_read_raises(tmp_path):
     os.close(folder)
     with pytest.raises(IsADirectoryError, match="reading a table's file"):
         table.gather([3])
+
+
+@everywhere
+def test_a_deep_copy_has_rows_of_its_own(host_gpu, place):
+    table = table_of(torch.ones(9, 2), dtype="float16", **place)
+    twin = copy.deepcopy(table)
+    table.scatter([0], torch.zeros(1, 2))
+    assert repr(twin) == repr(table) and twin.gather([0]).tolist() == [[1, 1]]
