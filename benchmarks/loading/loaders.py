@@ -1,8 +1,8 @@
 """Each library's loader at its best: edges presorted, and nothing asked for that is not needed.
 
-A builder takes the graph once and returns a factory. The factory's loaders yield whole batches, epoch
-after epoch, as a training script receives them, and
- the function beside them counts a batch's nodes and edges.
+A builder takes the graph once and returns a factory. The factory's loaders yield whole batches,
+epoch after epoch, as a training script receives them. The function beside each counts a batch's
+nodes and edges.
 """
 
 from collections.abc import Callable, Iterable

@@ -50,7 +50,7 @@ def available_memory(root: Path = Path("/")) -> int:
 
 
 def host_budget(free: int) -> int:
-    """What a graph may take by default. The model gets 30%, and where memory is short up to half."""
+    """What a graph may take by default. The model gets 30%, or up to half if that is little."""
     return free - max(free * 3 // 10, min(free // 2, 1 << 30))
 
 
