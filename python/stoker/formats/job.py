@@ -69,7 +69,8 @@ class Job:
         """Return a query's columns, masked where they are NULL. Any thread may call this."""
         with self.db.cursor() as cursor:
             cursor.execute("SET enable_progress_bar = false")
-            columns: dict[str, Any] = cursor.execute(sql).fetchnumpy()
+            rows = cursor.sql(sql)  # `execute` would stream the result, which costs a tenth more
+            columns: dict[str, Any] = {} if rows is None else rows.fetchnumpy()
         return list(columns.values())
 
     def append(self, table: str, columns: dict[str, NDArray[Any]]) -> None:
