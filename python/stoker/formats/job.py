@@ -26,6 +26,8 @@ U = TypeVar("U")
 
 _BYTES_PER_WORKER = 256 << 20
 _BYTES_PER_ITEM = 32 << 20
+# `sql` fetches a tenth faster than `execute`, but binds twice, which is slow with many columns.
+_LONG_STATEMENT = 4000
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Job:
         """Return a query's columns, masked where they are NULL. Any thread may call this."""
         with self.db.cursor() as cursor:
             cursor.execute("SET enable_progress_bar = false")
-            rows = cursor.sql(sql)  # `execute` would stream the result, which costs a tenth more
+            rows = cursor.sql(sql) if len(sql) < _LONG_STATEMENT else cursor.execute(sql)
             columns: dict[str, Any] = {} if rows is None else rows.fetchnumpy()
         return list(columns.values())
 
