@@ -161,7 +161,7 @@ class Embedding(torch.nn.Module):
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, ids: Tensor, embedding: Embedding) -> Tensor:
-        ctx.save_for_backward(ids)
+        ctx.save_for_backward(ids.clone())  # The caller may reuse its ids before the step.
         ctx.embedding, table = embedding, embedding.table
         if ids.is_cpu:
             return table.gather(ids).detach()  # Not a view, so it may be changed in place.

@@ -1,6 +1,8 @@
 """The layers and the trainer on a GPU, against PyG and the CPU."""
 
+import tempfile
 import unittest
+from pathlib import Path
 
 import torch
 from torch_geometric.data import Data
@@ -10,6 +12,8 @@ from oracles.layers import assert_close, assert_same_results, awkward_edges, twi
 from oracles.ranks import on_ranks
 from stoker.nn.ops import native
 from stoker.nn.ops.activation import activate
+from stoker.training.checkpoint import Checkpoint
+from stoker.training.inference import infer
 from stoker.training.settings import Settings
 from stoker.training.task import NodeClassification
 from stoker.training.trainer import Trainer
@@ -22,6 +26,12 @@ needs_gpu = unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
 def graph(nodes, width):
     torch.manual_seed(0)
     return Data(x=torch.randn(nodes, width), edge_index=awkward_edges(nodes, nodes, 4 * nodes))
+
+
+def labelled_graph(nodes):
+    data = graph(nodes, 20)
+    data.y = data.x[:, :3].argmax(1)
+    return stoker.Graph.from_pyg(data)
 
 
 @needs_gpu
@@ -73,9 +83,7 @@ class Models(unittest.TestCase):
         assert_close(actual, expected)
 
     def test_a_training_step_never_waits_for_the_gpu(self):
-        data = graph(3000, 20)
-        data.y = data.x[:, :3].argmax(1)
-        task = NodeClassification(stoker.Graph.from_pyg(data))
+        task = NodeClassification(labelled_graph(3000))
         for model in ("sage", "gat", "gcn"):
             for amp in (False, True):
                 with self.subTest(model=model, amp=amp):
@@ -85,6 +93,7 @@ class Models(unittest.TestCase):
                     self.assertLess(last.loss, first.loss)
                     # The loader's threads do wait, so they finish first.
                     batch, *_ = trainer.train.batches(0)
+                    trainer.model.train()
                     torch.cuda.set_sync_debug_mode("error")
                     try:
                         trainer.step(batch)
@@ -97,12 +106,38 @@ class Models(unittest.TestCase):
             for weights in on_ranks(2, train_on_the_gpu, layout):
                 assert_close(torch.tensor(weights), torch.tensor(expected), tolerance=1e-3)
 
+    @unittest.skipUnless(torch.cuda.device_count() > 1, "there is only one GPU")
+    def test_two_gpus_with_distributed_features_reach_the_weights_of_one(self):
+        expected = train_on_the_gpu(0, 1, None)
+        for weights in on_ranks(2, train_on_the_gpu, "distributed", True, backend="nccl"):
+            assert_close(torch.tensor(weights), torch.tensor(expected), tolerance=1e-3)
 
-def train_on_the_gpu(rank, size, layout):
-    data = graph(600, 20)
-    data.y = data.x[:, :3].argmax(1)
+    def test_a_saved_run_resumes_and_predicts_as_the_cpu_does(self):
+        stored, settings = labelled_graph(600), Settings("", batch_size=128, hidden=16, epochs=2)
+        task = NodeClassification(stored)
+        with tempfile.TemporaryDirectory() as name:
+            folder, whole = Path(name), Trainer(task, settings, GPU)
+            next(whole.epochs())
+            whole.checkpoint().save(folder / "checkpoint")
+            list(whole.epochs())
+            resumed = Trainer(task, settings, GPU)
+            resumed.restore(Checkpoint.load(folder / "checkpoint"))
+            self.assertEqual(len(list(resumed.epochs())), 1)
+            assert_close(weights_of(resumed), weights_of(whole), tolerance=1e-3)
+            logits = torch.cat(list(infer(resumed.model, stored, len(settings.fanout), folder)))
+        data = stored.to_pyg()
+        assert_close(logits, resumed.model.cpu()(data.x, data.edge_index), tolerance=1e-3)
+
+
+def weights_of(trainer):
+    return torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach().cpu()
+
+
+def train_on_the_gpu(rank, size, layout, own_gpu=False):
+    device = torch.device("cuda", rank) if own_gpu else GPU
+    torch.cuda.set_device(device)
     exact = {"fanout": (-1, -1), "dropout": 0, "hidden": 16, "epochs": 2}
     settings = Settings("", batch_size=128 // size, location="device", layout=layout, **exact)
-    trainer = Trainer(NodeClassification(stoker.Graph.from_pyg(data)), settings, GPU)
+    trainer = Trainer(NodeClassification(labelled_graph(600)), settings, device)
     list(trainer.epochs())
-    return torch.nn.utils.parameters_to_vector(trainer.model.parameters()).tolist()
+    return weights_of(trainer).tolist()

@@ -1,13 +1,17 @@
 """Link batches, embeddings and link training on a GPU, against the CPU and torch."""
 
+import tempfile
 import unittest
+from pathlib import Path
 
 import torch
 from torch.testing import assert_close
+from torch_geometric.data import Data
 
 import stoker
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from oracles.optimizers import CASES, first_rows, ours, theirs, train
+from stoker.training.checkpoint import Checkpoint
 from stoker.training.link.batches import LinkPrediction
 from stoker.training.link.task import Links
 from stoker.training.link.trainer import LinkTrainer
@@ -62,3 +66,17 @@ class LinkTraining(unittest.TestCase):
             epochs = list(trainer.epochs())
             self.assertLess(epochs[-1].loss, epochs[0].loss)
             self.assertTrue(0 < trainer.test()["test_auc"] <= 1)
+
+    def test_a_saved_run_resumes_with_its_embeddings(self):
+        data = Data(edge_index=random_data(0, nodes=500, edges=5000).edge_index, num_nodes=500)
+        task = LinkPrediction(Links(stoker.Graph.from_pyg(data), None), 0)
+        settings = Settings.of({"graph": "", "task": "link", "epochs": 2})
+        with tempfile.TemporaryDirectory() as folder:
+            whole, path = LinkTrainer(task, settings, GPU), Path(folder, "checkpoint")
+            next(whole.epochs())
+            whole.checkpoint().save(path)
+            (expected,) = whole.epochs()
+            resumed = LinkTrainer(task, settings, GPU)
+            resumed.restore(Checkpoint.load(path))
+        (actual,) = resumed.epochs()
+        self.assertAlmostEqual(actual.loss, expected.loss, delta=1e-3)

@@ -40,6 +40,17 @@ def test_gradients_of_several_calls_and_passes_add_up():
     assert (results[0] != first_rows(9, 4)).any(1).nonzero().flatten().tolist() == [1, 2, 5]
 
 
+def test_ids_may_be_reused_before_the_step():
+    embedding, optimizer = ours("SGD", torch.zeros(10, 2))
+    ids = torch.tensor([1, 2, 3])
+    rows = embedding(ids)
+    ids += 3
+    rows.sum().backward()
+    ids += 3
+    optimizer.step()
+    assert embedding(torch.arange(10)).any(1).nonzero().flatten().tolist() == [1, 2, 3]
+
+
 def test_a_gradient_is_applied_once_or_not_at_all():
     embedding, optimizer = ours("SGD", torch.zeros(3, 2))
     embedding(torch.tensor([0])).sum().backward()

@@ -19,7 +19,7 @@ from stoker.loader.link_inputs import read_label_edges, read_labels
 from stoker.loader.negatives import Negatives
 from stoker.loader.prepare import prepare
 from stoker.loader.sample import Sample, Task
-from stoker.loader.source import PygData
+from stoker.loader.source import PygData, directions
 from stoker.topology import build_csc
 
 
@@ -27,8 +27,8 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
     """Takes PyG's arguments with PyG's meaning, `NeighborLoader`'s keywords, and two more.
 
     Args:
-        exclude_label_edges: Leaves a batch's own input edges and their reverses out of its sample,
-            so that a model cannot see what it is to predict.
+        exclude_label_edges: Leaves out of a batch every edge between the ends of one of its inputs,
+            of any type and in either direction, so that a model cannot see what it is to predict.
         strict_negatives: Draws a negative again if it is an edge of the graph or one of the inputs.
     """
 
@@ -103,7 +103,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         self._edge_set = source.edge_types.index(edge_type)
         self._ends = engine.rules.ends[self._edge_set]
         self._excluding = exclude_label_edges
-        self._reverses = source.reverses_of(self._edge_set)
+        self._directions = [directions(name, edge_type) for name in source.edge_types]
         wanted = cast(NegativeSampling | None, self.neg_sampling)
         self._triplet = wanted is not None and wanted.is_triplet()
         self._negatives = None
@@ -166,10 +166,10 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
 
     def _excluded(self, sources: Tensor, destinations: Tensor) -> list[Tensor]:
         forward = np.stack([destinations.numpy(), sources.numpy()], axis=1)
-        pairs = [forward[:0]] * len(self._engine.source.edge_types)
-        pairs[self._edge_set] = forward
-        for number in self._reverses:
-            pairs[number] = np.concatenate([pairs[number], forward[:, ::-1]])
+        pairs = [
+            np.concatenate([forward[:0], *(forward[:, ::step] for step in steps)])
+            for steps in self._directions
+        ]
         return [torch.from_numpy(each[np.lexsort(each.T[::-1])].reshape(-1)) for each in pairs]
 
     def _label(self, batch: PygData, sample: Sample) -> None:

@@ -58,6 +58,14 @@ def reverse_types(edge_type: EdgeType, edge_types: list[EdgeType]) -> list[EdgeT
     return [t for t in edge_types if t[::-2] == edge_type[::2] and not partners(t)]
 
 
+def directions(name: EdgeType, predicted: EdgeType) -> list[int]:
+    """How edges of this type can join the ends of a predicted one: 1 along it, -1 against it.
+
+    Names cannot tell which types mirror or repeat each other, so any of these may give it away.
+    """
+    return [step for step in (1, -1) if name[::2] == predicted[::2][::step]]
+
+
 def read_source(data: Any, threads: int) -> tuple[Source, PygData]:
     """The source, and the object that holds its attributes."""
     if isinstance(data, Graph):

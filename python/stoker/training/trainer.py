@@ -153,10 +153,11 @@ class Trainer:
         self.model.train()
         steps, group = self.train.steps, self._settings.accumulate
         count, totals = 0, torch.zeros(2, dtype=torch.float64, device=self._device)
-        # A NaN loss on any rank reaches the last layer on all. A GPU copies its sum here when it
-        # gets that far, so that looking never waits for it.
-        *_, watched = (weight.detach() for weight in self.model.parameters())
-        seen = torch.zeros((), pin_memory=totals.is_cuda)
+        watched = totals[0]
+        if self._ranks.size > 1:  # A NaN loss on any rank reaches the last layer on all.
+            *_, watched = (weight.detach() for weight in self.model.parameters())
+        # A GPU copies the sum here when it gets that far, so that looking never waits for it.
+        seen = torch.zeros((), dtype=watched.dtype, pin_memory=totals.is_cuda)
         with self._progress(f"Epoch {index + 1}", steps) as advance:
             for number, batch in enumerate(self.train.batches(index)):
                 totals += self.step(batch, (number + 1) % group == 0 or number + 1 == steps)

@@ -8,7 +8,7 @@ import torch
 import torch_geometric
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NegativeSampling
 from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
@@ -169,24 +169,37 @@ def test_a_node_with_no_negative_is_named():
 
 @pytest.mark.parametrize("kind", [{}, {"disjoint": True}, {"subgraph_type": "induced"}])
 @pytest.mark.parametrize("edge_type", [None, BUYS, BOUGHT, FOLLOWS])
-def test_only_the_predicted_edges_and_their_reverses_are_left_out(edge_type, kind):
+def test_only_edges_between_the_predicted_pairs_are_left_out(edge_type, kind):
     data = random_hetero_data(1) if edge_type else random_data(1, nodes=20, edges=150)
     options = {"batch_size": 40, "neg_sampling": "binary", "seed": 0, **kind}
     whole, trimmed = (
         next(iter(LinkNeighborLoader(data, [-1], edge_type, exclude_label_edges=flag, **options)))
         for flag in (False, True)
     )
-    reverse = {BUYS: BOUGHT, BOUGHT: BUYS}.get(edge_type, edge_type)
+    source, _, target = edge_type or FOLLOWS
     predicted = (data[edge_type] if edge_type else data).edge_index[:, :40]
     for store, all_edges, kept in zip(
         data.edge_stores, whole.edge_stores, trimmed.edge_stores, strict=True
     ):
-        gone = pairs(predicted) * (store._key == edge_type)
-        gone += pairs(predicted.flip(0)) * (store._key == reverse)
+        ends = (store._key or FOLLOWS)[::2]
+        gone = pairs(predicted) * (ends == (source, target))
+        gone += pairs(predicted.flip(0)) * (ends == (target, source))
         edges = pairs(store.edge_index)
         expected = [edge for edge in all_edges.e_id.tolist() if edges[edge] not in gone]
         assert kept.e_id.tolist() == expected
-        assert (len(expected) < len(all_edges.e_id)) == bool(gone)
+        assert store._key != edge_type or len(expected) < len(all_edges.e_id)
+
+
+@pytest.mark.parametrize("mirror", ["rev_cites", "cited_by"])
+def test_a_predicted_edge_is_left_out_of_a_mirror_in_both_directions(mirror):
+    data, edges = HeteroData(), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    data["paper"].num_nodes = 3
+    data["paper", "cites", "paper"].edge_index = edges
+    data["paper", mirror, "paper"].edge_index = edges.flip(0)
+    inputs = ("paper", "cites", "paper"), edges[:, :1]
+    (batch,) = LinkNeighborLoader(data, [-1, -1], inputs, exclude_label_edges=True)
+    for store in batch.edge_stores:
+        assert sorted(store.e_id.tolist()) == [2, 3]
 
 
 @pytest.mark.parametrize("kind", ["directional", "bidirectional", "induced"])

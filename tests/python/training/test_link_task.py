@@ -17,6 +17,7 @@ from stoker.training.link import ranking
 from stoker.training.link.batches import LinkPrediction
 from stoker.training.link.model import Encoder
 from stoker.training.link.task import Links
+from stoker.training.link.trainer import LinkTrainer
 from stoker.training.settings import Settings
 
 LINK = "--task", "link", "--batch-size", 256
@@ -61,6 +62,52 @@ def test_held_out_edges_are_gone_with_their_repeats_and_reverses(name, undirecte
     else:
         assert not {(v, u) for u, v in val | test} & train
     assert pairs(LinkPrediction(links, seed=2).edges["test"]) != test
+
+
+@pytest.mark.parametrize("target", ["paper", "book"])
+def test_held_out_edges_are_gone_from_mirrors_and_copies_of_any_name(target):
+    data, edges = HeteroData(), random_data(0, nodes=30, edges=300).edge_index
+    data["paper"].num_nodes = data[target].num_nodes = 30
+    for name in ("cites", "quotes"):
+        data["paper", name, target].edge_index = edges
+    for name in ("cited_by", "rev_quotes"):
+        data[target, name, "paper"].edge_index = edges.flip(0)
+    task = LinkPrediction(Links(stoker.Graph.from_pyg(data), "cites"), seed=0)
+    seen = task.graph.to_pyg()
+    kept = pairs(seen["cites"].edge_index)
+    assert kept == pairs(edges) - pairs(task.edges["val"]) - pairs(task.edges["test"])
+    assert pairs(seen["quotes"].edge_index) == kept
+    for name in ("cited_by", "rev_quotes"):
+        assert pairs(seen[name].edge_index.flip(0)) == kept
+
+
+def test_a_nan_loss_ends_the_epoch_at_once_though_the_last_weight_never_trains(shop):
+    shop["tag"].num_nodes = 1
+    shop["item", "has", "tag"].edge_index = torch.tensor([[0], [0]])
+    shop["item"].x[:] = torch.nan
+    shop["tag", "is", "tag"].edge_index = torch.tensor([[0], [0]])
+    settings = Settings.of({"graph": "", "task": "link", "batch_size": 64})
+    task = LinkPrediction(Links(stoker.Graph.from_pyg(shop), "buys"), 0)
+    trainer, steps = LinkTrainer(task, settings, torch.device("cpu")), []
+    trainer.model.register_forward_hook(lambda *_: steps.append(1))
+    with pytest.raises(stoker.InputError, match="NaN or infinite while training"):
+        next(trainer.epochs())
+    assert len(steps) == 1
+
+
+def test_running_out_of_memory_on_the_whole_graph_has_its_own_remedy(
+    cli, train, store, shop, tmp_path, monkeypatch
+):
+    def overflow(*_):
+        raise torch.OutOfMemoryError
+
+    graph, run = store(shop), tmp_path / "run"
+    train(graph, *LINK, "--epochs", 1, "--out", run)
+    monkeypatch.setattr(Encoder, "encode", overflow)
+    for arguments in (["train", graph, *LINK], ["predict", run, "--out", tmp_path / "top.csv"]):
+        status, _, err = cli(*arguments)
+        assert status == 2 and "the whole graph" in " ".join(err.split())
+        assert "--batch-size" not in err
 
 
 @pytest.mark.parametrize("model", ["sage", "gat"])

@@ -101,6 +101,7 @@ def _recommend(
             f"{settings.graph} has {links.shape}"
         )
     stderr.print(f"Predicting on {where}")
-    with staged_file(out) as staged, explaining_memory("free some, or try --device cpu"):
+    remedy = "--top holds the whole graph and all its vectors, so use a --device with more memory"
+    with staged_file(out) as staged, explaining_memory(remedy):
         write_table(recommend(links, settings, weights, top, chosen, progress), staged, kind)
     stdout.print(f"Wrote up to {top:,} new targets for each of {links.size[0]:,} nodes to {out}")

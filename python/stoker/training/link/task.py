@@ -7,7 +7,7 @@ from torch import Tensor
 
 from stoker.errors import InputError
 from stoker.graph import EdgeSet, EdgeType, Graph, NodeSet
-from stoker.loader.source import reverse_types
+from stoker.loader.source import directions, reverse_types
 from stoker.topology import Csc, build_csc
 
 TRAIN, VAL, TEST = range(3)
@@ -80,18 +80,17 @@ class Links:
         return [edges[:, sides[pair_of_edge] == side] for side in (TRAIN, VAL, TEST)]
 
     def graph_without(self, hidden: Tensor) -> Graph:
-        """The graph that carries messages, less these edges with their repeats and reverses.
+        """The graph that carries messages, less every edge between the ends of one of these.
 
         A type that joins two kinds of node one way only gains a reverse, so that both kinds hear.
         """
         names, keys = list(self._edge_sets), self._keys(hidden)
-        reverses = reverse_types(self.edge_type, names)
         edge_sets = {}
         for name, stored in self._edge_sets.items():
             edge_sets[name] = EdgeSet(stored.offsets, stored.neighbors)
-            if len(keys) and (name == self.edge_type or name in reverses):
+            if len(keys) and (steps := directions(name, self.edge_type)):
                 edges = self._edges_of(name)
-                forward = edges if name == self.edge_type else edges.flip(0)
+                forward = edges if 1 in steps else edges.flip(0)
                 kept = ~torch.isin(self._keys(forward), keys)
                 edge_sets[name] = self._edge_set(name, edges[:, kept])
             if not reverse_types(name, names):

@@ -12,6 +12,7 @@ from stoker.formats.progress import Progress, silent
 from stoker.loader.negatives import Negatives
 from stoker.topology import build_csc
 from stoker.training.checkpoint import Checkpoint
+from stoker.training.device import explaining_memory
 from stoker.training.history import LinkEpoch
 from stoker.training.link.batches import LinkPrediction
 from stoker.training.link.model import Encoder
@@ -23,6 +24,10 @@ _RECALL_AT = 20
 # Ranking every target costs more than an epoch on a large graph, so validation takes a sample.
 _MOST_VALIDATED_SOURCES = 10_000
 _EDGES_AT_ONCE = 1 << 16
+_MEMORY_REMEDY = (
+    "validating and testing hold the whole graph and every node's vector, whatever the batch size, "
+    "so lower --hidden, or use a --device with more memory"
+)
 
 
 class LinkTrainer(Trainer):
@@ -71,6 +76,7 @@ class LinkTrainer(Trainer):
     def _build(self, task: object) -> Encoder:
         return Encoder(self._task.graph, self._settings, self._device)
 
+    @explaining_memory(_MEMORY_REMEDY)
     def _evaluate(self, split: str, phase: str) -> tuple[float, float]:
         """AUC against as many pairs that are no edges, the same at every epoch; and recall."""
         vectors = self.model.encode(self._task.graph)
