@@ -19,7 +19,9 @@ int64_t narrow(std::span<const float> row, std::byte* out) {
   const auto values = reinterpret_cast<Stored*>(out);
   const auto overflows = [&](size_t i) {
     constexpr float kLargest = std::numeric_limits<float>::max();
-    return (std::abs(static_cast<float>(values[i])) > kLargest) & (std::abs(row[i]) <= kLargest);
+    const int infinite = std::abs(static_cast<float>(values[i])) > kLargest;
+    const int was_finite = std::abs(row[i]) <= kLargest;
+    return infinite & was_finite;
   };
   int overflowed = 0;
   for (size_t i = 0; i < row.size(); ++i) {
