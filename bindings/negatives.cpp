@@ -4,7 +4,7 @@
 
 #include "arrays.h"
 
-NB_MODULE(negatives, m) {
+NB_MODULE(negatives, m) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature.
   using namespace stoker;
   using namespace stoker::bindings;
   using namespace nb::literals;

@@ -51,7 +51,8 @@ std::vector<Edge> by_sorter(const std::vector<Edge>& edges, int64_t num_targets,
 std::vector<Edge> by_standard_library(std::vector<Edge> edges, bool distinct) {
   const auto key = [&](const Edge& edge) { return edge.target << 32 | edge.source * distinct; };
   std::ranges::stable_sort(edges, {}, key);
-  if (distinct) edges.erase(std::ranges::unique(edges, {}, key).begin(), edges.end());
+  const auto same = [&](const Edge& a, const Edge& b) { return key(a) == key(b); };
+  if (distinct) edges.erase(std::unique(edges.begin(), edges.end(), same), edges.end());
   return edges;
 }
 
