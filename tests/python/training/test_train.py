@@ -9,11 +9,18 @@ def losses(result):
     return [epoch["loss"] for epoch in result["epochs"]]
 
 
-@pytest.mark.parametrize("model", ["sage", "gat", "gcn"])
-def test_cora_with_no_tuning(cli, cora, model):
-    arguments = "train", "cora", "--root", cora, "--model", model, "--json", "--seed"
-    results = [json.loads(cli(*arguments, seed)[1]) for seed in range(5)]
-    assert mean(result["test_accuracy"] for result in results) >= 0.79
+@pytest.mark.parametrize(
+    ("model", "smaller_dtypes"), [("sage", ["float16", "int8"]), ("gat", []), ("gcn", [])]
+)
+def test_cora_with_no_tuning(cli, cora, model, smaller_dtypes):
+    def accuracy(*flags):
+        arguments = "train", "cora", "--root", cora, "--model", model, *flags, "--json", "--seed"
+        return mean(json.loads(cli(*arguments, seed)[1])["test_accuracy"] for seed in range(5))
+
+    as_stored = accuracy()
+    assert as_stored >= 0.79
+    for dtype in smaller_dtypes:
+        assert accuracy("--dtype", dtype) >= as_stored - 0.01
 
 
 def test_it_says_where_it_trains_and_prints_only_the_result(cli, small, store, data):
