@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <system_error>
 #include <utility>
@@ -37,6 +38,8 @@ inline Ids ids_of(const AnyArray& array) {
   if (array.dtype() == nb::dtype<int64_t>()) return static_cast<const int64_t*>(array.data());
   throw InputError("ids must be int32 or int64");
 }
+
+using Where = std::optional<std::pair<int, uintptr_t>>;  // A device and stream, or the CPU.
 
 // From a device's index and `torch.cuda.Stream.cuda_stream`.
 inline Stream stream_of(int device, uintptr_t handle) {

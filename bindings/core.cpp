@@ -3,7 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
-#include "core/threads.h"
+#include "core/cores.h"
 
 NB_MODULE(core, m) {
   using namespace stoker;
@@ -36,6 +36,5 @@ NB_MODULE(core, m) {
       .def(
           "acquire", [](BufferPool& pool, int64_t size) { return bytes_of(pool.acquire(size)); },
           "size"_a)
-      .def("keep", &BufferPool::keep, "blocks"_a)
-      .def_prop_ro("idle_bytes", &BufferPool::idle_bytes);
+      .def("keep", &BufferPool::keep, "blocks"_a);
 }

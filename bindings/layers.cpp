@@ -28,7 +28,6 @@ using Matrix = nb::ndarray<nb::ndim<2>, nb::c_contig>;
 using ScoreArrays = std::tuple<Floats, Floats, std::optional<Floats>, Ids64, Ids64>;
 using AggregationArrays =
     std::tuple<Heads, Ids64, Ids64, std::optional<Floats>, bool, nb::ndarray<nb::ndim<3>>>;
-using Where = std::optional<std::pair<int, uintptr_t>>;  // A device and stream, or the CPU.
 
 void require(bool condition, const char* rule) {
   if (!condition) throw InputError(rule);

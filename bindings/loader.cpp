@@ -146,7 +146,7 @@ NB_MODULE(loader, m) {
           "seeds"_a.noconvert(), "excluded"_a.noconvert(), "key"_a, "workspace"_a.noconvert())
       .def(
           "finish",
-          [](DeviceSampler& sampler, const Array<const uint8_t>& tallies) {
+          [](DeviceSampler& sampler, const HostArray<const uint8_t>& tallies) {
             return sampler.finish(std::as_bytes(span_of(tallies)));
           },
           "tallies"_a)

@@ -10,7 +10,6 @@ namespace stoker::bindings {
 namespace {
 
 using Rows = nb::ndarray<float, nb::ndim<2>, nb::c_contig>;
-using Where = std::optional<std::pair<int, uintptr_t>>;  // A device and stream, or the CPU.
 
 void update(const Rows& weights, const Array<const int64_t>& rows,
             const Array<const int64_t>& order, const Array<const float>& gradients, Where where,

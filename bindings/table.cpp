@@ -7,8 +7,8 @@ namespace {
 
 using ByteRows = nb::ndarray<const uint8_t, nb::ndim<2>>;
 
-Destination destination_of(const Array<uint8_t>& out, Encoding encoding, int64_t rows,
-                           int64_t width) {
+template <class Out>
+Destination destination_of(const Out& out, Encoding encoding, int64_t rows, int64_t width) {
   STOKER_ASSERT(static_cast<int64_t>(out.size()) == rows * row_bytes(encoding, width));
   return {reinterpret_cast<std::byte*>(out.data()), encoding};
 }
@@ -79,8 +79,8 @@ NB_MODULE(table, m) {
            nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())
       .def(
           "gather",
-          [](const TableView& table, const HostArray<const int64_t>& ids, const Array<uint8_t>& out,
-             Encoding encoding, int threads) {
+          [](const TableView& table, const HostArray<const int64_t>& ids,
+             const HostArray<uint8_t>& out, Encoding encoding, int threads) {
             gather(table, span_of(ids), destination_of(out, encoding, ids.size(), table.width),
                    threads);
           },
@@ -104,7 +104,7 @@ NB_MODULE(table, m) {
 
   m.def(
       "encode_rows",
-      [](const HostArray<const float>& values, const Array<uint8_t>& out, Encoding encoding,
+      [](const HostArray<const float>& values, const HostArray<uint8_t>& out, Encoding encoding,
          int threads) {
         STOKER_ASSERT(values.ndim() == 2);
         const auto width = static_cast<int64_t>(values.shape(1));

@@ -1,36 +1,15 @@
 #include "core/threads.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cmath>
-#include <cstdlib>
 #include <exception>
-#include <fstream>
 #include <mutex>
-#include <string>
 #include <thread>
 #include <vector>
 
 #include "stoker/portable.h"
 
 namespace stoker {
-namespace {
-
-// The quota set on one cgroup. "max" (v2) fails to parse and -1 (v1) is negative: both mean none.
-std::optional<double> quota_of(const std::filesystem::path& group) {
-  double quota = 0;
-  double period = 0;
-  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
-  }
-  if (quota > 0 && period > 0) return quota / period;
-  return std::nullopt;
-}
-
-}  // namespace
 
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& task) {
   std::atomic<int64_t> next = 0;
@@ -63,41 +42,6 @@ void parallel_ranges(int64_t count, int64_t grain, int threads,
                      const std::function<void(int64_t, int64_t)>& task) {
   parallel_for(ceil_div(count, grain), threads,
                [&](int64_t i) { task(i * grain, std::min(count, (i + 1) * grain)); });
-}
-
-std::optional<CpuQuota> cpu_quota(const std::filesystem::path& root) {
-  std::optional<CpuQuota> tightest;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {  // "id:controllers:/path"
-    const size_t first = line.find(':') + 1;
-    const size_t second = line.find(':', first);
-    if (second == std::string::npos) continue;
-    const std::string controllers = line.substr(first, second - first);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    // A container sees its own group at the mount's top, whatever path is listed.
-    auto group = std::filesystem::path(line.substr(second + 1)).relative_path();
-    for (;; group = group.parent_path()) {
-      const auto folder = root / "sys/fs/cgroup" / controllers / group;
-      const auto quota = quota_of(folder);
-      if (quota && (!tightest || *quota < tightest->cores)) tightest = {*quota, folder};
-      if (group.empty()) break;
-    }
-  }
-  return tightest;
-}
-
-int usable_cores() {
-  const char* local_world = std::getenv("LOCAL_WORLD_SIZE");
-  const int ranks = local_world != nullptr ? std::max(1, std::atoi(local_world)) : 1;
-  const int machine = static_cast<int>(std::thread::hardware_concurrency());
-  cpu_set_t allowed;
-  const int affinity =
-      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : machine;
-  double cores = static_cast<double>(affinity) / ranks;
-  if (const auto quota = cpu_quota()) cores = std::min(cores, quota->cores / ranks);
-  return std::max(1, static_cast<int>(std::lround(cores)));
 }
 
 }  // namespace stoker

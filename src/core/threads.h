@@ -2,9 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
-#include <optional>
 
 namespace stoker {
 
@@ -16,18 +14,5 @@ void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>
 // Calls `task(begin, end)` on consecutive ranges of at most `grain` that cover [0, count).
 void parallel_ranges(int64_t count, int64_t grain, int threads,
                      const std::function<void(int64_t, int64_t)>& task);
-
-struct CpuQuota {
-  double cores;
-  std::filesystem::path group;  // the cgroup that sets it
-};
-
-// The tightest CPU quota of this process's cgroup and its ancestors (v1 or v2), reading
-// /proc and /sys under `root`.
-std::optional<CpuQuota> cpu_quota(const std::filesystem::path& root = "/");
-
-// This process's share of the machine: its affinity, capped by the cgroup's quota, and divided by
-// torchrun's LOCAL_WORLD_SIZE. At least 1.
-int usable_cores();
 
 }  // namespace stoker

@@ -54,8 +54,8 @@ void EdgeBatch::sort_by_half(int shift) {
     float* const sorted_values = spare_values_.as<float>().data();
     for (const uint64_t key : keys()) {
       const int64_t place = next[digit_of(key)]++;
-      __builtin_prefetch(sorted_keys + std::min(place + 8, last),
-                         1);  // Too many streams for the CPU to follow.
+      // There are too many streams for the CPU to follow.
+      __builtin_prefetch(sorted_keys + std::min(place + 8, last), 1);
       sorted_keys[place] = key;
       for (int64_t i = 0; i < width; ++i) sorted_values[place * width + i] = *row++;
     }

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "core/threads.h"
+#include "core/cores.h"
 #include "stoker/telemetry.h"
 #include "telemetry/rate.h"
 

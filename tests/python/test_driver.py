@@ -121,7 +121,7 @@ def test_device_pieces_map_side_by_side_and_leak_no_handle(tmp_path):
     library = ["-shared", "-fPIC", tmp_path / "contexts.cpp", "-o", tmp_path / "libcuda.so.1"]
     sources = [
         root / "src" / f"{name}.cpp"
-        for name in ("table/shared_range", "core/page_lock", "core/buffer")
+        for name in ("table/shared_device", "core/page_lock", "core/buffer")
     ]
     for options, text in (
         (library, VIRTUAL_MEMORY),
