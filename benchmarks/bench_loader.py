@@ -10,10 +10,10 @@ from pathlib import Path
 
 from benchmarks import peers, workloads
 from benchmarks.table import Row, print_table
+from benchmarks.workloads import FANOUTS
 from stoker._native.core import usable_cores
 from stoker.memory import format_size
 
-FANOUTS = [15, 10, 5]
 ENVIRONMENTS = {"Stoker": "stoker", "PyG": "pyg", "DGL": "dgl", "GraphBolt": "dgl"}
 
 

@@ -19,6 +19,7 @@ import stoker
 from benchmarks import peers, workloads
 from benchmarks.limits import drop_from_page_cache, memory_limit
 from benchmarks.table import Row, print_table
+from benchmarks.workloads import BATCH_SIZE, FANOUTS
 from stoker.memory import format_size
 from stoker.ranks import ALONE
 from stoker.speed.gathers import measure_gathers
@@ -57,7 +58,9 @@ def cache(epochs: int = 2) -> Iterator[Row]:
     graph = stoker.open(workloads.store("products"))
     seeds, rows = graph.nodes.attributes["train_mask"], graph.num_nodes // 10
     graph.nodes.attributes = {}
-    loader = stoker.NeighborLoader(graph, [15, 10, 5], seeds, batch_size=1024, shuffle=True, seed=0)
+    loader = stoker.NeighborLoader(
+        graph, FANOUTS, seeds, batch_size=BATCH_SIZE, shuffle=True, seed=0
+    )
     loader.data.x = table = stoker.Table(torch.zeros(graph.num_nodes, 1), "disk", cache=4 * rows)
     loader([0])  # Fills the cache, from trial batches that are in no epoch.
     del loader.data.x
@@ -91,18 +94,11 @@ def disk(repeats: int = 3) -> Iterator[Row]:
             seconds = {}
             for reader in ("stoker", "memmap"):
                 drop_from_page_cache(store)
-                command = [
-                    *limit.prefix,
-                    *python,
-                    "benchmarks.tables.disk",
-                    reader,
-                    str(store),
-                    batches,
-                ]
+                command = [*limit, *python, "benchmarks.tables.disk", reader, str(store), batches]
                 seconds[reader] = statistics.median(last_json(command)["seconds"])
             drop_from_page_cache(store)
             flags = ["--device", "cpu", "--epochs", "1", "--steps", "5", "--json"]
-            run = last_json([*limit.prefix, *python, "stoker", "train", str(store), *flags])
+            run = last_json([*limit, *python, "stoker", "train", str(store), *flags])
     except OSError as error:
         yield Row("Disk tier", f"skipped: no cgroup can be made here ({error})")
         return
@@ -119,9 +115,8 @@ def tuner() -> Iterator[Row]:
     graph = stoker.open(workloads.store("products", 0.05))
     start = Settings("", fanout=(10, 5), batch_size=256, hidden=64, memory="56MiB")
     chosen = tune(graph, start, CPU, budget=300).best.settings
-    edges = graph.edges.offsets.nbytes + graph.edges.neighbors.nbytes
     sweep = [start]
-    for knob in speed_knobs(graph.nodes.attributes["x"].nbytes, edges, start, CPU):
+    for knob in speed_knobs(graph, start, CPU):
         sweep = [replace(each, **change) for each in sweep for change in knob(each) or [{}]]
     trials = Trials(NodeClassification(graph), CPU)
     seconds = {each: trials.step_time(each).seconds for each in sweep}

@@ -11,12 +11,10 @@ from torch import Tensor
 import stoker
 from benchmarks import workloads
 from benchmarks.table import Row, print_table
+from benchmarks.workloads import BATCH_SIZE, FANOUTS
 from stoker.gpu import gpu_of
 from stoker.ranks import ALONE
 from stoker.speed.gathers import measure_gathers
-
-FANOUTS = [15, 10, 5]
-BATCH_SIZE = 1024
 
 
 def torch_batches(graph: stoker.Graph, seeds: Tensor) -> Iterator[tuple[Tensor, ...]]:
@@ -34,10 +32,8 @@ def torch_batches(graph: stoker.Graph, seeds: Tensor) -> Iterator[tuple[Tensor, 
                 degrees = offsets[frontier + 1, None] - begins
                 drawn = begins + (torch.rand(len(frontier), fanout, device=device) * degrees).long()
                 kept = torch.arange(fanout, device=device) < degrees
-                sources, targets = (
-                    neighbors[drawn[kept]].long(),
-                    frontier[:, None].expand_as(kept)[kept],
-                )
+                sources = neighbors[drawn[kept]].long()
+                targets = frontier[:, None].expand_as(kept)[kept]
                 frontier = sources[local[sources] < 0].unique()
                 local[frontier] = torch.arange(count, count + len(frontier), device=device)
                 count += len(frontier)

@@ -12,9 +12,10 @@ from torch_geometric.nn.models import GraphSAGE
 
 import stoker
 from benchmarks import workloads
-from benchmarks.step.measure import BATCH_SIZE, CLASSES, FANOUT, HIDDEN
+from benchmarks.step.measure import CLASSES, HIDDEN
 from benchmarks.step.with_pyg import trimmed
 from benchmarks.table import Row, print_table
+from benchmarks.workloads import BATCH_SIZE, FANOUTS
 
 _TARGET_SECONDS, _TARGET_BUSY = 0.6, 0.9
 _PROFILED_STEPS = 30
@@ -60,11 +61,11 @@ def rows() -> list[Row]:
     graph.nodes.attributes = {name: attributes[name] for name in ("x", "y")}
     options: dict[str, Any] = {"batch_size": BATCH_SIZE, "shuffle": True, "seed": 0}
     loader = stoker.NeighborLoader(
-        graph, FANOUT, attributes["train_mask"], device="cuda", **options
+        graph, FANOUTS, attributes["train_mask"], device="cuda", **options
     )
     if loader.backend != "cuda":
         raise RuntimeError(f"the loader fell back to the CPU: {loader.plan}")
-    sizes = attributes["x"].size(1), HIDDEN, len(FANOUT), CLASSES
+    sizes = attributes["x"].size(1), HIDDEN, len(FANOUTS), CLASSES
     found = []
     for amp, precision in ((False, "float32"), (True, "bfloat16")):
         loader.gather = False

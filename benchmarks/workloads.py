@@ -18,6 +18,8 @@ Arrays = dict[str, NDArray[Any]]
 FOLDER = Path(os.environ.get("STOKER_WORKLOADS", ROOT / "build" / "workloads"))
 REAL_GRAPHS = Path(os.environ.get("STOKER_TEST_DATA", ROOT.parent / "shared")) / "graphs"
 
+FANOUTS, BATCH_SIZE = [15, 10, 5], 1024
+
 
 def store(shape: str, scale: float = 1) -> Path:
     """A generated store."""

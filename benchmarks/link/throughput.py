@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from benchmarks.loading.loaders import BATCH_SIZE
 from benchmarks.loading.throughput import milliseconds_per_batch
-from benchmarks.workloads import load
+from benchmarks.workloads import BATCH_SIZE, load
 
 
 def in_two_types(edges: Tensor, num_nodes: int) -> HeteroData:

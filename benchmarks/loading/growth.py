@@ -4,9 +4,9 @@ import json
 import sys
 from itertools import islice
 
-from benchmarks.loading.loaders import BATCH_SIZE, stoker_loader
-from benchmarks.loading.start_up import status
-from benchmarks.workloads import load
+from benchmarks.loading.loaders import stoker_loader
+from benchmarks.resident import status
+from benchmarks.workloads import BATCH_SIZE, load
 
 
 def main(folder: str, fanouts: list[int], epochs: int) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-BATCH_SIZE = 1024
+from benchmarks.workloads import BATCH_SIZE
 
 Loader = tuple[Iterable[Any], Callable[[Any], tuple[int, int]]]
 Factory = Callable[[list[int], dict[str, Tensor], int], Loader]
@@ -26,10 +26,8 @@ def pyg_style(loader_class: Any, edge_index: Tensor, num_nodes: int, train: Tens
         data = Data(edge_index=edge_index, num_nodes=num_nodes, **attributes)
         options = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": workers}
         loader = loader_class(data, fanouts, train, is_sorted=True, **options)
-        return chain.from_iterable(repeat(loader)), lambda batch: (
-            len(batch.n_id),
-            batch.edge_index.shape[1],
-        )
+        batches = chain.from_iterable(repeat(loader))
+        return batches, lambda batch: (len(batch.n_id), batch.edge_index.shape[1])
 
     return make
 
@@ -85,9 +83,8 @@ def graphbolt_loader(edge_index: Tensor, num_nodes: int, train: Tensor) -> Facto
         if attributes:
             features = {("node", None, "x"): graphbolt.TorchBasedFeature(attributes["x"])}
             pipe = pipe.fetch_feature(graphbolt.BasicFeatureStore(features), ["x"])
-        return chain.from_iterable(
-            repeat(graphbolt.DataLoader(pipe, num_workers=workers))
-        ), lambda batch: (
+        loader = graphbolt.DataLoader(pipe, num_workers=workers)
+        return chain.from_iterable(repeat(loader)), lambda batch: (
             len(batch.input_nodes),
             sum(len(hop.sampled_csc.indices) for hop in batch.sampled_subgraphs),
         )

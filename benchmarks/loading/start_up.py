@@ -8,14 +8,8 @@ from pathlib import Path
 
 from torch_geometric.data import Data
 
-from benchmarks.loading.loaders import BATCH_SIZE
-from benchmarks.workloads import load
-
-
-def status(key: str) -> int:
-    """A size in this process's /proc status, in bytes."""
-    lines = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(lines[key].split()[0]) * 1024
+from benchmarks.resident import status
+from benchmarks.workloads import BATCH_SIZE, load
 
 
 def main(module: str, folder: str, edges: str, fanouts: list[int]) -> None:

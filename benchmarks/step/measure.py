@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from benchmarks.resident import status
 from benchmarks.workloads import load
 
-FANOUT, BATCH_SIZE = [15, 10, 5], 1024
 HIDDEN, HEADS, CLASSES = 256, 4, 47
 
 # Stoker's two own products count whole, though one also aggregates and both activate.
@@ -42,7 +42,7 @@ def measure(model: torch.nn.Module, loader: Iterable[Any], forward: Forward) -> 
     """
     optimizer = torch.optim.Adam(model.parameters())
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = _status("VmHWM")
+    before = status("VmHWM")
     batches = iter(loader)
 
     def step() -> tuple[float, int]:
@@ -55,7 +55,7 @@ def measure(model: torch.nn.Module, loader: Iterable[Any], forward: Forward) -> 
 
     warm_up, timed = arguments()["warm_up"], arguments()["steps"]
     seconds, edges = zip(*[step() for _ in range(warm_up + timed)][warm_up:], strict=True)
-    peak = _status("VmHWM") - before
+    peak = status("VmHWM") - before
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         profiled, _ = step()
     events = profile.key_averages()
@@ -67,9 +67,3 @@ def measure(model: torch.nn.Module, loader: Iterable[Any], forward: Forward) -> 
         "product_share": products / 1e6 / profiled,
     }
     print(json.dumps(figures))
-
-
-def _status(name: str) -> int:
-    match = re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    assert match
-    return int(match[1]) * 1024

@@ -8,23 +8,15 @@ import torch
 from dgl import graphbolt
 from torch import Tensor
 
-from benchmarks.step.measure import (
-    BATCH_SIZE,
-    CLASSES,
-    FANOUT,
-    HEADS,
-    HIDDEN,
-    arguments,
-    measure,
-    read_graph,
-)
+from benchmarks.step.measure import CLASSES, HEADS, HIDDEN, arguments, measure, read_graph
+from benchmarks.workloads import BATCH_SIZE, FANOUTS
 
 
 class Model(torch.nn.Module):
     def __init__(self, kind: str, features: int) -> None:
         super().__init__()
         self.convs = torch.nn.ModuleList()
-        for before, after in pairwise([features, *[HIDDEN] * (len(FANOUT) - 1), CLASSES]):
+        for before, after in pairwise([features, *[HIDDEN] * (len(FANOUTS) - 1), CLASSES]):
             if kind == "sage":
                 self.convs.append(dgl.nn.SAGEConv(before, after, "mean"))
             else:
@@ -46,7 +38,7 @@ def csc_of(graph: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
 def classic(graph: dict[str, Tensor], seeds: Tensor, workers: int) -> Any:
     csc = *csc_of(graph), torch.empty(0, dtype=torch.int64)
     topology = dgl.graph(("csc", csc), num_nodes=len(graph["x"])).formats("csc")
-    sampler = dgl.dataloading.NeighborSampler(FANOUT[::-1])
+    sampler = dgl.dataloading.NeighborSampler(FANOUTS[::-1])
     loader = dgl.dataloading.DataLoader(
         topology, seeds, sampler, batch_size=BATCH_SIZE, shuffle=True, num_workers=workers
     )
@@ -64,7 +56,7 @@ def bolt(graph: dict[str, Tensor], seeds: Tensor, workers: int) -> Any:
     )
     items = graphbolt.ItemSet((seeds.int(), graph["y"][seeds]), names=("seeds", "labels"))
     pipe = graphbolt.ItemSampler(items, batch_size=BATCH_SIZE, shuffle=True)
-    pipe = pipe.sample_neighbor(topology, FANOUT[::-1]).fetch_feature(features, ["x"])
+    pipe = pipe.sample_neighbor(topology, FANOUTS[::-1]).fetch_feature(features, ["x"])
     return (
         (batch.blocks, batch.node_features["x"], batch.labels)
         for batch in graphbolt.DataLoader(pipe, num_workers=workers)

@@ -9,16 +9,8 @@ from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn.models import GAT, GraphSAGE
 
-from benchmarks.step.measure import (
-    BATCH_SIZE,
-    CLASSES,
-    FANOUT,
-    HEADS,
-    HIDDEN,
-    arguments,
-    measure,
-    read_graph,
-)
+from benchmarks.step.measure import CLASSES, HEADS, HIDDEN, arguments, measure, read_graph
+from benchmarks.workloads import BATCH_SIZE, FANOUTS
 
 
 def trimmed(model: Any, batch: Any) -> Tensor:
@@ -53,14 +45,14 @@ def main() -> None:
     given, graph = arguments(), read_graph()
     loader = NeighborLoader(
         Data(graph["x"], graph["edge_index"], y=graph["y"]),
-        FANOUT,
+        FANOUTS,
         graph["train"],
         batch_size=BATCH_SIZE,
         shuffle=True,
         is_sorted=True,
         num_workers=given["workers"],
     )
-    sizes = graph["x"].size(1), HIDDEN, len(FANOUT), CLASSES
+    sizes = graph["x"].size(1), HIDDEN, len(FANOUTS), CLASSES
     model = GAT(*sizes, heads=HEADS) if given["model"] == "gat" else GraphSAGE(*sizes)
     run = on_blocks if given["blocks"] else trimmed
 

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 import stoker
-from benchmarks.step.measure import BATCH_SIZE, CLASSES, FANOUT, HEADS, HIDDEN, arguments, measure
+from benchmarks.step.measure import CLASSES, HEADS, HIDDEN, arguments, measure
+from benchmarks.workloads import BATCH_SIZE, FANOUTS
 
 
 def main() -> None:
@@ -17,9 +18,9 @@ def main() -> None:
     for mapped in (attributes["x"], attributes["y"], graph.edges.offsets, graph.edges.neighbors):
         mapped.max()  # The peers have the graph in memory before their peak is measured too.
     loader = stoker.NeighborLoader(
-        graph, FANOUT, seeds, batch_size=BATCH_SIZE, shuffle=True, gather=given["gather"]
+        graph, FANOUTS, seeds, batch_size=BATCH_SIZE, shuffle=True, gather=given["gather"]
     )
-    sizes = attributes["x"].size(1), HIDDEN, len(FANOUT), CLASSES
+    sizes = attributes["x"].size(1), HIDDEN, len(FANOUTS), CLASSES
     gat = given["model"] == "gat"
     model = stoker.nn.GAT(*sizes, heads=HEADS) if gat else stoker.nn.GraphSAGE(*sizes)
 

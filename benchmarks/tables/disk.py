@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 
 import stoker
+from benchmarks.workloads import BATCH_SIZE, FANOUTS
 
 
 def sample(store: str, out: str, count: int) -> None:
     graph = stoker.open(store)
     seeds, graph.nodes.attributes = graph.nodes.attributes["train_mask"], {}
-    loader = stoker.NeighborLoader(graph, [15, 10, 5], seeds, batch_size=1024, shuffle=True, seed=0)
+    loader = stoker.NeighborLoader(
+        graph, FANOUTS, seeds, batch_size=BATCH_SIZE, shuffle=True, seed=0
+    )
     np.savez(out, *(batch.n_id.numpy() for batch in islice(loader, count)))
 
 

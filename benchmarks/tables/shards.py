@@ -7,7 +7,8 @@ from itertools import islice
 import torch.distributed as dist
 
 import stoker
-from benchmarks.loading.start_up import status
+from benchmarks.resident import status
+from benchmarks.workloads import FANOUTS
 from stoker.ranks import job_ranks
 from stoker.table.exchange import Sharded
 
@@ -18,16 +19,15 @@ def main(store: str) -> None:
     x, seeds = graph.nodes.attributes["x"], graph.nodes.attributes["train_mask"]
     degrees, order = graph.edges.offsets.diff().sort(descending=True)
     id_by_degree = order.argsort()
-    stoker.Table(
-        x[:4096], layout="distributed"
-    )  # So that the first use of anything is not counted.
+    # So that the first use of anything is not counted.
+    stoker.Table(x[:4096], layout="distributed")
     before = status("VmRSS")
     table = stoker.Table(x, layout="distributed", weights=degrees)
     held = (status("VmRSS") - before) / x.nbytes
 
     graph.nodes.attributes = {}
     loader = stoker.NeighborLoader(
-        graph, [15, 10, 5], seeds, batch_size=256, shuffle=True, distributed=True
+        graph, FANOUTS, seeds, batch_size=256, shuffle=True, distributed=True
     )
     for batch in islice(loader, 8):
         table.gather(id_by_degree[batch.n_id])

@@ -67,12 +67,15 @@ class Gpu:
 
     def staging(self, size: int) -> Tensor:
         """A few pinned bytes for asynchronous copies, which torch reuses once those have run."""
-        return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     def upload(self, tensor: Tensor) -> Tensor:
         """Copies a small tensor on the current stream, without waiting for that stream."""
-        source = tensor.pin_memory() if tensor.is_cpu and tensor.numel() else tensor
-        return source.to(self.device, non_blocking=True)
+        if (
+            tensor.is_cpu and tensor.numel()
+        ):  # Even if it is pinned: its owner may write to it next.
+            tensor = self.staging(tensor.nbytes).view(tensor.dtype).view(tensor.shape).copy_(tensor)
+        return tensor.to(self.device, non_blocking=True)
 
     def upload_pinned(self, tensor: Tensor) -> Tensor:
         """The same from Stoker's own pool. The caller holds the tensor until the copy has run."""

@@ -54,6 +54,11 @@ def host_budget(free: int) -> int:
     return free - max(free * 3 // 10, min(free // 2, 1 << 30))
 
 
+def gpu_budget(free: int) -> int:
+    """The same on a GPU, where the model and its activations get 40%."""
+    return free * 6 // 10
+
+
 def _room_in(group: Path, limit_file: str, used_key: str) -> int:
     used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
     return int((group / limit_file).read_text()) - int(used.get(used_key, 0))

@@ -38,7 +38,7 @@ def as_tensor(values: Any) -> Tensor:
             values = values.astype(values.dtype.newbyteorder("="), order="C")
         with warnings.catch_warnings(action="ignore"):  # Torch warns of read-only arrays.
             return torch.from_numpy(values)
-    return torch.as_tensor(values)
+    return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
 
 
 def as_ids(values: Any, name: str) -> Tensor:

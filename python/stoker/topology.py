@@ -20,6 +20,8 @@ TOPOLOGY_KEYS = ("adj", "adj_t", "edge_index")
 _NODE_KEYS = ("x", "pos", "n_id", "train_mask", "val_mask", "test_mask")
 _EDGE_KEYS = ("edge_attr", "edge_weight", "edge_type", "e_id")
 
+_EDGES_TO_COUNT = 1 << 24
+
 
 @dataclass(frozen=True)
 class Csc:
@@ -57,9 +59,8 @@ class Csc:
         return Csc(self.num_sources, offsets, self.neighbors[positions], edge_ids)
 
     def view(self) -> graph.CscView:
-        csc = self.map(
-            Tensor.detach
-        )  # New tensors, which hold the memory whatever becomes of these.
+        # New tensors, which hold the memory whatever becomes of these.
+        csc = self.map(Tensor.detach)
         return graph.CscView(csc.num_sources, csc.offsets, csc.neighbors, csc.edge_ids)
 
 
@@ -85,6 +86,16 @@ def build_csc(
         from_bytes(neighbors, id_dtype(size[0]), [count]),
         None if edge_ids is None else from_bytes(edge_ids, id_dtype(count), [count]),
     )
+
+
+def out_degrees(neighbor_lists: list[Tensor], num_sources: int) -> Tensor:
+    """How often each node is a neighbour, and so is read: estimated from evenly spaced edges."""
+    degrees = torch.zeros(num_sources, dtype=torch.int64, device="cpu")
+    for neighbors in filter(len, neighbor_lists):
+        step = -(-len(neighbors) // _EDGES_TO_COUNT)
+        counted = neighbors[::step].clamp(0, num_sources - 1)
+        degrees += step * counted.bincount(minlength=num_sources)
+    return degrees
 
 
 def id_dtype(count: int) -> torch.dtype:

@@ -135,7 +135,7 @@ def test_damaged_edges_are_an_error(array, value):
 
 def test_names_of_graphs(tmp_path):
     demo = load("demo", tmp_path)
-    assert (demo.num_nodes, demo.nodes.num_classes) == (10_000, 8)
+    assert (demo.num_nodes, demo.nodes.attributes["y"].max()) == (10_000, 7)
     assert demo.nodes.original_ids(torch.tensor([4, 2])) == [4, 2]
     with pytest.raises(InputError, match="demo, cora"):
         load("corra", tmp_path)

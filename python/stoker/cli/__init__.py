@@ -1,5 +1,6 @@
 """The `stoker` command."""
 
+import fnmatch
 import io
 import os
 import sys
@@ -48,7 +49,7 @@ def _app(wanted: str | None) -> typer.Typer:
             raise typer.Exit
 
     files = {file for folder in commands.__path__ for file in os.listdir(folder)}  # noqa: PTH208
-    modules = [file.removesuffix(".py") for file in sorted(files) if not file.startswith("_")]
+    modules = [file.removesuffix(".py") for file in sorted(fnmatch.filter(files, "[a-z]*.py"))]
     homes = {module.rstrip("_"): module for module in modules}
     for name in [wanted] if wanted in homes else homes:
         command = import_module(f"{commands.__name__}.{homes[name]}").app

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from stoker.cli.output import print_json, progress, stderr, stdout
 from stoker.memory import format_size
+from stoker.monitor.text import printable
 
 _CLASSES_SHOWN = 7
 _DEGREES = "min {min:,}, median {median:,}, mean {mean:,.1f}, p90 {p90:,}, p99 {p99:,}, max {max:,}"
@@ -26,8 +27,7 @@ def print_summary(path: Path, *, as_json: bool, verify: bool = False) -> None:
         print_json(summary)
         return
     for label, value in [("Store", f"{path} ({format_size(summary['bytes'])})"), *_rows(summary)]:
-        printable = "".join(c if c.isprintable() else "?" for c in value)
-        stdout.print(Text.assemble((f"{label:14}", "bold"), printable))
+        stdout.print(Text.assemble((f"{label:14}", "bold"), printable(value)))
 
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -101,9 +101,8 @@ def _chrome_events(evidence: Evidence) -> Iterator[dict[str, Any]]:
                 **times,
             }
     yield label("process_name", "readings", 0)
-    for device, columns in (
-        evidence.readings.to_dict()["series"] if evidence.readings else {}
-    ).items():
+    series = evidence.readings.to_dict()["series"] if evidence.readings else {}
+    for device, columns in series.items():
         for name in filter(columns.__contains__, _COUNTERS):
             for time, value in zip(columns["time"], columns[name], strict=True):
                 if time is not None and value is not None:

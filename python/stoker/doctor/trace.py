@@ -67,12 +67,11 @@ def summarise(events: Events, rank: int) -> Trace:
 
     timing = Timing(rank, len(events.steps) or events.updates, stages, on_gpu=device is not None)
     kernels = device["kernel"] if device else Track()
+    median = float(np.median(kernels.ends - kernels.starts)) if kernels else 0
     return Trace(
         timing,
         kernels=len(kernels),
-        median_kernel_microseconds=float(np.median(kernels.ends - kernels.starts))
-        if kernels
-        else 0,
+        median_kernel_microseconds=median,
         syncs=len(events.syncs),
         sync_lines=_lines_of_syncs(events),
         pageable_bytes=events.copied["pageable"],

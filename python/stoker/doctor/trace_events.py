@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.profiler.summary import TRACE_RANGE
+
 # Categories have old and new spellings. `cuda_sync` and `gpu_user_annotation` are not work.
 _DEVICE_WORK = {"kernel", "memcpy", "gpu_memcpy", "memset", "gpu_memset"}
 _RUNTIME = {"runtime", "cuda_runtime", "cuda_driver"}
@@ -21,7 +23,7 @@ _WAITING_CALLS = {
     "cudaMemcpy",
 }
 _WAITING_OPERATORS = {"aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::to"}
-_LOADER_RANGES = ("enumerate(DataLoader)", "stoker: waiting for the loader")
+_LOADER_RANGES = ("enumerate(DataLoader)", TRACE_RANGE)
 _SOURCE_LINE = re.compile(r"(\.py|>)\(\d+\): ")
 _LIBRARY = re.compile(r"(site|dist)-packages/|^torch(_geometric)?/|^<frozen|/lib/python3")
 

@@ -5,7 +5,7 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,17 @@ class Stage:
 
     folder: Path  # becomes the destination
     scratch: Path  # is deleted
+
+
+def check_destination(out: Path, suffixes: Sequence[str], inputs: Iterable[Path] = ()) -> None:
+    """So that a long run or read does not end in a refusal."""
+    if out.suffix.lower() not in suffixes:
+        raise InputError(f"the name must end in {' or '.join(suffixes)}, but is {out.name!r}")
+    if out.resolve() in {path.resolve() for path in inputs}:
+        raise InputError(f"{out} is also an input; choose another --out")
+    folder = next(folder for folder in out.resolve().parents if folder.exists())
+    if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write a file at {out}")
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from stoker._native.core import usable_cores
 from stoker._native.importing import keep_freed_memory
 from stoker.errors import InputError
+from stoker.formats.faults import first_line
 from stoker.formats.npy import chunk_ranges
 from stoker.formats.progress import Progress, outermost
 
@@ -120,36 +121,3 @@ def start_job(
         if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None  # DuckDB's word for Ctrl-C
         raise
-
-
-def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
-
-
-class Faults:
-    """Counts each kind of fault in a file, so that one message tells all that needs mending."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._found: dict[str, tuple[int, str]] = {}
-
-    def add(self, problem: str, count: int, example: Callable[[], str]) -> None:
-        """Record `count` cases. `example` describes the first, and may end with a remedy."""
-        if count:
-            total, first = self._found.get(problem) or (0, example())
-            self._found[problem] = total + count, first
-
-    def check(self) -> None:
-        if self._found:
-            raise InputError(
-                "\n".join(
-                    f"{self._name}: {problem}: {count:,}. The first is {example}"
-                    for problem, (count, example) in self._found.items()
-                )
-            )
-
-
-def quoted(value: object) -> str:
-    """Show a user's value in a message, shortened and with control characters escaped."""
-    text = str(value)
-    return repr(text if len(text) <= 70 else text[:67] + "...")

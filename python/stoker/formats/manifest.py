@@ -11,6 +11,8 @@ from typing import Any, get_args, get_origin
 
 import numpy as np
 
+from stoker import storage
+
 FORMAT = "stoker-graph"
 VERSION = 1
 FILE_NAME = "manifest.json"
@@ -21,6 +23,7 @@ ARRAY_FILE = re.compile(r"\d+-\w+\.npy", re.ASCII)
 NODE_TYPE = "node"
 EDGE_TYPE = (NODE_TYPE, "to", NODE_TYPE)
 MASKS = ("train_mask", "val_mask", "test_mask")
+MAX_NODES = 2**31 - 1  # in a node set that is imported or generated
 
 # NumPy has no bfloat16, so its files hold the bits.
 DTYPES: dict[str, np.dtype[Any]] = {"bfloat16": np.dtype("uint16")} | {
@@ -31,10 +34,14 @@ DTYPES: dict[str, np.dtype[Any]] = {"bfloat16": np.dtype("uint16")} | {
     )
 }
 
-ENCODINGS = ("float32", "float16", "bfloat16", "int8")
-
 _CHECKSUM = re.compile(rb'(?<="crc32": ")[0-9a-f]{8}')
 _BLANK_CHECKSUM = b"00000000"
+
+
+def reverse_of(edge_type: tuple[str, str, str]) -> tuple[str, str, str]:
+    """The type that holds these edges turned round, named as PyG names it."""
+    source, relation, target = edge_type
+    return target, f"rev_{relation}", source
 
 
 class ManifestError(Exception):
@@ -237,7 +244,7 @@ def _check(manifest: Manifest) -> None:
 
 
 def _check_narrowed(array: Array, rows: Narrowed) -> None:
-    known = rows.encoding in ENCODINGS and rows.dtype in ("float64", *ENCODINGS[:-1])
+    known = rows.encoding in storage.DTYPES and "float" in rows.dtype and rows.dtype in DTYPES
     if not known or (array.dtype, *array.shape[1:]) != rows.layout:
         raise ManifestError(f"{array.file} cannot hold {rows.dtype} rows as {rows.encoding}")
 

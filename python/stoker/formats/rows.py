@@ -1,4 +1,4 @@
-"""Narrows rows of floats for storage, with NumPy alone."""
+"""Narrows rows of floats for storage, without torch."""
 
 from typing import Any
 
@@ -7,8 +7,6 @@ from numpy.typing import NDArray
 
 from stoker._native import core, table
 from stoker.errors import InputError
-
-STORAGE_DTYPES = ("float32", "float16", "bfloat16", "int8")
 
 
 def encode_rows(

@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 from stoker._native.core import usable_cores
 from stoker._native.synthetic import SyntheticGraph
 from stoker.errors import InputError
-from stoker.formats.manifest import EDGE_TYPE, MASKS, NODE_TYPE, Array, Edges, Manifest, Nodes
+from stoker.formats.manifest import (
+    EDGE_TYPE,
+    MASKS,
+    MAX_NODES,
+    NODE_TYPE,
+    Array,
+    Edges,
+    Manifest,
+    Nodes,
+)
 from stoker.formats.npy import chunk_ranges
 from stoker.formats.progress import Advance, Progress, silent
 from stoker.formats.writer import StoreWriter, feature_bytes, write_store
@@ -20,7 +29,6 @@ _HOMOPHILY = 0.8
 # Weak enough that a node's own features seldom give away its class, while its neighbours' do.
 _SIGNAL = 1.5
 _MIN_NODES = 200
-_MAX_NODES = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Shape:
 
     def scaled(self, scale: float) -> "Shape":
         """Return the shape with `scale` times the nodes and edges."""
-        least, most = _MIN_NODES / self.num_nodes, _MAX_NODES / self.num_nodes
+        least, most = _MIN_NODES / self.num_nodes, MAX_NODES / self.num_nodes
         if not least <= scale <= most:
             raise InputError(
                 f"--scale is {scale:g}, but must be from {least * 1.05:.2g} ({_MIN_NODES} nodes) "

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker import storage
 from stoker.errors import InputError
 from stoker.formats import manifest
 from stoker.formats.atomic import Stage, staged_folder
@@ -82,8 +83,8 @@ class StoreWriter:
 
 def feature_bytes(width: int, encoding: str) -> int:
     """The size of one stored row. It also checks `encoding`, which is what --dtype was given."""
-    if encoding not in manifest.ENCODINGS:
-        raise InputError(f"--dtype is {encoding!r}; choose from {', '.join(manifest.ENCODINGS)}")
+    if encoding not in storage.DTYPES:
+        raise InputError(f"--dtype is {encoding!r}; choose from {', '.join(storage.DTYPES)}")
     dtype, columns = Narrowed(encoding, "float32", [width]).layout
     return columns * manifest.DTYPES[dtype].itemsize
 

@@ -42,16 +42,6 @@ class NodeSet:
     class_names: list[str] | None = None
     """What each value of `y` stands for, if not for itself."""
 
-    @property
-    def num_classes(self) -> int:
-        """How many classes `y` tells apart; 0 if it does not hold classes."""
-        y = self.attributes.get("y")
-        if self.class_names is not None:
-            return len(self.class_names)
-        if y is None or y.dtype.is_floating_point or 0 in y.shape:
-            return 0
-        return max(0, int(widened(y).max()) + 1)
-
     def original_ids(self, positions: Tensor) -> list[int] | list[str]:
         """Return these nodes' ids in the files they came from, or else their positions."""
         rows = positions.numpy(force=True)

@@ -68,8 +68,7 @@ class Assembler:
             ids = sample.node_ids[number]
             if "num_nodes" in store:
                 store.num_nodes = len(ids)
-            if "n_id" not in store:
-                store.n_id = ids
+            setattr(store, "_graph_ids" if "n_id" in store else "n_id", ids)
             if sample.groups:
                 store.batch = sample.groups[number]
             if self._by_hop:

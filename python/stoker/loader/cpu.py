@@ -99,9 +99,8 @@ class CpuSamples(Iterator[Sample]):
         )
         for (slot, table), rows in zip(self._tables.items(), columns, strict=True):
             shape = len(sample.ids_for(slot)), *table.shape[1:]
-            sample.columns[slot] = from_bytes(rows, table.format.gathered()[1], shape).to(
-                table.dtype
-            )
+            gathered = from_bytes(rows, table.format.gathered()[1], shape)
+            sample.columns[slot] = gathered.to(table.dtype)
 
         written = {
             "sample": total_bytes(sample.edge_index + sample.edge_ids),

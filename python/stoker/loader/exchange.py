@@ -34,10 +34,8 @@ def exchanged(
         with gpu.aside() if gpu else nullcontext():
             for slot, fetch in fetches.items():
                 rows = fetch.finish()
-                here = tables[slot].location == "device"
-                sample.columns[slot] = rows.to(
-                    gpu.device if gpu else rows.device if here else "cpu"
-                )
+                home = rows.device if tables[slot].location == "device" else "cpu"
+                sample.columns[slot] = rows.to(gpu.device if gpu else home)
             if gpu:
                 sample.ready = gpu.mark()
         sample.cost.stages["exchange"].seconds += time.perf_counter() - began

@@ -6,7 +6,6 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -18,17 +17,13 @@ from stoker.loader.huge_pages import move_to_huge_pages
 from stoker.loader.plan import Job, Part, Place, Plan, plan_for_cpu, plan_for_gpu
 from stoker.loader.sample import Rules
 from stoker.loader.self_check import why_not_sample_on
-from stoker.memory import available_memory, format_size, host_budget
+from stoker.memory import available_memory, format_size, gpu_budget, host_budget
 from stoker.ranks import Ranks
+from stoker.storage import DEALT_LAYOUTS
 from stoker.table import Table
 from stoker.table.files import file_of
 from stoker.table.sharing import can_share_gpus
-from stoker.topology import Csc
-
-# The default budget, as a share of what is free. The rest is for the model and its activations.
-_GPU_SHARE = 0.6
-
-_EDGES_TO_COUNT = 1 << 24
+from stoker.topology import Csc, out_degrees
 
 _WORDS = {
     "device": "on the GPU",
@@ -102,10 +97,9 @@ class Placement:
         """Such as "sampling on the CPU; edges (1 GiB) in memory; x (5 GiB) on disk, 9% cached"."""
         parts = {_WORDS[self.plan.topology.tier]: [("edges", self._edges.nbytes)]}
         for slot, table in self.tables.items():
-            where = _WORDS[
-                "pinned" if table.location == "host" and table.home.gpu else table.location
-            ]
-            if table.layout in ("chunked", "distributed"):
+            pinned = table.location == "host" and table.home.gpu
+            where = _WORDS["pinned" if pinned else table.location]
+            if table.layout in DEALT_LAYOUTS:
                 where += f", {table.layout}"
             if table.cache_rows:
                 where += f", {table.cache_rows / table.shape[0]:.0%} cached"
@@ -127,9 +121,8 @@ class Placement:
     def _choose(self, parts: dict[Hashable, Part], readable: bool, originals: list[Any]) -> Plan:
         gpu, ranks, memory = self._gpu, self._ranks, self._memory
         if memory is None:
-            memory = host_budget(
-                available_memory() + self._copies.existing_bytes(originals, "pinned")
-            )
+            shared = self._copies.existing_bytes(originals, "pinned")
+            memory = host_budget(available_memory() + shared)
         memory = self._least(memory)
         local = (
             max(map(len, ranks.machines))
@@ -141,10 +134,8 @@ class Placement:
         if gpu and self._least(readable and not reason):
             room = self._gpu_memory
             if room is None:
-                room = int(
-                    (gpu.free_memory() + self._copies.existing_bytes(originals, "device"))
-                    * _GPU_SHARE
-                )
+                shared = self._copies.existing_bytes(originals, "device")
+                room = gpu_budget(gpu.free_memory() + shared)
             even = len(set(map(len, ranks.machines))) == 1
             job = Job(local, ranks.size, ranks.size > 1 and even and can_share_gpus(ranks, gpu))
             can_pin = self._least(gpu.pinned(1) is not None)
@@ -168,7 +159,7 @@ class Placement:
         return table.plain(), table
 
     def _copy(self, table: Table, where: Place, slot: Slot | None = None) -> Table:
-        dealt = slot and not slot.per_edge and where.layout in ("chunked", "distributed")
+        dealt = slot and not slot.per_edge and where.layout in DEALT_LAYOUTS
         copy = Table(
             table,
             "host" if where.tier == "pinned" else where.tier,
@@ -185,16 +176,9 @@ class Placement:
         return copy
 
     def _out_degrees(self, node_set: int) -> Tensor:
-        """How often each node is a neighbour, counted on evenly spaced edges."""
-        count = self._rules.num_nodes[node_set]
-        degrees = torch.zeros(count, dtype=torch.int64, device="cpu")
-        for csc, (source, _) in zip(self._original, self._rules.ends, strict=True):
-            if source == node_set and csc.num_edges:
-                step = -(-csc.num_edges // _EDGES_TO_COUNT)
-                degrees += step * csc.neighbors[::step].clamp(0, count - 1).bincount(
-                    minlength=count
-                )
-        return degrees
+        ends = zip(self._original, self._rules.ends, strict=True)
+        lists = [csc.neighbors for csc, (source, _) in ends if source == node_set]
+        return out_degrees(lists, self._rules.num_nodes[node_set])
 
     def _speed_up(self, array: Tensor, stored: bool) -> None:
         # Where memory is short, a store's pages may come and go, and small ones do that cheaply.

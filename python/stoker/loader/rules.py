@@ -10,6 +10,7 @@ from torch_geometric.sampler.base import NumNeighbors, SubgraphType
 
 from stoker._native import graph
 from stoker.errors import InputError
+from stoker.formats.manifest import reverse_of
 from stoker.loader.sample import Rules
 from stoker.loader.source import PygData, Source
 from stoker.tensors import as_tensor
@@ -82,7 +83,7 @@ def _reverses(source: Source) -> dict[int, int]:
         if len(reverses := source.reverses_of(number)) == 1:
             found[number] = reverses[0]
         else:
-            partner = name[2], f"rev_{name[1]}", name[0]
+            partner = reverse_of(name)
             warnings.warn(f"{name} stays one-way, since the graph has no {partner}", stacklevel=2)
     return found
 

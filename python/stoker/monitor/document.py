@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from stoker.monitor.fields import UNITS, is_host_metric
-from stoker.monitor.readings import Gpu, MigDevice, Process, Snapshot
+from stoker.monitor.readings import Gpu, Host, MigDevice, Process, Snapshot
 
 _GPU_METRICS = [name for name in UNITS if not is_host_metric(name)]
 _HOST_METRICS = [name for name in UNITS if is_host_metric(name) and not name.startswith("job.")]
@@ -24,10 +24,13 @@ def document_of(snapshot: Snapshot) -> dict[str, Any]:
         "cuda_version": snapshot.cuda_version,
         "query_time": None if time is None else datetime.fromtimestamp(time).isoformat(),
         "gpus": [_gpu(gpu) for gpu in snapshot.gpus],
-        "host": host
-        and _numbers(host.values, _HOST_METRICS)
-        | {"cpu.per_core": [round(percent, 1) for percent in host.core_percent] or None},
+        "host": host and _host(host),
     }
+
+
+def _host(host: Host) -> dict[str, Any]:
+    per_core = [round(percent, 1) for percent in host.core_percent]
+    return _numbers(host.values, _HOST_METRICS) | {"cpu.per_core": per_core or None}
 
 
 def _gpu(gpu: Gpu) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from stoker.errors import InputError
-from stoker.nn.hops import Extent
+from stoker.nn.hops import Extent, graph_ids
 from stoker.nn.ops.sort import sort_edges
 
 
@@ -63,9 +63,8 @@ class Block(NamedTuple):
         """A batch's first edges, all of which lead into its first nodes."""
         edge_index, targets = batch["edge_index"][:, : extent.num_edges], extent.num_targets
         loops = targets if looped else None
-        return cls.of(
-            edge_index, batch.num_nodes or 0, targets, loops=loops, n_id=batch.get("n_id")
-        )
+        ids = graph_ids(batch, edge_index.device) if looped else None
+        return cls.of(edge_index, batch.num_nodes or 0, targets, loops=loops, n_id=ids)
 
     @property
     def num_targets(self) -> int:

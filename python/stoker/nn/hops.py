@@ -1,8 +1,10 @@
-"""Which part of a batch each layer of a model needs."""
+"""Which nodes a batch holds, and which part of it each layer of a model needs."""
 
 from itertools import accumulate
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 
@@ -11,6 +13,12 @@ class Extent(NamedTuple):
 
     num_targets: int
     num_edges: int
+
+
+def graph_ids(batch: Data, device: torch.device) -> Tensor | None:
+    """Each node's position in the graph: `n_id`, unless the graph has an attribute of that name."""
+    ids: Tensor | None = getattr(batch, "_graph_ids", batch.get("n_id"))
+    return None if ids is None else ids.to(device)
 
 
 def extents(batch: Data, num_layers: int) -> list[Extent]:

@@ -15,7 +15,7 @@ from stoker.nn.conv import FusedConv
 from stoker.nn.functional import Activation
 from stoker.nn.gat import GATConv
 from stoker.nn.gcn import GCNConv
-from stoker.nn.hops import Extent, extents
+from stoker.nn.hops import Extent, extents, graph_ids
 from stoker.nn.rows import Rows, StoredRows, gathered
 from stoker.nn.sage import SAGEConv
 
@@ -88,13 +88,13 @@ class SampledGNN(basic_gnn.BasicGNN):
         return self.lin(out) if hasattr(self, "lin") else out
 
     def _features(self, batch: Data) -> Rows:
-        dtype = next(self.parameters()).dtype
+        weight = next(self.parameters())
         if batch.x is not None:
-            x: Tensor = batch.x.to(dtype)
+            x: Tensor = batch.x.to(weight.dtype)
             return x
-        if not hasattr(batch, "x_table"):
+        if not hasattr(batch, "x_table") or (ids := graph_ids(batch, weight.device)) is None:
             raise InputError("the batch has no features: give the graph a node attribute named x")
-        return StoredRows(batch.x_table, batch.n_id, dtype)
+        return StoredRows(batch.x_table, ids, weight.dtype)
 
     def _fuses(self, x: Rows, batch: Data) -> bool:
         return all(

@@ -13,13 +13,11 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils.data import DataLoader, dataloader
 
 from stoker.profiler.patches import Function, Patches
-from stoker.profiler.summary import Loader
+from stoker.profiler.summary import TRACE_RANGE, Loader
 
 if TYPE_CHECKING:
     from stoker.loader.stages import BatchStages, Stage
     from stoker.profiler.tracker import Tracker
-
-TRACE_RANGE = "stoker: waiting for the loader"
 
 
 class LoaderWatch:

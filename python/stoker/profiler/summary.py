@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 STAGES = ("loader", "copy", "forward", "backward", "optimizer", "communication", "other")
+TRACE_RANGE = "stoker: waiting for the loader"
+"""What a `torch.profiler` trace calls the loader stage."""
 
 
 @dataclass

@@ -2,40 +2,27 @@
 
 import base64
 import io
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from stoker.doctor.evidence import Evidence
 from stoker.doctor.files import save_run
-from stoker.doctor.machine import checks
+from stoker.doctor.overview import checks
 from stoker.doctor.rules import diagnose
 from stoker.errors import InputError
-from stoker.formats.atomic import staged_file
+from stoker.formats.atomic import check_destination, staged_file
 from stoker.monitor.text import figure, printable
 from stoker.profiler.breakdown import LABELS, detail_lines, stages_of
 from stoker.report.comparison import compare
 
-_REPORTS = (".html", ".png")
-
-
-def check_destination(
-    out: Path, inputs: Iterable[Path] = (), suffixes: Sequence[str] = _REPORTS
-) -> None:
-    """So that a long run or read does not end in a refusal."""
-    if out.suffix.lower() not in suffixes:
-        raise InputError(f"the name must end in {' or '.join(suffixes)}, but is {out.name!r}")
-    if out.resolve() in {path.resolve() for path in inputs}:
-        raise InputError(f"{out} is also an input; choose another --out")
-    folder = next(folder for folder in out.resolve().parents if folder.exists())
-    if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write a file at {out}")
+REPORTS = (".html", ".png")
+EXPORTS = (".json", *REPORTS)
 
 
 def export(evidence: Evidence, out: Path) -> None:
     """The run itself for .json, and otherwise its report."""
-    check_destination(out, suffixes=(".json", *_REPORTS))
+    check_destination(out, EXPORTS)
     if out.suffix.lower() == ".json":
         save_run(evidence, out)
     else:

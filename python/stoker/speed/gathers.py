@@ -60,11 +60,8 @@ def measure_gathers(
                 table = Table(rows, location, layout, dtype, device=gpu or "cpu")
                 seconds = timed(partial(table.gather_trusted, ids))
                 # A copy both reads and writes its bytes; a link carries only the stored ones.
-                moved = (
-                    table.format.nbytes
-                    if ceiling != "copy"
-                    else (table.format.nbytes + 4 * width) / 2
-                )
+                stored = table.format.nbytes
+                moved = (stored + 4 * width) / 2 if ceiling == "copy" else stored
                 rates = count / seconds, gigabytes / seconds, count * moved / seconds / copy_rate
                 yield Gather(
                     location, layout, dtype, width, *rates, ceiling, *(gigabytes / s for s in peer)

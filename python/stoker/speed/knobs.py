@@ -7,9 +7,12 @@ import torch
 
 from stoker._native import core
 from stoker.gpu import gpu_of
-from stoker.memory import available_memory, host_budget, parse_size
+from stoker.graph import Graph
+from stoker.memory import gpu_budget, parse_size
 from stoker.ranks import job_ranks
 from stoker.speed.search import Change, Knob
+from stoker.storage import DEALT_LAYOUTS
+from stoker.training.loading import edge_bytes, feature_bytes, memory_budget
 from stoker.training.settings import Settings
 
 _MIB = 1 << 20
@@ -20,14 +23,13 @@ _BATCH_SIZES = (1024, 2048, 4096, 8192)
 _UNPLACED: Change = dict.fromkeys(("location", "cache", "layout", "block_rows"))
 
 
-def speed_knobs(features: int, edges: int, settings: Settings, device: torch.device) -> list[Knob]:
-    """Those that cannot change a result. `features` and `edges` are their sizes in bytes."""
+def speed_knobs(graph: Graph, settings: Settings, device: torch.device) -> list[Knob]:
+    """Those that cannot change a result."""
     ranks, gpu = job_ranks(), gpu_of(device)
-    host = parse_size(settings.memory or host_budget(available_memory())) - edges
-    on_gpu = parse_size(settings.gpu_memory or int(0.6 * gpu.free_memory())) - edges if gpu else 0
-    cores, host, on_gpu = (
-        min(ranks.tell("tuning", n)) for n in (core.usable_cores(), host, on_gpu)
-    )
+    features, edges = feature_bytes(graph.nodes.attributes["x"], settings), edge_bytes(graph)
+    host = memory_budget(settings) - edges
+    on_gpu = parse_size(settings.gpu_memory or gpu_budget(gpu.free_memory())) - edges if gpu else 0
+    cores, on_gpu = (min(ranks.tell("tuning", n)) for n in (core.usable_cores(), on_gpu))
 
     places: list[Change] = []
     if gpu and features <= on_gpu:
@@ -79,7 +81,7 @@ def _caches(features: int, room: int) -> list[str | None]:
 
 
 def _block_rows(settings: Settings) -> list[Change]:
-    dealt = settings.layout in ("chunked", "distributed")
+    dealt = settings.layout in DEALT_LAYOUTS
     return [{"block_rows": rows} for rows in _BLOCK_ROWS] if dealt else []
 
 

@@ -11,10 +11,11 @@ from torch_geometric.data import Data
 from stoker import datasets
 from stoker.errors import InputError
 from stoker.loader import NeighborLoader, stages
+from stoker.training.loading import loader_options, stored_features
 from stoker.training.settings import Settings
-from stoker.training.task import stored_features
 
 _WARM_UP = 3
+_BATCHES_FOR_HITS = 8
 
 
 @dataclass(frozen=True)
@@ -45,18 +46,12 @@ def training_loader(settings: Settings, device: torch.device) -> NeighborLoader:
         graph,
         list(settings.fanout),
         mask.flatten().bool() if mask is not None and mask.any() else None,
-        batch_size=settings.batch_size,
         shuffle=True,
-        device=device,
-        seed=settings.seed,
-        threads=settings.threads,
-        prefetch=settings.prefetch,
-        memory=settings.memory,
-        gpu_memory=settings.gpu_memory,
+        **loader_options(settings, device),
     )
     loader.data = Data(num_nodes=graph.num_nodes)
     if "x" in graph.nodes.attributes:
-        loader.data["x"] = stored_features(graph.nodes.attributes["x"], settings, device)
+        loader.data["x"] = stored_features(graph.nodes.attributes["x"], graph, settings, device)
     return loader
 
 
@@ -71,16 +66,16 @@ def measure_loading(loader: NeighborLoader, batches: int) -> Loading:
         for _ in islice(stream, _WARM_UP):
             pass
         began = time.perf_counter()
-        samples = [(batch.n_id, batch.num_edges) for batch in islice(stream, batches)]
+        samples = [(len(batch.n_id), batch.num_edges) for batch in islice(stream, batches)]
         seconds = time.perf_counter() - began
     finally:
         stages.observers.remove(costs.append)
     del costs[:_WARM_UP]
 
-    nodes = [len(ids) for ids, _ in samples]
-    tables = loader.tables()
-    cache = tables["x"].cache if "x" in tables else None
-    hits = sum(int(cache.find(ids)[0].sum()) for ids, _ in samples) / sum(nodes) if cache else None
+    hits = None
+    if (table := loader.tables().get("x")) and (cache := table.cache):
+        found = [cache.find(batch.n_id)[0] for batch in islice(stream, _BATCHES_FOR_HITS)]
+        hits = sum(int(each.sum()) for each in found) / sum(map(len, found))
     by_stage = {
         name: StageCost(
             1000 * statistics.median(cost.stages[name].duration() for cost in costs),
@@ -88,5 +83,5 @@ def measure_loading(loader: NeighborLoader, batches: int) -> Loading:
         )
         for name in costs[0].stages
     }
-    sizes = statistics.median_low(nodes), statistics.median_low(edges for _, edges in samples)
-    return Loading(loader.plan, batches, 1000 * seconds / batches, *sizes, by_stage, hits)
+    nodes, edges = map(statistics.median_low, zip(*samples, strict=True))
+    return Loading(loader.plan, batches, 1000 * seconds / batches, nodes, edges, by_stage, hits)

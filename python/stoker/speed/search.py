@@ -1,6 +1,7 @@
 """Coordinate descent over settings, within a time budget."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -41,7 +42,7 @@ class Search:
         self._measure = measure
         self._report = report
         self._deadline = time.monotonic() + budget
-        self._longest = 0.0
+        self._durations: list[float] = []
         self.trials: dict[Settings, Trial] = {}
         self.complete = True
         """False if time ran out with settings left to try."""
@@ -59,10 +60,8 @@ class Search:
                         continue
                     trial = self._try(settings, best.seconds)
                     if confirm and _beats(trial, best) and self._has_time(trials=2):
-                        best, trial = (
-                            self._try(best.settings, math.inf),
-                            self._try(settings, math.inf),
-                        )
+                        best = self._try(best.settings, math.inf)
+                        trial = self._try(settings, math.inf)
                     if _beats(trial, best):
                         best, changed = trial, True
         return best
@@ -70,7 +69,7 @@ class Search:
     def _try(self, settings: Settings, to_beat: float) -> Trial:
         began = time.monotonic()
         trial = self._measure(settings, min(to_beat, (self._deadline - began) / 3))
-        self._longest = max(self._longest, time.monotonic() - began)
+        self._durations.append(time.monotonic() - began)
         if earlier := self.trials.get(settings):  # Noise only ever adds time.
             trial.seconds = min(trial.seconds, earlier.seconds)
         self.trials[settings] = trial
@@ -79,7 +78,7 @@ class Search:
 
     def _has_time(self, trials: int = 1) -> bool:
         left = self._deadline - time.monotonic()
-        typical = min(self._longest, max(left / 3, 1))
+        typical = statistics.median(self._durations)
         enough = all(job_ranks().tell("tuning", left > trials * typical))
         self.complete &= enough or trials > 1
         return enough

@@ -78,6 +78,8 @@ def _attempt(settings: Settings, measure: Callable[[], Trial]) -> Trial:
         with explaining_memory("these settings need too much"):
             return measure()
     except InputError as error:
+        if error.__cause__ and job_ranks().size > 1:  # Only this rank may have run out.
+            raise
         return Trial(settings, math.inf, problem=str(error))
 
 

@@ -57,8 +57,7 @@ def tune(
             )
         settings = reached.settings
 
-    edges = graph.edges.offsets.nbytes + graph.edges.neighbors.nbytes
-    knobs = speed_knobs(graph.nodes.attributes["x"].nbytes, edges, settings, device)
+    knobs = speed_knobs(graph, settings, device)
     speed = Search(trials.step_time, deadline - time.monotonic(), report)
     best = _working(speed.descend(settings, knobs, confirm=True))
     found = list(speed.trials.values()), list(accuracy.trials.values())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,14 +14,15 @@ from stoker.errors import InputError
 from stoker.gpu import Device, Gpu, default_gpu, gpu_of
 from stoker.memory import parse_size
 from stoker.ranks import ALONE, job_ranks
+from stoker.storage import DEALT_LAYOUTS, LAYOUTS, LOCATIONS, Location
 from stoker.table.deal import Deal
 from stoker.table.exchange import Sharded
 from stoker.table.files import RowFile, file_of, has_been_written
 from stoker.table.format import RowFormat
-from stoker.table.layouts import BLOCK_ROWS, LAYOUTS, spread
+from stoker.table.layouts import BLOCK_ROWS, spread
 from stoker.table.reading import Reader
 from stoker.table.share import Share
-from stoker.table.tiers import Cache, InBlocks, InMemory, Location, OnDisk, fill, hottest, in_chunks
+from stoker.table.tiers import Cache, InBlocks, InMemory, OnDisk, fill, hottest, in_chunks
 from stoker.tensors import as_byte_rows, as_ids, as_tensor, check_ids
 
 __all__ = ["Table"]
@@ -117,9 +118,8 @@ class Table:
         ids = as_ids(ids, "ids")
         if self.home.gpu or isinstance(self.home, Sharded):  # The CPU's gather checks for itself.
             check_ids(ids, "ids", self.shape[0], "the table", "rows")
-        return self.gather_trusted(ids.reshape(-1), out_dtype).view(
-            (*ids.shape, *self.format.shape)
-        )
+        rows = self.gather_trusted(ids.reshape(-1), out_dtype)
+        return rows.view((*ids.shape, *self.format.shape))
 
     def gather_trusted(self, ids: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
         """`gather` for a vector of ids known to be in range: it does not wait for a GPU."""
@@ -237,9 +237,8 @@ class Table:
             else:
                 stored = self._readers[None].stored(self.view, own, torch.as_tensor(chunk))
             if form != own:
-                stored = form.encode(
-                    Table.over(stored.cpu(), own).gather(torch.arange(len(chunk))), chunk
-                )
+                rows = Table.over(stored.cpu(), own).gather(torch.arange(len(chunk)))
+                stored = form.encode(rows, chunk)
             yield stored
 
     def size(self, dim: int | None = None) -> Any:
@@ -271,11 +270,11 @@ class Table:
 def _check_options(
     location: str, layout: str, block_rows: int, weights: Tensor | None, num_rows: int
 ) -> Location:
-    if location not in get_args(Location):
+    if location not in LOCATIONS:
         raise InputError(f"location is {location!r}, but must be device, host or disk")
     if layout not in LAYOUTS:
         raise InputError(f"layout is {layout!r}, but must be one of {', '.join(LAYOUTS)}")
-    if location == "disk" and layout in ("chunked", "distributed"):
+    if location == "disk" and layout in DEALT_LAYOUTS:
         raise InputError(f"a table on disk cannot be {layout}: each rank reads the whole file")
     if not 0 < block_rows <= 2**24 or block_rows & (block_rows - 1):
         raise InputError(f"block_rows is {block_rows}, but must be a power of two, up to 2^24")
@@ -283,7 +282,7 @@ def _check_options(
         raise InputError(
             f"weights has shape {list(weights.shape)}, but the table has {num_rows} rows"
         )
-    return cast(Location, location)
+    return location
 
 
 def _gpu_for(location: Location, device: Device | Gpu) -> Gpu | None:

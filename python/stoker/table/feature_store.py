@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import data as pyg
@@ -11,13 +12,33 @@ from stoker.table import Table
 from stoker.tensors import as_ids
 
 
+class _Attr(pyg.TensorAttr):
+    def is_set(self, key: str) -> bool:
+        """PyG's own compares by value, which is ambiguous for a NumPy index."""
+        return isinstance(getattr(self, key), np.ndarray) or super().is_set(key)
+
+    @classmethod
+    def cast(cls, *args: Any, **kwargs: Any) -> Any:
+        theirs = args[0] if len(args) == 1 and isinstance(args[0], pyg.TensorAttr) else None
+        return cls(**vars(theirs)) if theirs else super().cast(*args, **kwargs)
+
+
 class FeatureStore(pyg.FeatureStore):
     """Keeps each attribute in a table. `options` are `Table`'s, for arrays put in whole."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__()
+        if options.get("cache"):
+            raise InputError(
+                "a FeatureStore cannot tell which rows to cache; put in a Table(cache=...) "
+                "and call its fill_cache"
+            )
+        super().__init__(tensor_attr_cls=_Attr)
         self._options = options
         self._tables: dict[tuple[Any, str | None], Table] = {}
+
+    def update_tensor(self, tensor: Any, *args: Any, **kwargs: Any) -> bool:
+        """PyG's own removes the attribute first, and with it the rows that are not updated."""
+        return self.put_tensor(tensor, *args, **kwargs)
 
     def _put_tensor(self, tensor: Any, attr: pyg.TensorAttr) -> bool:
         key = attr.group_name, attr.attr_name

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from stoker._native.table import Encoding, row_bytes
 from stoker.errors import InputError
-from stoker.formats.rows import STORAGE_DTYPES, encode_rows
+from stoker.formats.rows import encode_rows
+from stoker.storage import DTYPES
 from stoker.tensors import as_byte_rows
 
 _FLOATS = {
@@ -32,8 +33,8 @@ class RowFormat:
         name = str(dtype).removeprefix("torch.")
         if dtype is None or (self.plain and name == str(self.dtype).removeprefix("torch.")):
             return self
-        if name not in STORAGE_DTYPES:
-            raise InputError(f"dtype is {name}, but must be one of {', '.join(STORAGE_DTYPES)}")
+        if name not in DTYPES:
+            raise InputError(f"dtype is {name}, but must be one of {', '.join(DTYPES)}")
         if not self.dtype.is_floating_point:
             raise InputError(f"only floats can be stored as {name}, but the rows are {self.dtype}")
         return replace(self, encoding=Encoding[name])

@@ -9,14 +9,13 @@ from torch import Tensor
 from stoker.errors import InputError
 from stoker.gpu import Gpu
 from stoker.ranks import Ranks
+from stoker.storage import Location
 from stoker.table.deal import Deal
 from stoker.table.exchange import Sharded
 from stoker.table.format import RowFormat
 from stoker.table.share import Share
 from stoker.table.sharing import piece_size, share_memory
-from stoker.table.tiers import InBlocks, InMemory, Location, fill
-
-LAYOUTS = ("continuous", "chunked", "distributed", "replicated")
+from stoker.table.tiers import InBlocks, InMemory, fill
 
 # Small enough to spread hubs with neighbouring ids, and large enough to keep the deal in cache.
 BLOCK_ROWS = 64
@@ -74,10 +73,8 @@ def spread(
         else:
             addresses = (deal.owners * piece + deal.starts * width + memory.data_ptr()).cpu()
             shift = block_rows.bit_length() - 1
-            home, first = (
-                InBlocks(memory, addresses, shift, num_rows, location, reader),
-                player * piece,
-            )
+            home = InBlocks(memory, addresses, shift, num_rows, location, reader)
+            first = player * piece
         own = memory[first : first + len(ids) * width].view(len(ids), width)
 
     fill(own, read(ids))

@@ -31,14 +31,12 @@ class Reader:
         self, view: Callable[[], TableView], form: RowFormat, ids: Tensor, dtype: torch.dtype
     ) -> Tensor:
         encoding, direct = form.gathered(dtype)
-        return self._fill(self.empty((len(ids), *form.shape), direct), view, ids, encoding).to(
-            dtype
-        )
+        out = self.empty((len(ids), *form.shape), direct)
+        return self._fill(out, view, ids, encoding).to(dtype)
 
     def stored(self, view: Callable[[], TableView], form: RowFormat, ids: Tensor) -> Tensor:
-        return self._fill(
-            self.empty((len(ids), form.nbytes), torch.uint8), view, ids, form.encoding
-        )
+        out = self.empty((len(ids), form.nbytes), torch.uint8)
+        return self._fill(out, view, ids, form.encoding)
 
     def _fill(
         self, out: Tensor, view: Callable[[], TableView], ids: Tensor, encoding: Encoding
@@ -48,7 +46,6 @@ class Reader:
                 ids = gpu.upload(ids.contiguous())
                 view().enqueue_gather(ids, as_byte_rows(out), encoding, gpu.index, gpu.stream)
         else:
-            view().gather(
-                ids.cpu().contiguous(), as_byte_rows(out), encoding, torch.get_num_threads()
-            )
+            ids = ids.cpu().contiguous()
+            view().gather(ids, as_byte_rows(out), encoding, torch.get_num_threads())
         return out

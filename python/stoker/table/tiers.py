@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -12,11 +12,10 @@ from torch import Tensor
 from stoker._native import core
 from stoker._native.table import TableView, choose_cached_rows
 from stoker.gpu import Gpu
+from stoker.storage import Location
 from stoker.table.files import RowFile
 from stoker.table.format import RowFormat
 from stoker.tensors import from_bytes
-
-Location = Literal["device", "host", "disk"]
 
 _Ids = TypeVar("_Ids", bound=Tensor | range)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from torch import Tensor
+from torch.nn import Module
 
 from stoker.errors import InputError
 from stoker.formats.atomic import staged_file
@@ -53,6 +54,13 @@ class Checkpoint:
             raise InputError(
                 f"{path} is damaged or is not Stoker's ({error}); restore it or train again"
             ) from error
+
+
+def load_weights(model: Module, weights: dict[str, Tensor]) -> None:
+    shapes = [{k: v.shape for k, v in state.items()} for state in (model.state_dict(), weights)]
+    if shapes[0] != shapes[1]:
+        raise InputError("the run's checkpoint and its settings.json describe different models")
+    model.load_state_dict(weights)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, str]) -> None:

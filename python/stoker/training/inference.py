@@ -1,7 +1,7 @@
 """Exact inference: one layer at a time over all nodes, with all their neighbours.
 
-Each layer's output goes to a mapped scratch file, from which the next layer reads in place. The
-kernel may evict those pages, so the memory that is needed is one batch's.
+Each layer's output stays on the GPU if there is room. Otherwise it goes to a mapped scratch file,
+whose pages the kernel may evict, so the memory that is needed is one batch's.
 """
 
 import os
@@ -17,8 +17,10 @@ import torch
 from torch import Tensor
 
 from stoker.formats.progress import Progress, silent
+from stoker.gpu import gpu_of
 from stoker.graph import Graph
 from stoker.loader import NeighborLoader
+from stoker.memory import gpu_budget
 from stoker.nn.models import SampledGNN
 from stoker.nn.rows import StoredRows
 
@@ -27,7 +29,7 @@ BATCH_VALUES = 1 << 26
 
 
 @dataclass(frozen=True)
-class _HostRows:
+class _Outputs:
     rows: Tensor
 
     @property
@@ -35,10 +37,10 @@ class _HostRows:
         return self.rows.shape
 
     def gather_trusted(self, ids: Tensor) -> Tensor:
-        return self.rows.index_select(0, ids.cpu())
+        return self.rows.index_select(0, ids.to(self.rows.device))
 
     def resident(self, device: torch.device) -> Tensor | None:
-        return self.rows if device.type == "cpu" else None
+        return self.rows if device == self.rows.device else None
 
 
 @torch.no_grad()
@@ -51,17 +53,19 @@ def infer(
     width = max(model.in_channels, model.hidden_channels, model.out_channels)
     ranges = list(_ranges(graph.edges.offsets, BATCH_VALUES // width))
     loader = NeighborLoader(graph, [-1], batch_sampler=ranges, device=device, seed=0, gather=False)
-    inputs: _HostRows | None = None
+    inputs: _Outputs | None = None
     for layer in range(num_layers):
         last = layer == num_layers - 1
-        outputs = None if last else _scratch_rows(scratch, graph.num_nodes, model.hidden_channels)
+        outputs = (
+            None if last else _room_for(graph.num_nodes, model.hidden_channels, device, scratch)
+        )
         with progress(f"Layer {layer + 1} of {num_layers}", graph.num_nodes) as advance:
             batch: Any
             for nodes, batch in zip(ranges, loader, strict=True):
                 x = StoredRows(inputs or batch.x_table, batch.n_id, torch.float32)
-                rows = model.one_layer(layer, x, batch).cpu()
+                rows = model.one_layer(layer, x, batch)
                 if outputs is None:
-                    yield rows
+                    yield rows.cpu()
                 else:
                     outputs.rows[nodes.start : nodes.stop] = rows
                 advance(len(nodes))
@@ -82,9 +86,12 @@ def _ranges(offsets: Tensor, size: int) -> Iterator[range]:
         start = stop
 
 
-def _scratch_rows(folder: Path, count: int, width: int) -> _HostRows:
-    """The file has no name, so it goes with its mapping however the process ends."""
+def _room_for(count: int, width: int, device: torch.device, folder: Path) -> _Outputs:
+    nbytes, gpu = count * width * torch.float32.itemsize, gpu_of(device)
+    if gpu and nbytes <= gpu_budget(gpu.free_memory()):
+        return _Outputs(torch.empty(count, width, dtype=torch.float32, device=device))
+    # The file has no name, so it goes with its mapping however the process ends.
     with TemporaryFile(dir=folder) as file:
         # On a full disk this is an error, where a write to the mapping would be a crash.
-        os.posix_fallocate(file.fileno(), 0, count * width * np.float32().nbytes)
-        return _HostRows(torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(count, width))))
+        os.posix_fallocate(file.fileno(), 0, nbytes)
+        return _Outputs(torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(count, width))))

@@ -9,17 +9,15 @@ from typing import Any, Self
 
 from stoker.errors import InputError
 from stoker.memory import parse_size
+from stoker.storage import DEALT_LAYOUTS, DTYPES, LAYOUTS, LOCATIONS
 
 TASKS = ("node", "link")
 MODELS = ("sage", "gat", "gcn")
-DTYPES = ("float32", "float16", "bfloat16", "int8")
-LOCATIONS = ("device", "host", "disk")
-LAYOUTS = ("continuous", "chunked", "distributed", "replicated")
 NO_GRAPH = "name a GRAPH: the path of a store, or demo, cora, citeseer or pubmed"
 LINKS_ON_ONE_DEVICE = "--task link trains on one device; run it without --devices or torchrun"
 LINK_DEFAULTS = {"fanout": (10, 5), "hidden": 64, "dropout": 0.2, "lr": 0.005}
 
-# These change a run's speed but not its result. A resumed run takes them from its own command.
+# These fit a run to its machine, so a resumed run takes them from its own command.
 OF_THE_MACHINE = (
     *("device", "devices", "threads", "prefetch", "memory", "gpu_memory", "location", "cache"),
     *("layout", "block_rows", "balance_threshold", "timeout"),
@@ -125,7 +123,7 @@ class Settings:
         self._require(
             "cache", tiered, "given with --location host or disk, or --layout distributed"
         )
-        dealt = self.block_rows is None or self.layout in ("chunked", "distributed")
+        dealt = self.block_rows is None or self.layout in DEALT_LAYOUTS
         self._require("block_rows", dealt, "given with --layout chunked or distributed")
         ranks = self.devices is None or re.fullmatch(r"all|[1-9]\d{0,2}", str(self.devices))
         self._require("devices", bool(ranks), "all, or from 1 to 999")
@@ -188,6 +186,12 @@ class Settings:
 
 
 NAMES = tuple(field.name for field in fields(Settings))
+
+
+def given_settings(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """Those in a TOML file, if there is one, and over them the flags that were typed."""
+    typed = {name: value for name, value in flags.items() if name in NAMES and value is not None}
+    return (read_config(Path(config)) if config else {}) | typed
 
 
 def read_config(path: Path) -> dict[str, Any]:

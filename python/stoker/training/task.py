@@ -16,7 +16,7 @@ from stoker.graph import Graph
 from stoker.loader import NeighborLoader
 from stoker.nn.models import SampledGNN
 from stoker.ranks import job_ranks
-from stoker.table import Table
+from stoker.training.loading import loader_options, stored_features
 from stoker.training.settings import Settings
 
 SPLITS = ("train", "val", "test")
@@ -82,9 +82,7 @@ class NodeClassification:
 
     def seeds(self, settings: Settings, device: torch.device) -> dict[str, Seeds]:
         """The splits that are not empty. Their loaders share one copy of the graph."""
-        features = stored_features(
-            self._graph.nodes.attributes["x"], settings, device, self._graph.edges.offsets
-        )
+        features = stored_features(self._graph.nodes.attributes["x"], self._graph, settings, device)
         splits = {}
         for split, nodes in self.nodes.items():
             if not len(nodes):
@@ -106,23 +104,11 @@ class NodeClassification:
         return splits
 
 
-def loader_options(settings: Settings, device: torch.device) -> dict[str, Any]:
-    names = "batch_size", "seed", "threads", "prefetch", "memory", "gpu_memory"
-    return {"device": device} | {name: getattr(settings, name) for name in names}
-
-
 def build_model(settings: Settings, shape: Shape) -> SampledGNN:
     model = {"sage": nn.GraphSAGE, "gat": nn.GAT, "gcn": nn.GCN}[settings.model]
     options: dict[str, Any] = {"heads": settings.heads} if settings.model == "gat" else {}
     sizes = shape.num_features, settings.hidden, len(settings.fanout), shape.num_classes
     return model(*sizes, dropout=settings.dropout, **options)
-
-
-def load_weights(model: torch.nn.Module, weights: dict[str, Tensor]) -> None:
-    shapes = [{k: v.shape for k, v in state.items()} for state in (model.state_dict(), weights)]
-    if shapes[0] != shapes[1]:
-        raise InputError("the run's checkpoint and its settings.json describe different models")
-    model.load_state_dict(weights)
 
 
 def with_features_only(graph: Graph) -> Graph:
@@ -141,27 +127,6 @@ def with_features_only(graph: Graph) -> Graph:
     nodes = replace(graph.nodes, attributes={"x": x}, metadata={})
     edges = replace(graph.edges, attributes={}, metadata={})
     return Graph(dict.fromkeys(graph.node_sets, nodes), dict.fromkeys(graph.edge_sets, edges))
-
-
-def stored_features(
-    x: Tensor | Table, settings: Settings, device: torch.device, offsets: Tensor | None = None
-) -> Tensor | Table:
-    """x in the type, place and layout that the settings ask for. `offsets` tells its busy rows."""
-    if settings.dtype is None and settings.location is None and settings.layout is None:
-        return x
-    dealt = settings.layout in ("chunked", "distributed")
-    table = Table(
-        x,
-        settings.location or "host",
-        settings.layout or "continuous",
-        settings.dtype,
-        settings.cache,
-        device=device,
-        block_rows=settings.block_rows,
-        weights=offsets.diff() if dealt and offsets is not None else None,
-    )
-    table.borrowed = settings.location is None and settings.layout is None
-    return table
 
 
 def _labels_of(graph: Graph) -> Tensor:

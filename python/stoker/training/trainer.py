@@ -16,11 +16,11 @@ from stoker.errors import InputError
 from stoker.formats.progress import Progress, silent
 from stoker.ranks import job_ranks
 from stoker.training.balance import Meter, new_shares
-from stoker.training.checkpoint import Checkpoint
+from stoker.training.checkpoint import Checkpoint, load_weights
 from stoker.training.device import half_precision
 from stoker.training.history import Epoch, History, LinkEpoch
 from stoker.training.settings import Settings
-from stoker.training.task import NodeClassification, build_model, load_weights
+from stoker.training.task import NodeClassification, build_model
 
 
 class Trainer:

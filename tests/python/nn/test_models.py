@@ -57,6 +57,16 @@ def test_a_batch_with_all_neighbours_gives_the_whole_graphs_results(kernels, nam
     )
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_graphs_own_n_id_is_not_taken_for_positions(name):
+    data = graph()
+    data.n_id = torch.arange(300).flip(0) // 2
+    batch = batch_of(data, [-1, -1], gather=False)
+    assert_batch_gives_the_whole_graphs_results(
+        *twins(name, 6, 8, 2, 5, **MODELS[name]), data, batch
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [

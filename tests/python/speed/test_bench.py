@@ -3,6 +3,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
+from torch_geometric.data import Data
+
+from stoker import Graph
 
 
 @pytest.fixture
@@ -29,27 +33,12 @@ def test_gather_covers_each_location_and_dtype(cli):
 
 
 def test_gather_covers_each_layout_on_two_ranks():
-    flags = (
-        "--size",
-        "1MiB",
-        "--width",
-        "32",
-        "--dtype",
-        "int8",
-        "--location",
-        "host",
-        "--device",
-        "cpu",
-    )
+    flags = "--size=1MiB", "--width=32", "--dtype=int8", "--location=host", "--device=cpu"
     command = [sys.executable, "-m", "stoker", "bench", "gather", *flags, "--devices", "2"]
     lines = subprocess.check_output(command, text=True).splitlines()
     assert lines[0].startswith("Table") and "each of 2 ranks" in lines[-1]
-    assert [line.split()[1] for line in lines[1:-1]] == [
-        "continuous",
-        "chunked",
-        "distributed",
-        "replicated",
-    ]
+    layouts = ["continuous", "chunked", "distributed", "replicated"]
+    assert [line.split()[1] for line in lines[1:-1]] == layouts
 
 
 def test_loader_reports_stages_and_hits(cli, store):
@@ -66,7 +55,30 @@ def test_loader_reports_stages_and_hits(cli, store):
 
 
 @pytest.mark.parametrize(
-    ("flag", "value"), [("--width", "0"), ("--width", "a"), ("--dtype", "int4"), ("--size", "9TB")]
+    ("memory", "dtype", "where"),
+    [
+        ("1GiB", "float16", "in memory"),
+        ("3MiB", "float16", "on disk"),
+        ("3MiB", "float32", "on disk"),
+    ],
+)
+def test_features_in_another_dtype_keep_to_the_budget(cli, tmp_path, memory, dtype, where):
+    data = Data(x=torch.randn(2048, 1024), edge_index=torch.arange(2048).expand(2, -1))
+    Graph.from_pyg(data).save(tmp_path / "wide")
+    (tmp_path / "run.toml").write_text(f'memory = "{memory}"\nbatch-size = 8\ndevice = "cpu"')
+    flags = "--config", tmp_path / "run.toml", "--dtype", dtype, "--batches", "1", "--json"
+    plan = json.loads(cli("bench", "loader", tmp_path / "wide", *flags)[1])["plan"]
+    assert f"MiB) {where}" in plan
+
+
+def test_the_device_location_needs_a_gpu(cli):
+    status, _, error = cli("bench", "gather", "--location", "host,device", "--device", "cpu")
+    assert status == 2 and "--location includes device" in error
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [("--width", "0"), ("--width", "a"), ("--dtype", "int4"), ("--size", "9TB"), ("--size", "1")],
 )
 def test_bad_flags_are_named(cli, flag, value):
     status, _, error = cli("bench", "gather", flag, value)

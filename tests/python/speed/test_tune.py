@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch_geometric.data import Data
 
+from stoker import Graph
 from stoker.speed.knobs import speed_knobs
 from stoker.speed.search import Search, Trial
 from stoker.speed.tuning import as_toml
@@ -46,15 +48,17 @@ def test_the_budget_ends_the_search():
     assert best == START and len(found.trials) == 1 and not found.complete
 
 
-@pytest.mark.parametrize(("memory", "locations"), [("8GiB", {"host"}), ("3GiB", {"disk"})])
-def test_speed_knobs_cannot_change_results_and_keep_to_the_budget(memory, locations):
-    start = replace(START, memory=memory)
-    changes = [
-        c for knob in speed_knobs(4 << 30, 1 << 30, start, torch.device("cpu")) for c in knob(start)
-    ]
+@pytest.mark.parametrize(
+    ("memory", "dtype", "locations"),
+    [("80MiB", None, {"host"}), ("30MiB", None, {"disk"}), ("30MiB", "float16", {"host"})],
+)
+def test_speed_knobs_cannot_change_results_and_keep_to_the_budget(memory, dtype, locations):
+    start = replace(START, memory=memory, dtype=dtype)
+    graph = Graph.from_pyg(Data(x=torch.empty(10, 1 << 20), edge_index=torch.tensor([[0], [1]])))
+    changes = [c for knob in speed_knobs(graph, start, torch.device("cpu")) for c in knob(start)]
     assert {name for change in changes for name in change} <= set(OF_THE_MACHINE)
     assert {replace(start, **change).location for change in changes} == {None, *locations}
-    assert all(int(change["cache"][:-3]) <= 2048 for change in changes if change.get("cache"))
+    assert all(int(change["cache"][:-3]) <= 15 for change in changes if change.get("cache"))
 
 
 def test_the_file_gives_back_the_settings(tmp_path):
@@ -90,6 +94,11 @@ def test_a_target_gives_a_table_a_plot_and_settings_that_reach_it(cli, small, tm
     assert (tmp_path / "tuned.png").read_bytes().startswith(b"\x89PNG")
     run = json.loads(cli("train", small[0], "--config", tmp_path / "tuned.toml", "--json")[1])
     assert run["val_accuracy"] >= 0.5
+
+
+def test_a_file_that_cannot_be_written_is_refused_before_the_search(cli, small, tmp_path):
+    status, _, error = cli("tune", *small, "--out", tmp_path / "start.toml" / "inside.toml")
+    assert status == 2 and "cannot write" in error and " ms" not in error
 
 
 def test_a_target_out_of_reach_is_said_and_writes_nothing(cli, small, tmp_path):

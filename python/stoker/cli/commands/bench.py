@@ -1,6 +1,7 @@
 """`stoker bench`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +11,8 @@ from stoker.cli.ranks import on_devices
 from stoker.errors import InputError
 from stoker.formats.progress import silent
 from stoker.memory import available_memory, format_size, parse_size
-from stoker.training.settings import DTYPES, LAYOUTS, LOCATIONS, Settings
+from stoker.storage import DTYPES, LAYOUTS, LOCATIONS
+from stoker.training.settings import Settings, given_settings
 
 if TYPE_CHECKING:
     from stoker.speed.gathers import Gather
@@ -34,9 +36,9 @@ def gather(
         str | None,
         typer.Option(metavar="NAME,…", help="Of device, host, disk.  [default: all here]"),
     ] = None,
-    dtype: Annotated[str, typer.Option(metavar="NAME,…", help="How rows are stored.")] = ",".join(
-        DTYPES
-    ),
+    dtype: Annotated[
+        str | None, typer.Option(metavar="NAME,…", help="How rows are stored.  [default: all]")
+    ] = None,
     layout: Annotated[
         str | None, typer.Option(metavar="NAME,…", help="With several ranks.  [default: all]")
     ] = None,
@@ -51,13 +53,12 @@ def gather(
 ) -> None:
     """Gather random rows from each kind of table, beside torch.index_select."""
     machine, nbytes = Settings("", device=device, devices=devices), parse_size(size, "--size")
+    _check_size(size, nbytes, ranks=1)
     widths = [int(each) if each.strip().isdecimal() else 0 for each in width.split(",")]
     if not all(0 < 4 * each <= nbytes for each in widths):
         raise InputError(
             f"--width is {width!r}, but must list numbers such as 32,128 that fit --size"
         )
-    if not 4096 <= nbytes <= available_memory() // 4:
-        raise InputError(f"--size is {size}, but must be from 4KiB to a quarter of the free memory")
     dtypes, layouts = _names("--dtype", dtype, DTYPES), _names("--layout", layout, LAYOUTS)
     locations = _names("--location", location, LOCATIONS)
 
@@ -68,7 +69,12 @@ def gather(
 
     with on_devices(context, machine) as chosen:
         gpu, ranks = gpu_of(chosen), job_ranks()
-        cases = {name: layouts for name in locations if gpu or location or name != "device"}
+        _check_size(size, nbytes, len(ranks.local))
+        if obstacle := gpu.why_no_kernels if gpu else "the rows arrive on the CPU":
+            if location and "device" in locations:
+                raise InputError(f"--location includes device, but {obstacle}")
+            gpu = None
+        cases = {name: layouts for name in locations if gpu or name != "device"}
         for name in cases:
             if ranks.size == 1 or name == "disk":
                 cases[name] = ["continuous"]
@@ -92,9 +98,10 @@ def gather(
 def loader(
     graph: Annotated[str, typer.Argument(metavar="GRAPH", help="As for `stoker train`.")],
     batches: Annotated[int, typer.Option(min=1, help="How many to time.")] = 50,
-    fanout: Annotated[str, AsForTrain] = "15,10,5",
-    batch_size: Annotated[int, AsForTrain] = Settings.batch_size,
-    root: Annotated[str, AsForTrain] = Settings.root,
+    config: Annotated[Path | None, AsForTrain] = None,
+    fanout: Annotated[str | None, AsForTrain] = None,
+    batch_size: Annotated[int | None, AsForTrain] = None,
+    root: Annotated[str | None, AsForTrain] = None,
     threads: Annotated[int | None, AsForTrain] = None,
     prefetch: Annotated[int | None, AsForTrain] = None,
     memory: Annotated[str | None, AsForTrain] = None,
@@ -102,20 +109,18 @@ def loader(
     dtype: Annotated[str | None, AsForTrain] = None,
     location: Annotated[str | None, AsForTrain] = None,
     cache: Annotated[str | None, AsForTrain] = None,
-    device: Device = "auto",
+    device: Annotated[str | None, AsForTrain] = None,
     as_json: Json = False,
     *,
     context: typer.Context,
 ) -> None:
     """Time a graph's training batches, stage by stage."""
-    settings = Settings(
-        **{k: v for k, v in context.params.items() if k not in ("batches", "as_json")}
-    )
+    settings = Settings.of(given_settings(config, context.params))
 
     from stoker.speed.loading import measure_loading, training_loader
     from stoker.training.device import choose_device
 
-    chosen, where = choose_device(device)
+    chosen, where = choose_device(settings.device)
     stderr.print(f"Loading {graph} for {where}")
     result = measure_loading(training_loader(settings, chosen), batches)
     if as_json:
@@ -141,6 +146,13 @@ def loader(
         f"{result.milliseconds_per_batch:.2f} ms per batch of {result.nodes:,} nodes and "
         f"{result.edges:,} edges; {hits}"
     )
+
+
+def _check_size(text: str, nbytes: int, ranks: int) -> None:
+    """A rank holds the values, a table of them, and what it gathers or copies."""
+    most = available_memory() // 4 // ranks
+    if not 4096 <= nbytes <= most:
+        raise InputError(f"--size is {text}, but must be from 4KiB to {format_size(most)} here")
 
 
 def _names(flag: str, text: str | None, known: tuple[str, ...]) -> list[str]:

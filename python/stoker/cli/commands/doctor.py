@@ -63,9 +63,10 @@ def doctor(
     if steps and not command:
         raise InputError("--steps goes with a command: stoker doctor --steps 50 -- python train.py")
     if out:
-        from stoker.report import check_destination
+        from stoker.formats.atomic import check_destination
+        from stoker.report import EXPORTS
 
-        check_destination(out, files or [], (".json", ".html", ".png"))
+        check_destination(out, EXPORTS, files or [])
 
     status = 0
     if command:
@@ -106,7 +107,7 @@ def _read(files: list[Path], columns: str | None) -> dict[str, "Evidence"]:
 
 
 def _document(verdicts: dict[str, tuple["Evidence", list["Finding"]]]) -> dict[str, Any]:
-    from stoker.doctor.machine import checks
+    from stoker.doctor.overview import checks
     from stoker.doctor.rules import by_cost
 
     document: dict[str, Any] = {"findings": [], "notes": [], "timings": [], "checks": {}}

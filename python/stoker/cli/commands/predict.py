@@ -42,12 +42,13 @@ def predict(
     """Classify every node, or recommend new edges for it, with a run's best model."""
     from stoker import datasets
     from stoker.formats.atomic import staged_file
+    from stoker.training.checkpoint import load_weights
     from stoker.training.device import choose_device, explaining_memory
     from stoker.training.inference import infer
     from stoker.training.link.task import LinkShape
     from stoker.training.predictions import Predictions, format_of
     from stoker.training.run import Run
-    from stoker.training.task import build_model, load_weights, with_features_only
+    from stoker.training.task import build_model, with_features_only
 
     kind = format_of(out)
     settings, shape = Run(run).read_settings()

@@ -5,6 +5,8 @@ import typer
 
 app = typer.Typer()
 
+_OUT = Path("report.html")
+
 
 @app.command()
 def report(
@@ -13,9 +15,7 @@ def report(
         typer.Argument(help="A recording, a saved run, a trace, or saved nvidia-smi output."),
     ],
     after: Annotated[Path | None, typer.Argument(help="A second run, to compare with.")] = None,
-    out: Annotated[Path, typer.Option("--out", "-o", help="An .html or .png file.")] = Path(
-        "report.html"
-    ),
+    out: Annotated[Path, typer.Option("--out", "-o", help="An .html or .png file.")] = _OUT,
     columns: Annotated[
         str | None, typer.Option(metavar="FIELDS", help="The fields of a log with no header.")
     ] = None,
@@ -23,12 +23,13 @@ def report(
     """Plot a run, or compare two, in one self-contained page."""
     from stoker.cli.output import stderr, stdout
     from stoker.doctor.files import read_evidence
+    from stoker.formats.atomic import check_destination
     from stoker.monitor.text import printable
-    from stoker.report import check_destination, write_report
+    from stoker.report import REPORTS, write_report
     from stoker.report.comparison import compare
 
     files = [file, after] if after else [file]
-    check_destination(out, files)
+    check_destination(out, REPORTS, files)
     same_name = after is not None and after.name == file.name
     runs = [(str(one) if same_name else one.name, read_evidence(one, columns)) for one in files]
     for name, evidence in runs:

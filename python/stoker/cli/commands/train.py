@@ -7,19 +7,16 @@ import typer
 
 from stoker.cli.ranks import relaunch
 from stoker.errors import InputError
+from stoker.storage import DTYPES, LAYOUTS, LOCATIONS
 from stoker.training.settings import (
-    DTYPES,
-    LAYOUTS,
     LINK_DEFAULTS,
     LINKS_ON_ONE_DEVICE,
-    LOCATIONS,
     MODELS,
-    NAMES,
     NO_GRAPH,
     OF_THE_MACHINE,
     TASKS,
     Settings,
-    read_config,
+    given_settings,
 )
 
 app = typer.Typer()
@@ -120,8 +117,7 @@ def train(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Train a model to classify a graph's nodes or predict its edges, and test it."""
-    typed = {name: context.params[name] for name in NAMES if context.params[name] is not None}
-    given = (read_config(config) if config else {}) | typed
+    given = given_settings(config, context.params)
     if resume and out is None:
         raise InputError("--resume needs --out, the folder of the run to continue")
     if "graph" not in given and not resume:

@@ -9,7 +9,8 @@ import typer
 from stoker.cli.output import print_json, print_table, stderr, stdout
 from stoker.cli.ranks import on_devices
 from stoker.errors import InputError
-from stoker.training.settings import Settings, read_config
+from stoker.formats.atomic import check_destination, staged_file
+from stoker.training.settings import Settings, given_settings
 
 if TYPE_CHECKING:
     from stoker.speed.search import Trial
@@ -17,14 +18,14 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_OUT = Path("stoker.toml")
+
 
 @app.command()
 def tune(
     context: typer.Context,
     graph: Annotated[str, typer.Argument(metavar="GRAPH", help="As for `stoker train`.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file to write.")] = Path(
-        "stoker.toml"
-    ),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file to write.")] = _OUT,
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long to search.")] = 300,
     target_accuracy: Annotated[
         float | None,
@@ -44,9 +45,7 @@ def tune(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Find the settings that train fastest here, and write them for `stoker train --config`."""
-    names = "graph", "root", "device", "devices", "memory", "gpu_memory"
-    typed = {name: context.params[name] for name in names if context.params[name] is not None}
-    start = Settings(**(read_config(config) if config else {}) | typed)
+    start = Settings(**given_settings(config, context.params))
     if start.task != "node":
         raise InputError(
             f"--config asks for the {start.task} task, but only node classification can be tuned"
@@ -57,10 +56,8 @@ def tune(
         raise InputError(
             f"--target-accuracy is {target_accuracy:g}, but must be a share such as 0.85"
         )
-    if out.is_dir() or out.suffix == ".png" or not out.resolve().parent.is_dir():
-        raise InputError(f"--out is {out}, but must name a TOML file in a folder that exists")
+    check_destination(out, [".toml"])
 
-    from stoker.formats.atomic import staged_file
     from stoker.ranks import job_ranks
     from stoker.speed import tuning
     from stoker.training.job import load_graph
@@ -108,7 +105,8 @@ def _document(found: "Tuning") -> dict[str, Any]:
 
     def entry(trial: "Trial") -> dict[str, Any]:
         seconds = trial.seconds if math.isfinite(trial.seconds) else None
-        return {"settings": changes(trial.settings, found.start), "seconds": seconds}
+        settings = changes(trial.settings, found.start)
+        return {"settings": settings, "seconds": seconds, "problem": trial.problem or None}
 
     return entry(found.best) | {
         "complete": found.complete,

@@ -17,6 +17,7 @@ _PARTS = {
     "sample": "sampling neighbours",
     "deduplicate": "de-duplicating",
     "gather": "gathering features",
+    "exchange": "fetching other ranks' rows",
     "copy": "copying to the GPU",
     "workers": "waiting for its workers",
     "start": "starting each pass",
@@ -55,6 +56,8 @@ def _fix(evidence: Evidence, timing: Timing, loader: Loader, part: str | None) -
             'device="cuda")`, which takes the same arguments and samples and gathers on the GPU.'
         )
     if loader.kind == "stoker":
+        if part == "exchange":
+            return "Give the distributed table a larger `cache=`, or store its rows in float16."
         if not timing.on_gpu:
             return "Lower `num_neighbors`, or give the loader more cores with `threads=`."
         if part in ("gather", "copy"):

@@ -4,11 +4,10 @@ from collections import defaultdict
 
 from stoker.doctor.evidence import Evidence
 from stoker.doctor.finding import Finding
-from stoker.doctor.rules.symptoms import in_use, severity_of
+from stoker.doctor.rules.symptoms import IDLE_PERCENT, in_use, severity_of
 from stoker.monitor.readings import Gpu, Process
 from stoker.monitor.text import figure, gpu_list
 
-_IDLE_PERCENT = 5
 _FED_PERCENT = 70
 _CROWDING_SHARE = 0.1  # of the GPU's memory
 
@@ -35,7 +34,7 @@ def idle_gpus(evidence: Evidence) -> Finding | None:
         for gpu in evidence.gpus
         if gpu.index not in used
         and (mean := (series := evidence.history(gpu)).mean("utilization.gpu")) is not None
-        and mean < _IDLE_PERCENT
+        and mean < IDLE_PERCENT
         and not len(in_use(gpu, series))
     ]
     granted = min((devices.count(",") + 1 for devices in chosen if devices), default=None)

@@ -11,7 +11,7 @@ from stoker.monitor.text import figure, gpu_list
 _FEWEST_READINGS = 10  # to say more than `info` about utilisation
 _IN_USE_MEBIBYTES = 300
 _HELD_SHARE = 0.7
-_IDLE_PERCENT = 5
+IDLE_PERCENT = 5
 _LOW_PERCENT = 40
 
 
@@ -34,7 +34,7 @@ def memory_held_idle(evidence: Evidence) -> Finding | None:
     for gpu, rows in _working_gpus(evidence):
         total = np.fmax(rows["memory.total"], rows["memory.used"] + rows["memory.free"])
         is_full = np.median(rows["memory.used"] / total) >= _HELD_SHARE
-        if is_full and (rows.mean("utilization.gpu") or 0) < _IDLE_PERCENT:
+        if is_full and (rows.mean("utilization.gpu") or 0) < IDLE_PERCENT:
             held.append((gpu, rows, float(total[-1])))
     if not held:
         return None

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
-from stoker.formats.job import quoted
+from stoker.formats.faults import quoted
 from stoker.formats.npy import CHUNK_BYTES, chunk_ranges
 
 _ARRAY = re.compile(r"(.*\.np[yz])(?::(.*))?", re.IGNORECASE)
@@ -71,16 +71,7 @@ def open_array(argument: str, scratch: Path, *, pairs: bool = False) -> Rows:
 
 def open_parts(argument: str, width: int, dtype_name: str) -> Rows:
     """Open WholeGraph's `PREFIX_part_i_of_n` files, given the prefix or any of them."""
-    if dtype_name not in (
-        "float16",
-        "bfloat16",
-        "float32",
-        "float64",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-    ):
+    if not re.fullmatch(r"bfloat16|float(16|32|64)|int(8|16|32|64)", dtype_name):
         raise InputError(f"--feature-dtype is {quoted(dtype_name)}; give one such as float32")
     dtype = np.dtype("uint16" if dtype_name == "bfloat16" else dtype_name)
     paths = _find_parts(Path(argument))

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
+from stoker.formats.faults import quoted
 from stoker.formats.importing.edges import Chunk
 from stoker.formats.importing.request import Request
-from stoker.formats.job import Job, quoted
+from stoker.formats.job import Job
 from stoker.formats.tables import Block, Table, open_table
 
 _USUAL_ENDS = (("source", "target"), ("src", "dst"), ("from", "to"))

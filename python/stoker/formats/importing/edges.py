@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
+from stoker.formats.faults import Faults
 from stoker.formats.importing.arrays import Rows, in_lengths
 from stoker.formats.importing.values import finite_chunks, integer_chunks
-from stoker.formats.job import Faults, Job
+from stoker.formats.job import Job
+from stoker.formats.manifest import MAX_NODES
 
-MAX_NODES = 2**31 - 1
 # Where nothing but one number says how many nodes there are, a slip must not fill the disk.
 _FREE_NODES = 10_000_000
 _NODES_PER_EDGE = 10

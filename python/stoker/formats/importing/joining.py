@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.formats.faults import Faults, quoted
 from stoker.formats.importing.edges import Chunk, check_node_count
-from stoker.formats.job import Faults, Job, quoted
+from stoker.formats.job import Job
 from stoker.formats.manifest import Ids
 from stoker.formats.tables import integer_of
 from stoker.formats.writer import StoreWriter

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
+from stoker.formats.faults import quoted
 from stoker.formats.importing.arrays import Rows
 from stoker.formats.importing.values import is_exact_integer
-from stoker.formats.job import Job, quoted
+from stoker.formats.job import Job
 from stoker.formats.tables.dialect import is_missing
 
 MAX_CLASSES = 100_000

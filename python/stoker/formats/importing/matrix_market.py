@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from stoker.errors import InputError
+from stoker.formats.faults import quoted
 from stoker.formats.importing.edge_table import EdgeTable, TextId
 from stoker.formats.importing.edges import Chunk, check_node_count, within
 from stoker.formats.importing.node_data import NodeData
 from stoker.formats.importing.request import Request
 from stoker.formats.importing.sorting import SortedEdges
-from stoker.formats.job import Job, quoted
+from stoker.formats.job import Job
 from stoker.formats.manifest import Ids, Manifest
 from stoker.formats.npy import chunk_ranges
 from stoker.formats.tables import TextOptions, TextTable
@@ -65,9 +66,8 @@ def import_matrix_market(job: Job, store: StoreWriter, request: Request) -> Mani
         job.note(f"{name} is {head.symmetry}, so each entry off the diagonal gives two edges.")
         sign = -1 if head.symmetry == "skew-symmetric" else 1
         chunks = (chunk.mirrored(sign) for chunk in chunks)
-    edges = SortedEdges.of_one_type(job, chunks, entries.width, request.undirected).write(
-        store, head.size
-    )
+    ordered = SortedEdges.of_one_type(job, chunks, entries.width, request.undirected)
+    edges = ordered.write(store, head.size)
     indices = (np.arange(r.start + 1, r.stop + 1) for r in chunk_ranges(head.size, 8))
     ids = Ids(store.write_chunks("ids", "int64", indices))
     return Manifest([nodes.write(head.size, ids)], [edges])

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from stoker.errors import InputError
+from stoker.formats.faults import quoted
 from stoker.formats.importing import splits
 from stoker.formats.importing.arrays import Rows, names_array, open_array, open_parts
 from stoker.formats.importing.edges import check_node_count
@@ -11,7 +12,7 @@ from stoker.formats.importing.labels import labels_of_array, labels_of_text
 from stoker.formats.importing.node_table import NodeColumns, NodeTable, read_node_table
 from stoker.formats.importing.request import Request
 from stoker.formats.importing.values import write_features
-from stoker.formats.job import Job, quoted
+from stoker.formats.job import Job
 from stoker.formats.manifest import NODE_TYPE, Ids, Nodes
 from stoker.formats.writer import StoreWriter
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from stoker.errors import InputError
+from stoker.formats.faults import quoted
 from stoker.formats.importing.labels import Categories
-from stoker.formats.job import Job, quoted
+from stoker.formats.job import Job
 from stoker.formats.manifest import Array
 from stoker.formats.tables import Table, TextOptions, open_table
 from stoker.formats.writer import StoreWriter

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stoker.formats.faults import Faults
 from stoker.formats.importing import joining
 from stoker.formats.importing.edges import Chunk, report_ends
 from stoker.formats.importing.sorting import SortedEdges
-from stoker.formats.job import Faults, Job
+from stoker.formats.job import Job
 from stoker.formats.manifest import Edges, Ids
 from stoker.formats.writer import StoreWriter
 

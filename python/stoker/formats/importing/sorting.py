@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stoker._native.importing import EdgeSorter
 from stoker.formats.importing.edges import Chunk
 from stoker.formats.job import Job
-from stoker.formats.manifest import EDGE_TYPE, Edges
+from stoker.formats.manifest import EDGE_TYPE, Edges, reverse_of
 from stoker.formats.writer import StoreWriter
 
 _EDGES_PER_PIECE = 1 << 19
@@ -115,11 +115,11 @@ def write_relation(
 ) -> list[Edges]:
     """Between two node types, reverses are an edge set of their own, named as PyG names it."""
     kind, sizes, width, attribute = relation
-    source, name, target = kind
+    source, _, target = kind
     if source == target or not undirected:
         edges = SortedEdges.of_one_type(job, read(), width, undirected)
         return [edges.write(store, sizes[1], kind, attribute)]
     forward = SortedEdges(job, read(), width, distinct=True).write(store, sizes[1], kind, attribute)
     flipped = (Chunk(ends[::-1], values) for ends, values in read())
     backward = SortedEdges(job, flipped, width, distinct=True)
-    return [forward, backward.write(store, sizes[0], (target, f"rev_{name}", source), attribute)]
+    return [forward, backward.write(store, sizes[0], reverse_of(kind), attribute)]

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
+from stoker.formats.faults import quoted
 from stoker.formats.importing.arrays import Rows
 from stoker.formats.importing.labels import Categories, Labels
 from stoker.formats.importing.values import integer_chunks
-from stoker.formats.job import Job, quoted
+from stoker.formats.job import Job
 from stoker.formats.manifest import MASKS, Array
 from stoker.formats.writer import StoreWriter
 

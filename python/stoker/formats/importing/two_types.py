@@ -3,12 +3,13 @@
 from functools import partial
 
 from stoker.errors import InputError
+from stoker.formats.faults import quoted
 from stoker.formats.importing import joining
 from stoker.formats.importing.edge_table import EdgeTable, TextId
 from stoker.formats.importing.node_data import NodeData
 from stoker.formats.importing.request import Request
 from stoker.formats.importing.sorting import Relation, write_relation
-from stoker.formats.job import Job, quoted
+from stoker.formats.job import Job
 from stoker.formats.manifest import EDGE_TYPE, Manifest, Nodes
 from stoker.formats.writer import StoreWriter
 

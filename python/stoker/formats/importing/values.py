@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
+from stoker.formats.faults import Faults
 from stoker.formats.importing.arrays import Rows
-from stoker.formats.job import Faults, Job
+from stoker.formats.job import Job
 from stoker.formats.manifest import Array
 from stoker.formats.writer import StoreWriter, feature_bytes
 

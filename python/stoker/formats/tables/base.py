@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
-from stoker.formats.job import Faults, Job, quoted
+from stoker.formats.faults import Faults, quoted
+from stoker.formats.job import Job
 
 T = TypeVar("T")
 

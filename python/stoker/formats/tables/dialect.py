@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.errors import InputError
-from stoker.formats.job import quoted
+from stoker.formats.faults import quoted
 from stoker.formats.tables.lines import WHITESPACE, TextOptions, even_spacing, split_rows
 
 _SAMPLE_ROWS = 1000

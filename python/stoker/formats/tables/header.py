@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from stoker.errors import InputError
-from stoker.formats.job import quoted
+from stoker.formats.faults import quoted
 from stoker.formats.tables.dialect import Sample, fits, holds_numbers, is_missing, is_number
 
 _MOST_TITLES = 30

@@ -33,9 +33,8 @@ class TextOptions:
     quote: str = '"'
 
     def __post_init__(self) -> None:
-        if self.delimiter is not None and not re.fullmatch(
-            r"[\x01-\x09 -/:-@\[-`{-~]", self.delimiter
-        ):
+        one_mark = r"[\x01-\x09 -/:-@\[-`{-~]"
+        if self.delimiter is not None and not re.fullmatch(one_mark, self.delimiter):
             raise InputError(
                 f"--delimiter is {self.delimiter!r}, but must be tab, space or one punctuation mark"
             )

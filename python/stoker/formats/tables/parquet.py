@@ -9,7 +9,8 @@ import duckdb
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
-from stoker.formats.job import Faults, Job, first_line
+from stoker.formats.faults import Faults, first_line
+from stoker.formats.job import Job
 from stoker.formats.npy import chunk_ranges
 from stoker.formats.tables.base import (
     Block,

@@ -6,7 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from stoker.errors import InputError
-from stoker.formats.job import Faults, Job, quoted
+from stoker.formats.faults import Faults, quoted
+from stoker.formats.job import Job
 from stoker.formats.tables import dialect, lines
 from stoker.formats.tables.base import Block, Number, T, Table, float_of, is_whole, trimmed
 from stoker.formats.tables.header import find_start

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stoker._native.importing import count_lines, only_integers
 from stoker.errors import InputError
-from stoker.formats.job import quoted
+from stoker.formats.faults import quoted
 from stoker.formats.tables import lines
 from stoker.formats.tables.base import Block, T, integer_of
 from stoker.formats.tables.lines import Lines

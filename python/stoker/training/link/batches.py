@@ -13,8 +13,9 @@ from stoker.graph import EdgeType
 from stoker.loader import LinkNeighborLoader
 from stoker.training.link.model import Vectors
 from stoker.training.link.task import Links
+from stoker.training.loading import loader_options, stored_features
 from stoker.training.settings import Settings
-from stoker.training.task import SPLITS, loader_options, stored_features
+from stoker.training.task import SPLITS
 
 # Each edge is scored against this many of its batch's negatives, since their vectors are at hand.
 _MOST_SHARED_NEGATIVES = 1024
@@ -65,6 +66,6 @@ class LinkPrediction:
         )
         for store in loader.data.node_stores:
             if "x" in store:
-                store.x = stored_features(store.x, settings, device)
+                store.x = stored_features(store.x, self.graph, settings, device)
         steps = min(len(loader), settings.steps or len(loader))
         return {"train": TrainingEdges(loader, edge_type, steps)}

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from stoker.errors import InputError
 from stoker.formats.progress import Progress, silent
+from stoker.training.checkpoint import load_weights
 from stoker.training.link.model import Encoder
 from stoker.training.link.ranking import best_targets
 from stoker.training.link.task import Links
 from stoker.training.predictions import id_column
 from stoker.training.settings import Settings
-from stoker.training.task import load_weights
 
 
 def recommend(

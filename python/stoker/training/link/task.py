@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from stoker.errors import InputError
+from stoker.formats.manifest import reverse_of
 from stoker.graph import EdgeSet, EdgeType, Graph, NodeSet
 from stoker.loader.source import directions, reverse_types
 from stoker.topology import Csc, build_csc
@@ -94,7 +95,7 @@ class Links:
                 kept = ~torch.isin(self._keys(forward), keys)
                 edge_sets[name] = self._edge_set(name, edges[:, kept])
             if not reverse_types(name, names):
-                back = name[2], f"rev_{name[1]}", name[0]
+                back = reverse_of(name)
                 edges = edge_sets[name].edge_index(self._size_of(name)[0])
                 edge_sets[back] = self._edge_set(back, edges.flip(0))
         return Graph(self.nodes, edge_sets, heterogeneous=True)

@@ -1,0 +1,74 @@
+"""What a run's settings ask of its loaders and its features."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stoker.graph import Graph
+from stoker.loader.plan import Job, Part, Place, plan_for_cpu
+from stoker.memory import available_memory, host_budget, parse_size
+from stoker.ranks import job_ranks
+from stoker.storage import DEALT_LAYOUTS
+from stoker.table import Table
+from stoker.topology import out_degrees
+from stoker.training.settings import Settings
+
+
+def loader_options(settings: Settings, device: torch.device) -> dict[str, Any]:
+    names = "batch_size", "seed", "threads", "prefetch", "memory", "gpu_memory"
+    return {"device": device} | {name: getattr(settings, name) for name in names}
+
+
+def memory_budget(settings: Settings) -> int:
+    """Collective: the least over the ranks, so that all decide alike."""
+    own = parse_size(settings.memory or host_budget(available_memory()))
+    return min(job_ranks().tell("finding the memory budget", own))
+
+
+def edge_bytes(graph: Graph) -> int:
+    return sum(edges.offsets.nbytes + edges.neighbors.nbytes for edges in graph.edge_sets.values())
+
+
+def feature_bytes(x: Tensor | Table, settings: Settings) -> int:
+    """The size of x in the type that the settings ask for."""
+    return x.shape[0] * _as_table(x).format.stored_as(settings.dtype).nbytes
+
+
+def stored_features(
+    x: Tensor | Table, graph: Graph, settings: Settings, device: torch.device
+) -> Tensor | Table:
+    """One of the graph's x, in the type, place and layout that the settings ask for."""
+    if settings.location is None and settings.layout is None:
+        return _narrowed(x, graph, settings, device)
+    dealt = settings.layout in DEALT_LAYOUTS
+    return Table(
+        x,
+        settings.location or "host",
+        settings.layout or "continuous",
+        settings.dtype,
+        settings.cache,
+        device=device,
+        block_rows=settings.block_rows,
+        weights=out_degrees([graph.edges.neighbors], graph.num_nodes) if dealt else None,
+    )
+
+
+def _narrowed(
+    x: Tensor | Table, graph: Graph, settings: Settings, device: torch.device
+) -> Tensor | Table:
+    """x in its new type: on disk if it outgrows the budget, or else for the loader to place."""
+    source = _as_table(x)
+    if source.format.stored_as(settings.dtype) == source.format:
+        return x
+    stored = source.home.file is not None
+    edges, rows = Part(edge_bytes(graph), stored), Part(feature_bytes(x, settings), stored)
+    job = Job(local=max(map(len, job_ranks().machines)))
+    place = plan_for_cpu(edges, {"x": rows}, memory_budget(settings), job).attributes["x"]
+    table = Table(x, place.tier, dtype=settings.dtype, cache=place.cache, device=device)
+    table.borrowed = place == Place("host")
+    return table
+
+
+def _as_table(x: Tensor | Table) -> Table:
+    return x if isinstance(x, Table) else Table.over(x)
