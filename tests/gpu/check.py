@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / "gpu-check"
 SECONDS = 470
+SLOWEST = "test_doctor.py"
 
 sys.path.insert(0, str(ROOT))
 from benchmarks.table import Row, print_table  # noqa: E402
@@ -105,12 +106,16 @@ def main():
     BUILD.mkdir(parents=True, exist_ok=True)
     checks, figures, ran = list(prepare()), [], True
     if all(row.met for row in checks):
-        checks += [tests("GPU tests", [], [], 150), sanitizer()]
+        # The doctor's tests plant faults in whole scripts. They take longest, so they go last.
+        names = [path.name for path in sorted(Path(__file__).parent.glob("test_*.py"))]
+        names.remove(SLOWEST)
+        checks += [*(tests(name, [], ["--pattern", name], 60) for name in names), sanitizer()]
         # The headline figures come first, in case time runs out.
         paths = sorted((ROOT / "benchmarks").glob("gpu_*.py"))
         for path in sorted(paths, key=lambda path: path.stem not in ("gpu_loader", "gpu_step")):
             rows, finished = benchmark(path)
             figures, ran = figures + rows, ran and finished
+        checks.append(tests(SLOWEST, [], ["--pattern", SLOWEST], SECONDS))
     print_table(checks + figures)
     return not (ran and all(row.met for row in checks))
 

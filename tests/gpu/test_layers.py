@@ -2,6 +2,7 @@
 
 import tempfile
 import unittest
+from contextlib import chdir
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ from torch_geometric.data import Data
 import stoker
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
 from oracles.ranks import on_ranks
+from stoker.cli import main
 from stoker.nn.ops import native
 from stoker.nn.ops.activation import activate
 from stoker.training.checkpoint import Checkpoint
@@ -127,6 +129,24 @@ class Models(unittest.TestCase):
             logits = torch.cat(list(infer(resumed.model, stored, len(settings.fanout), folder)))
         data = stored.to_pyg()
         assert_close(logits, resumed.model.cpu()(data.x, data.edge_index), tolerance=1e-3)
+
+    def test_a_graph_on_the_gpu_needs_no_device_argument(self):
+        data = Data(x=torch.randn(300, 6), edge_index=awkward_edges(300, 300, 700)).to(GPU)
+        model = stoker.nn.GAT(6, 8, 2, 5).to(GPU)
+        for gather in (True, False):
+            loader = stoker.NeighborLoader(data, [-1, -1], batch_size=7, gather=gather)
+            assert_close(model(next(iter(loader))), model(data.x, data.edge_index)[:7])
+
+    def test_the_commands_run(self):
+        with tempfile.TemporaryDirectory() as folder:
+            for command in (
+                "train demo --device cuda --epochs 1 --out run",
+                "predict run --device cuda --out classes.npy",
+                "bench gather --device cuda --size 8MiB --width 32 --location device,host",
+            ):
+                with self.subTest(command), chdir(folder), self.assertRaises(SystemExit) as exited:
+                    main(command.split())
+                self.assertEqual(exited.exception.code, 0)
 
 
 def weights_of(trainer):
