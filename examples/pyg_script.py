@@ -4,19 +4,19 @@ from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
+from torch_geometric.datasets import Planetoid
 from torch_geometric.nn.models import GraphSAGE
 
 from stoker import NeighborLoader  # was: from torch_geometric.loader import NeighborLoader
-from stoker.datasets import load
 
 
-def main() -> float:
+def main(root: str = "data") -> float:
     torch.manual_seed(0)
-    data: Any = load("demo", ".").to_pyg()
+    data: Any = Planetoid(root, "Cora")[0]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = GraphSAGE(data.num_features, 64, 2, int(data.y.max()) + 1).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    loader = NeighborLoader(data, [10, 5], data.train_mask, batch_size=256, shuffle=True)
+    loader = NeighborLoader(data, [10, 5], data.train_mask, batch_size=32, shuffle=True)
 
     for _ in range(3):
         for batch in loader:

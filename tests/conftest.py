@@ -1,4 +1,6 @@
 import os
+import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -23,6 +28,16 @@ def shared():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real data at {folder}")
     return folder
+
+
+@pytest.fixture
+def cora(shared, tmp_path):
+    """A root for Cora that PyG may write in."""
+    root = tmp_path / "planetoid"
+    shutil.copytree(shared / "graphs/planetoid", root, copy_function=shutil.copyfile)
+    for folder in root.glob("**/"):
+        folder.chmod(0o700)
+    return root
 
 
 @pytest.fixture

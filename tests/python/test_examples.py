@@ -3,8 +3,8 @@ import csv
 from examples import acm, movielens, pyg_script
 
 
-def test_a_pyg_script_trains_with_only_its_import_changed():
-    assert pyg_script.main() > 0.7
+def test_a_pyg_script_trains_with_only_its_import_changed(cora):
+    assert pyg_script.main(str(cora)) > 0.7
 
 
 def test_papers_are_classified_from_a_heterogeneous_graph(shared):

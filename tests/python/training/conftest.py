@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 import torch
@@ -19,16 +18,6 @@ def data():
     x = torch.randn(400, 5, generator=generator) + 1.5 * torch.eye(3, 5)[y]
     masks = {"train_mask": nodes < 200, "val_mask": nodes // 100 == 2, "test_mask": nodes >= 300}
     return Data(x=x, y=y, edge_index=torch.stack([sources, targets]), **masks)
-
-
-@pytest.fixture
-def cora(shared, tmp_path):
-    """A root for Cora that PyG may write in."""
-    root = tmp_path / "planetoid"
-    shutil.copytree(shared / "graphs/planetoid", root, copy_function=shutil.copyfile)
-    for folder in root.glob("**/"):
-        folder.chmod(0o700)
-    return root
 
 
 @pytest.fixture
