@@ -228,16 +228,18 @@ class Table:
         if isinstance(self.home, Sharded):
             raise InputError("a distributed table cannot be copied; gather the rows that you need")
         own, file = self.format, self._true_file()
+        reader = Reader(None)  # Its buffers go back to the system at the end; malloc's would not.
         for chunk in in_chunks(range(self.shape[0]) if ids is None else ids, own.nbytes):
             if file:  # Reading it, and not its mapping, keeps a copy from doubling the memory.
-                stored = file.read(self.shape[0], own, chunk)
+                stored = file.read(self.shape[0], own, chunk, reader)
             elif isinstance(self.home, InMemory):
                 run = isinstance(chunk, range)
                 stored = self.home.rows[slice(chunk[0], chunk[-1] + 1) if run else chunk]
             else:
-                stored = self._readers[None].stored(self.view, own, torch.as_tensor(chunk))
+                stored = reader.stored(self.view, own, torch.as_tensor(chunk))
             if form != own:
-                rows = Table.over(stored.cpu(), own).gather(torch.arange(len(chunk)))
+                piece = Table.over(stored.cpu(), own)
+                rows = piece.plain() if own.plain else piece.gather(torch.arange(len(chunk)))
                 stored = form.encode(rows, chunk)
             yield stored
 

@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker._native.table import Encoding, TableView
 from stoker.table.format import RowFormat
+from stoker.table.reading import Reader
 
 
 class RowFile:
@@ -27,9 +28,9 @@ class RowFile:
     def view(self, num_rows: int, form: RowFormat) -> TableView:
         return TableView.in_file(self.descriptor, self.offset, num_rows, form.encoding, form.width)
 
-    def read(self, num_rows: int, form: RowFormat, ids: Tensor | range) -> Tensor:
+    def read(self, num_rows: int, form: RowFormat, ids: Tensor | range, reader: Reader) -> Tensor:
         """Stored rows, through the page cache. A range is read as one piece."""
-        rows = torch.empty(len(ids), form.nbytes, dtype=torch.uint8, device="cpu")
+        rows = reader.empty((len(ids), form.nbytes), torch.uint8)
         if isinstance(ids, range):
             offset = self.offset + ids.start * form.nbytes
             view = TableView.in_file(self.descriptor, offset, 1, Encoding.bytes, rows.numel())

@@ -15,6 +15,7 @@ from stoker.gpu import Gpu
 from stoker.storage import Location
 from stoker.table.files import RowFile
 from stoker.table.format import RowFormat
+from stoker.table.reading import Reader
 from stoker.tensors import from_bytes
 
 _Ids = TypeVar("_Ids", bound=Tensor | range)
@@ -93,8 +94,10 @@ class OnDisk:
     def write(self, form: RowFormat, ids: Tensor, rows: Tensor) -> None:
         if not self.file.writable:  # A store never changes, so the table moves to a copy.
             self._store = self.file  # Passes that are under way still read it.
-            chunks = in_chunks(range(self.num_rows), form.nbytes)
-            self.file = RowFile.temporary(self.file.read(self.num_rows, form, c) for c in chunks)
+            chunks, reader = in_chunks(range(self.num_rows), form.nbytes), Reader(None)
+            self.file = RowFile.temporary(
+                self.file.read(self.num_rows, form, chunk, reader) for chunk in chunks
+            )
         self.file.view(self.num_rows, form).write_rows(ids.cpu(), rows.cpu().contiguous())
 
 

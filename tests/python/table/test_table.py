@@ -148,6 +148,18 @@ def stored(tmp_path):
     return stoker.open(tmp_path / "g"), file
 
 
+@pytest.mark.parametrize("location", ["host", "disk"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_copy_of_a_store_made_in_many_pieces_is_whole(stored, monkeypatch, location, dtype):
+    monkeypatch.setattr("stoker.table.tiers._CHUNK_BYTES", 1000)
+    graph, file = stored
+    table = Table(graph.nodes.attributes["x"], location, dtype=dtype)
+    table.scatter([0], torch.ones(1, 5))
+    expected = np.load(file).astype(dtype)
+    expected[0] = 1
+    assert (table.gather(torch.arange(3000)).numpy() == expected).all()
+
+
 def test_scatter_never_changes_a_store(stored):
     graph, file = stored
     before, table = np.load(file), Table(graph.nodes.attributes["x"], "disk")
