@@ -3,7 +3,7 @@
 import json
 import sys
 from importlib import import_module
-from itertools import product
+from itertools import chain, product, repeat
 from typing import Any
 
 import torch
@@ -51,11 +51,11 @@ def main(module: str, folder: str, fanouts: dict[str, list[int]], workers: list[
     }
     results = {}
     for name, (loader_class, data, options) in cases.items():
-        options |= {"batch_size": BATCH_SIZE, "shuffle": True, "is_sorted": True}
+        options |= {"batch_size": BATCH_SIZE, "shuffle": True, "drop_last": True, "is_sorted": True}
         trials = []
         for number in workers:
             loader = loader_class(data, fanouts[name], num_workers=number, **options)
-            milliseconds, batch = milliseconds_per_batch(loader)
+            milliseconds, batch = milliseconds_per_batch(chain.from_iterable(repeat(loader)))
             trials.append((milliseconds, batch.num_edges))
             del loader, batch
         results[name] = min(trials)
