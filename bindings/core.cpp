@@ -31,6 +31,12 @@ NB_MODULE(core, m) {
                           load);
       },
       "address"_a, "size"_a, "load"_a, nb::call_guard<nb::gil_scoped_release>());
+  m.def(
+      "page_singly",
+      [](uintptr_t address, int64_t size) {
+        page_singly({reinterpret_cast<const std::byte*>(address), static_cast<size_t>(size)});
+      },
+      "address"_a, "size"_a, nb::call_guard<nb::gil_scoped_release>());
   nb::class_<BufferPool>(m, "BufferPool", nb::is_weak_referenceable())
       .def(nb::new_(&BufferPool::create), "pin_for_device"_a = Buffer::kPageable)
       .def(

@@ -181,4 +181,14 @@ void prefer_huge_pages(std::span<const std::byte> memory, bool load) {
   }
 }
 
+void page_singly(std::span<const std::byte> mapped) {
+  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
+  const auto address = reinterpret_cast<int64_t>(mapped.data());
+  const int64_t lead = address % sysconf(_SC_PAGESIZE);
+  auto* const begin = reinterpret_cast<void*>(address - lead);
+  if (madvise(begin, lead + mapped.size(), kPopulateRead) == 0) {
+    madvise(begin, lead + mapped.size(), MADV_RANDOM);
+  }
+}
+
 }  // namespace stoker

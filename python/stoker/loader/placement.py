@@ -13,7 +13,7 @@ from stoker.errors import InputError
 from stoker.gpu import Gpu
 from stoker.loader.attributes import Attribute, Slot
 from stoker.loader.copies import Copies
-from stoker.loader.huge_pages import move_to_huge_pages
+from stoker.loader.paging import move_to_huge_pages, page_singly
 from stoker.loader.plan import Job, Part, Place, Plan, plan_for_cpu, plan_for_gpu
 from stoker.loader.sample import Rules
 from stoker.loader.self_check import why_not_sample_on
@@ -60,7 +60,7 @@ class Placement:
             for array in self._arrays():
                 _keep_one_per_machine(array)
         self._copies = Copies(gpu, ranks)
-        self._on_huge_pages: set[int] = set()
+        self._sped_up: set[int] = set()
         self._planned_for: Hashable = None
         self.plan: Plan
         self.tables: dict[Slot, Table] = {}
@@ -181,10 +181,12 @@ class Placement:
         return out_degrees(lists, self._rules.num_nodes[node_set])
 
     def _speed_up(self, array: Tensor, stored: bool) -> None:
-        # Where memory is short, a store's pages may come and go, and small ones do that cheaply.
-        short = any(place.tier == "disk" for place in self.plan.attributes.values())
-        if not (stored and short) and array.data_ptr() not in self._on_huge_pages:
-            self._on_huge_pages.add(array.data_ptr())
+        if array.data_ptr() in self._sped_up:
+            return
+        self._sped_up.add(array.data_ptr())
+        if stored and any(place.tier == "disk" for place in self.plan.attributes.values()):
+            page_singly(array)
+        else:
             move_to_huge_pages(array, load=stored)
 
 

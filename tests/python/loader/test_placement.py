@@ -1,12 +1,16 @@
 """Batches are the same wherever the graph is kept and whichever sampler runs."""
 
+import re
+import threading
 import time
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch_geometric.data import Data
 
 import stoker
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
@@ -74,6 +78,20 @@ def test_budgets_decide_the_plan_but_not_the_batches(store, host_gpu, options, b
     loader = loader_of(stoker.open(store), **options)
     assert loader.backend == backend and loader.plan.endswith(plan)
     assert_same_batches(loader, loader_of(stoker.open(store).to_pyg()))
+
+
+@pytest.mark.parametrize(("memory", "singly"), [("8MiB", True), ("1GiB", False)])
+def test_edges_are_not_read_ahead_where_memory_is_short(tmp_path, memory, singly):
+    edges = torch.randint(20_000, (2, 1_200_000), generator=torch.Generator().manual_seed(0))
+    stoker.Graph.from_pyg(Data(x=torch.ones(20_000, 100), edge_index=edges)).save(tmp_path / "g")
+    graph = stoker.open(tmp_path / "g")
+    stoker.NeighborLoader(graph, [2], memory=memory)([0])
+    for thread in threading.enumerate():
+        if thread.name == "stoker-paging":
+            thread.join()
+    mapping = rf"{re.escape(str(tmp_path))}\S*-neighbors.npy\n.*?VmFlags:(.*?)\n"
+    flags = re.findall(mapping, Path("/proc/self/smaps").read_text(), re.DOTALL)
+    assert ("rr" in flags[-1].split()) == singly  # An earlier mapping is of the header.
 
 
 def test_the_default_budget_leaves_room_for_the_model(store, host_gpu):
