@@ -1,7 +1,9 @@
 #include "kernels/cpu/copy_rows.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <utility>
 
 #include "kernels/common/rows.h"
 
@@ -14,6 +16,7 @@ namespace {
 
 constexpr int64_t kLine = 64;
 constexpr int64_t kLinesAhead = 96;
+constexpr int kIntoL2 = 2;  // A prefetch hint. L2 can wait for more lines at once than L1.
 
 using Rows = std::span<const std::byte* const>;
 
@@ -26,8 +29,8 @@ template <class Copy>
   for (int64_t i = -ahead; i < count; ++i) {
     if (i + ahead < count && rows[i + ahead] != nullptr) {
       const std::byte* const next = rows[i + ahead];
-      for (int64_t at = 0; at < bytes; at += kLine) __builtin_prefetch(next + at);
-      if (bytes > 8) __builtin_prefetch(next + bytes - 1);
+      for (int64_t at = 0; at < bytes; at += kLine) __builtin_prefetch(next + at, 0, kIntoL2);
+      if (bytes > 8) __builtin_prefetch(next + bytes - 1, 0, kIntoL2);
     }
     if (i >= 0 && rows[i] != nullptr) copy(rows[i], out + i * out_bytes);
   }
@@ -39,20 +42,53 @@ void copy_fixed(Rows rows, std::byte* out) {
            [](const std::byte* row, std::byte* to) { std::memcpy(to, row, kBytes); });
 }
 
+#ifdef __x86_64__
+// Writes with streaming stores, which unlike ordinary ones do not first read their line from
+// memory. They come in bursts, because between loads that miss the cache they are a third slower.
+// Addresses and sizes are multiples of 16.
+class StreamWriter {
+ public:
+  static constexpr int64_t kBurst = 16 << 10;
+
+  void write(const std::byte* row, int64_t bytes, std::byte* to) {
+    if (to != first_ + held_ || held_ + bytes > kBurst) {
+      flush();
+      first_ = to;
+    }
+    std::memcpy(burst_.data() + held_, row, bytes);
+    held_ += bytes;
+  }
+
+  void finish() {
+    flush();
+    _mm_sfence();
+  }
+
+ private:
+  void flush() {
+    const auto* const from = reinterpret_cast<const __m128i*>(burst_.data());
+    auto* const to = reinterpret_cast<__m128i*>(first_);
+    const int64_t count = std::exchange(held_, 0) / 16;
+    for (int64_t i = 0; i < count; ++i) _mm_stream_si128(to + i, _mm_load_si128(from + i));
+  }
+
+  alignas(kLine) std::array<std::byte, kBurst> burst_;
+  std::byte* first_ = nullptr;  // Where the burst goes.
+  int64_t held_ = 0;
+};
+#endif
+
 void copy_bytes(Rows rows, int64_t bytes, std::byte* out, [[maybe_unused]] bool past_cache) {
   if (bytes == 1) return copy_fixed<1>(rows, out);
   if (bytes == 4) return copy_fixed<4>(rows, out);
   if (bytes == 8) return copy_fixed<8>(rows, out);
 #ifdef __x86_64__
-  // An ordinary store first reads its line from memory, which a streaming one does not.
-  if (past_cache && bytes % 16 == 0 && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
-    each_row(rows, bytes, out, bytes, [bytes](const std::byte* row, std::byte* to) {
-      for (int64_t at = 0; at < bytes; at += 16) {
-        _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(row + at)));
-      }
-    });
-    return _mm_sfence();
+  if (past_cache && bytes % 16 == 0 && bytes <= StreamWriter::kBurst &&
+      reinterpret_cast<uintptr_t>(out) % 16 == 0) {
+    StreamWriter writer;
+    each_row(rows, bytes, out, bytes,
+             [&](const std::byte* row, std::byte* to) { writer.write(row, bytes, to); });
+    return writer.finish();
   }
 #endif
   each_row(rows, bytes, out, bytes,
