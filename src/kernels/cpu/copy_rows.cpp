@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/prefetch.h"
 #include "kernels/common/rows.h"
 
 #ifdef __x86_64__
@@ -16,7 +17,6 @@ namespace {
 
 constexpr int64_t kLine = 64;
 constexpr int64_t kLinesAhead = 96;
-constexpr int kIntoL2 = 2;  // A prefetch hint. L2 can wait for more lines at once than L1.
 
 using Rows = std::span<const std::byte* const>;
 
@@ -29,8 +29,8 @@ template <class Copy>
   for (int64_t i = -ahead; i < count; ++i) {
     if (i + ahead < count && rows[i + ahead] != nullptr) {
       const std::byte* const next = rows[i + ahead];
-      for (int64_t at = 0; at < bytes; at += kLine) __builtin_prefetch(next + at, 0, kIntoL2);
-      if (bytes > 8) __builtin_prefetch(next + bytes - 1, 0, kIntoL2);
+      for (int64_t at = 0; at < bytes; at += kLine) prefetch_to_l2(next + at);
+      if (bytes > 8) prefetch_to_l2(next + bytes - 1);
     }
     if (i >= 0 && rows[i] != nullptr) copy(rows[i], out + i * out_bytes);
   }

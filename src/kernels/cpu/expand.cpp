@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/prefetch.h"
 #include "stoker/error.h"
 
 namespace stoker {
@@ -128,8 +129,8 @@ bool Expander::pick(const Expansion& shared, std::span<const int64_t> keys, int6
       pick_many({random, around.degree - count}, count, around.begin, positions);
     }
     for (int64_t j = 0; j < count; ++j) {
-      __builtin_prefetch(expansion.csc.neighbors.address(positions[j]));
-      if (expansion.csc.edge_ids) __builtin_prefetch(expansion.csc.edge_ids.address(positions[j]));
+      prefetch_to_l2(expansion.csc.neighbors.address(positions[j]));
+      if (expansion.csc.edge_ids) prefetch_to_l2(expansion.csc.edge_ids.address(positions[j]));
     }
   }
   edges.sources.resize(edges.size());

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "core/prefetch.h"
 #include "kernels/cpu/dense.h"
 #include "kernels/cpu/row_loops.h"
 #include "kernels/cpu/simd.h"
@@ -94,8 +95,8 @@ void list_lines(const FirstLayer& op, int64_t first, int64_t last, Lookahead& lo
   };
   // Even a prefetch waits for its page's address, so those are found first, many at a time.
   for_each_row([](const T* row, int64_t width) {
-    __builtin_prefetch(row, 0, 2);
-    __builtin_prefetch(row + width - 1, 0, 2);
+    prefetch_to_l2(row);
+    prefetch_to_l2(row + width - 1);
     asm volatile("");
   });
   for_each_row([&](const T* row, int64_t width) { lookahead.add(row, width); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/prefetch.h"
 #include "core/random.h"
 
 namespace stoker {
@@ -43,9 +44,9 @@ struct HashIndex {
 template <class Index, class Key, class Body>
 void for_each_entry(Index index, std::span<Key> keys, Body body) {
   const int64_t count = std::ssize(keys);
-  for (int64_t i = 0; i < std::min(kAhead, count); ++i) __builtin_prefetch(index.home(keys[i]));
+  for (int64_t i = 0; i < std::min(kAhead, count); ++i) prefetch_to_l2(index.home(keys[i]));
   for (int64_t i = 0; i < count; ++i) {
-    if (i + kAhead < count) __builtin_prefetch(index.home(keys[i + kAhead]));
+    if (i + kAhead < count) prefetch_to_l2(index.home(keys[i + kAhead]));
     body(keys[i], index.entry(keys[i]));
   }
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/prefetch.h"
 #include "kernels/common/layer_views.h"
 
 namespace stoker::layers {
@@ -61,7 +62,7 @@ class Lookahead {
   }
 
   void fetch() {
-    if (next_ < size_) __builtin_prefetch(reinterpret_cast<const void*>(lines_[next_++]), 0, 2);
+    if (next_ < size_) prefetch_to_l2(reinterpret_cast<const void*>(lines_[next_++]));
     asm volatile("");
   }
 

@@ -1,10 +1,12 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <memory>
 #include <random>
 #include <vector>
 
+#include "kernels/cpu/copy_rows.h"
 #include "stoker/table.h"
 
 namespace stoker {
@@ -71,6 +73,27 @@ TEST(GatherThreads, CopiesBytesOfAnyWidthAndAlignment) {
         expected.insert(expected.end(), row, row + width);
       }
       expect_all_tiers_give(expected, table, ids, Encoding::kBytes);
+    }
+  }
+}
+
+TEST(Gather, StreamsRowsAndLeavesThoseThatAreSkipped) {
+  std::mt19937_64 random(0);
+  for (const int64_t width : {16, 400, 5000, 16384, 16400}) {
+    for (const uint64_t one_skipped_in : {2, 100}) {
+      Bytes memory(kRows * width);
+      for (std::byte& byte : memory) byte = static_cast<std::byte>(random());
+      std::vector<const std::byte*> rows(1500 / (1 + width / 1000));
+      Bytes out(rows.size() * width, std::byte{7});
+      Bytes expected = out;
+      for (size_t i = 0; i < rows.size(); ++i) {
+        if (random() % one_skipped_in == 0) continue;
+        rows[i] = &memory[random() % kRows * width];
+        std::copy_n(rows[i], width, &expected[i * width]);
+      }
+      const TableView table{kRows, width, Encoding::kBytes, width, memory.data()};
+      copy_rows(table, rows, {out.data(), Encoding::kBytes}, true);
+      EXPECT_EQ(out, expected);
     }
   }
 }
