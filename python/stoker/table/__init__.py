@@ -239,7 +239,8 @@ class Table:
                 stored = reader.stored(self.view, own, torch.as_tensor(chunk))
             if form != own:
                 piece = Table.over(stored.cpu(), own)
-                rows = piece.plain() if own.plain else piece.gather(torch.arange(len(chunk)))
+                if (rows := piece.resident(torch.device("cpu"))) is None:
+                    rows = piece.gather(torch.arange(len(chunk)))
                 stored = form.encode(rows, chunk)
             yield stored
 

@@ -96,6 +96,11 @@ def test_a_value_that_does_not_fit_is_an_error(dtype, value):
     assert torch.equal(table.gather(range(5)), torch.ones(5, 3, dtype=torch.float64))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_rows_of_no_width_can_be_narrowed(dtype):
+    assert Table(torch.zeros(5, 0), dtype=dtype).gather([1, 4]).shape == (2, 0)
+
+
 def test_the_largest_values_that_fit_stay_finite():
     for dtype, value in (("float16", 65519), ("int8", torch.finfo(torch.float32).max)):
         assert Table(torch.tensor([[value, -value, 0.0]]), dtype=dtype).gather([0]).isfinite().all()
