@@ -1,4 +1,4 @@
-"""Each batch takes 30 ms to read, and the model 20 ms. Arguments are the DataLoader's options."""
+"""Each batch takes 75 ms to read, and the model 50 ms. Arguments are the DataLoader's options."""
 
 import json
 import sys
@@ -16,14 +16,14 @@ class Slow(Dataset):
 
     def __getitem__(self, index):
         start = time.perf_counter()
-        time.sleep(0.03)
+        time.sleep(0.075)
         Slow.slept += time.perf_counter() - start
         return torch.full((8,), float(index))
 
 
 class Model(torch.nn.Linear):
     def forward(self, x):
-        time.sleep(0.02)
+        time.sleep(0.05)
         return super().forward(x)
 
 
