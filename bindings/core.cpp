@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "core/cores.h"
+#include "core/paging.h"
 
 NB_MODULE(core, m) {
   using namespace stoker;

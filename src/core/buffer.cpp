@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
@@ -11,6 +10,7 @@
 #include <utility>
 
 #include "core/page_lock.h"
+#include "core/paging.h"
 #include "stoker/portable.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -24,7 +24,6 @@ namespace stoker {
 namespace {
 
 constexpr int64_t kPage = 4096;
-constexpr int64_t kHugePage = 2 << 20;
 
 int64_t whole_pages(int64_t size) {
   return round_up(std::max<int64_t>(size, 1), size >= kHugePage / 2 ? kHugePage : kPage);
@@ -160,34 +159,6 @@ void BufferPool::release(std::unique_ptr<Block> block) {
   while (idle_.size() > most_idle_) {
     surplus.push_back(std::move(idle_.front()));
     idle_.erase(idle_.begin());
-  }
-}
-
-void prefer_huge_pages(std::span<const std::byte> memory, bool load) {
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1, which older headers lack.
-  const auto address = reinterpret_cast<int64_t>(memory.data());
-  const int64_t begin = round_up(address, kHugePage);
-  const int64_t end = (address + std::ssize(memory)) / kHugePage * kHugePage;
-  if (begin >= end) return;
-  if (!load) {
-    std::vector<unsigned char> pages((end - begin) / sysconf(_SC_PAGESIZE));
-    if (mincore(reinterpret_cast<void*>(begin), end - begin, pages.data()) != 0 ||
-        std::ranges::any_of(pages, [](unsigned char page) { return (page & 1) == 0; })) {
-      return;
-    }
-  }
-  for (const int advice : {MADV_HUGEPAGE, kCollapse}) {
-    madvise(reinterpret_cast<void*>(begin), end - begin, advice);
-  }
-}
-
-void page_singly(std::span<const std::byte> mapped) {
-  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
-  const auto address = reinterpret_cast<int64_t>(mapped.data());
-  const int64_t lead = address % sysconf(_SC_PAGESIZE);
-  auto* const begin = reinterpret_cast<void*>(address - lead);
-  if (madvise(begin, lead + mapped.size(), kPopulateRead) == 0) {
-    madvise(begin, lead + mapped.size(), MADV_RANDOM);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "core/page_lock.h"
+#include "core/paging.h"
 #include "stoker/portable.h"
 #include "table/shared_range.h"
 
