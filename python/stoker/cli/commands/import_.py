@@ -48,7 +48,18 @@ def import_(
     label: Annotated[Text, _option("COLUMN|ARRAY", "The nodes' classes.")] = None,
     split: Annotated[
         Text,
-        _option("COLUMN|ARRAYS|SHARES", "train, val or test for each node. Default: 60/20/20."),
+        _option("COLUMNS|ARRAYS|SHARES", "train, val or test for each node. Default: 60/20/20."),
+    ] = None,
+    split_index: Annotated[
+        int | None, _option("N", "Which of several splits to use, from 0.", min=0)
+    ] = None,
+    missing: Annotated[
+        Text,
+        _option(
+            "TEXT,...",
+            "What marks a missing id or label, besides an empty cell; '' for nothing else. "
+            "Such edges are dropped, and such nodes unlabelled.",
+        ),
     ] = None,
     features: Annotated[
         Text,
@@ -89,6 +100,7 @@ def import_(
     A column is a name in any letter case, or a position: 0 is the first and -1 the last.
     """
     from stoker.formats.importing import Request, import_graph
+    from stoker.formats.importing.missing import parse_missing
     from stoker.formats.tables import TextOptions
 
     text = TextOptions(_delimiter(delimiter), header, skip, encoding, decimal, comment, quote)
@@ -112,6 +124,8 @@ def import_(
         id=id,
         label=label,
         split=split,
+        split_index=split_index,
+        missing=parse_missing(missing),
         features=features,
         feature_width=feature_width,
         feature_dtype=feature_dtype,

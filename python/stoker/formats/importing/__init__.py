@@ -34,7 +34,7 @@ def import_graph(
     """Write the store `out`. `note` is told everything that was assumed or left out."""
     if memory < MIN_MEMORY:
         raise InputError(f"--memory must be at least {MIN_MEMORY >> 20}MiB")
-    feature_bytes(1, request.dtype)
+    feature_bytes(1, request.dtype or "float32")
     importer = _importer_for(request.edges)
     if importer is import_table and (request.source_type, request.target_type) != (None, None):
         importer = import_two_types

@@ -14,7 +14,11 @@ class Request:
     source: str | None = None
     target: str | None = None
     weight: str | None = None
+    edge_type: str | None = None
+    edge_split: str | None = None
+    adjacency: bool = False
     undirected: bool = False
+    one_type: bool = False
     source_type: str | None = None
     target_type: str | None = None
     relation: str | None = None
@@ -23,6 +27,8 @@ class Request:
     id: str | None = None
     label: str | None = None
     split: str | None = None
+    split_index: int | None = None
+    missing: tuple[str, ...] | None = None
     features: str | None = None
     feature_width: int | None = None
     feature_dtype: str | None = None
