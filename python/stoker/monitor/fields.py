@@ -1,8 +1,21 @@
 """nvidia-smi's names for things."""
 
+import re
+from collections.abc import Mapping
+
 from stoker._native.telemetry import UNITS
 
-__all__ = ["IDENTITY", "REASONS", "SLOWDOWNS", "UNITS", "canonical", "is_host_metric", "slowdowns"]
+__all__ = [
+    "DETAILS",
+    "IDENTITY",
+    "REASONS",
+    "SLOWDOWNS",
+    "UNITS",
+    "canonical",
+    "details_in",
+    "is_host_metric",
+    "slowdowns",
+]
 
 IDENTITY = (
     "timestamp",
@@ -14,7 +27,39 @@ IDENTITY = (
     "pci.bus_id",
     "mig.mode.current",
 )
-"""The fields that are not numbers in `UNITS`."""
+"""The fields that say which GPU a reading is of, and when."""
+
+_COUNTS = (
+    "ecc.errors.corrected.volatile.total",
+    "ecc.errors.corrected.aggregate.total",
+    "ecc.errors.uncorrected.volatile.total",
+    "ecc.errors.uncorrected.aggregate.total",
+    "remapped_rows.correctable",
+    "remapped_rows.uncorrectable",
+    "pcie.replays",
+    "energy.consumed",  # mJ
+)
+DETAILS = (
+    "serial",
+    "compute_cap",
+    "vbios_version",
+    "pci.domain",
+    "pci.bus",
+    "pci.device",
+    "pci.device_id",
+    "pci.sub_device_id",
+    "compute_mode",
+    "persistence_mode",
+    "display_active",
+    "ecc.mode.current",
+    "ecc.mode.pending",
+    "mig.mode.pending",
+    "gpu_recovery_action",
+    "remapped_rows.pending",
+    "remapped_rows.failure",
+    *_COUNTS,
+)
+"""Settings and lifetime counts, of which no history is kept."""
 
 REASONS = {
     "clocks_event_reasons.gpu_idle": 0x1,
@@ -39,10 +84,13 @@ SLOWDOWNS = {
 _ALIASES = {
     "gpu_name": "name",
     "gpu_uuid": "uuid",
+    "gpu_serial": "serial",
+    "kmd_version": "driver_version",
     "gpu_bus_id": "pci.bus_id",
     "clocks.gr": "clocks.current.graphics",
     "clocks.sm": "clocks.current.sm",
     "clocks.mem": "clocks.current.memory",
+    "clocks.video": "clocks.current.video",
     "clocks.max.gr": "clocks.max.graphics",
     "clocks.max.mem": "clocks.max.memory",
     "pcie.link.gen.gpucurrent": "pcie.link.gen.current",
@@ -55,6 +103,15 @@ def canonical(name: str) -> str:
     name = name.partition("[")[0].strip().lower()
     name = name.replace("clocks_throttle_reasons", "clocks_event_reasons")
     return _ALIASES.get(name, name)
+
+
+def details_in(row: Mapping[str, str]) -> dict[str, str | int]:
+    """The `DETAILS` that a row of `--query-gpu`'s cells, by canonical name, knows."""
+    return {
+        name: int(cell) if name in _COUNTS and re.fullmatch(r"\d{1,20}", cell) else cell
+        for name in DETAILS
+        if (cell := row.get(name)) and not cell.startswith(("[", "N/A"))
+    }
 
 
 def is_host_metric(name: str) -> bool:

@@ -68,6 +68,7 @@ class Readings:
     @classmethod
     def from_snapshots(cls, snapshots: Sequence[Snapshot], notes: Iterable[str] = ()) -> Self:
         rows: dict[str, list[tuple[float | None, dict[str, float]]]] = {}
+        errors = {gpu.index: gpu.error for one in snapshots for gpu in one.gpus if gpu.error}
         for snapshot in snapshots:
             for device, values in snapshot.devices().items():
                 rows.setdefault(device, []).append((snapshot.time, values))
@@ -79,7 +80,7 @@ class Readings:
                 for name in {name for values in readings for name in values}
             }
             series[device] = Series(np.array(times, np.float64), columns)
-        return cls(snapshots[-1], series, list(notes))
+        return cls(snapshots[-1].with_earlier_errors(errors), series, list(notes))
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
@@ -90,7 +91,7 @@ class Readings:
             )
             for device, columns in data["series"].items()
         }
-        return cls(Snapshot.from_dict(data["snapshot"]), series)
+        return cls(Snapshot.from_json(data["snapshot"]), series)
 
     def to_dict(self, most_rows: int = 2000) -> dict[str, Any]:
         """As JSON can hold them, with long series thinned evenly."""

@@ -24,6 +24,7 @@ class Sampler:
     def __init__(self, interval: float = 0.5, window: float = 0) -> None:
         self._native = telemetry.Sampler(interval, window)
         self._seen = 0
+        self._faults: dict[int, str] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -62,7 +63,11 @@ class Sampler:
             device: Series.from_columns(time, telemetry.UNITS, columns)
             for device, time, columns in self._native.history()
         }
-        return Readings(snapshot, series)
+        return Readings(self.with_faults(snapshot), series)
+
+    def with_faults(self, snapshot: Snapshot) -> Snapshot:
+        """`snapshot`, with an `error` for each GPU that has failed at any reading so far."""
+        return snapshot.with_earlier_errors(self._faults)
 
     def drain_rows(self) -> str:
         """Empties the history into CSV rows: the time, the device, then each of `UNITS`."""

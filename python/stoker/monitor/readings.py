@@ -4,10 +4,13 @@ Numbers are in `values`, under the names and in the units of `fields.UNITS`. Wha
 report is missing from `values`, or None elsewhere: never zero.
 """
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from stoker.errors import InputError
+from stoker.monitor.schema import build
+from stoker.monitor.titles import program_in
 
 DRIVER_PROBLEMS = {
     "absent": (
@@ -30,10 +33,16 @@ DRIVER_PROBLEMS = {
     ),
     "failed": (
         "the NVIDIA driver failed to start",
-        "Look for NVRM lines in `sudo dmesg`.",
+        "A container loses its GPUs when the host reloads systemd: restart it (`docker restart "
+        "NAME`). On a host, look for NVRM lines in `sudo dmesg`, then reboot.",
     ),
 }
 """The cause and the remedy for each state of the driver other than "ready"."""
+
+EARLIER = "earlier in these readings, "
+"""Starts the `error` of a GPU that has since recovered."""
+
+_LAST_TIME = 1e11  # seconds since the epoch; the year 5138
 
 
 @dataclass
@@ -50,8 +59,14 @@ class Process:
     resident_bytes: int | None = None
 
     @property
+    def program(self) -> str | None:
+        """All that may be shown of `arguments` unasked."""
+        return program_in(self.arguments[0]) if self.arguments else None
+
+    @property
     def command(self) -> str | None:
-        return self.arguments[0].rpartition("/")[2] if self.arguments else None
+        program = self.program
+        return program and program.rpartition("/")[2]
 
 
 @dataclass
@@ -89,6 +104,7 @@ class Gpu:
     bus_id: str | None = None
     minor: int | None = None
     error: str | None = None
+    """Why it is unfit for work. It may still give some values."""
     mig_enabled: bool | None = None
     licensed: bool | None = None
     values: dict[str, float] = field(default_factory=dict)
@@ -96,6 +112,10 @@ class Gpu:
     mig_devices: list[MigDevice] = field(default_factory=list)
     nvlinks: list[NvLink] = field(default_factory=list)
     peers: list[Peer] = field(default_factory=list)
+    details: dict[str, str | int] = field(default_factory=dict)
+    """By the names of `fields.DETAILS`."""
+    indexed: bool = True
+    """False where a file lists only some of a machine's GPUs: `index` is then its place there."""
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
@@ -106,6 +126,11 @@ class Gpu:
         gpu.nvlinks = [NvLink(**link) for link in data["nvlinks"]]
         gpu.peers = [Peer(**peer) for peer in data["peers"]]
         return gpu
+
+    @property
+    def label(self) -> str:
+        """What `nvidia-smi -i` knows it by."""
+        return str(self.index) if self.indexed else self.bus_id or self.uuid or "?"
 
     @property
     def instances(self) -> dict[int, MigDevice]:
@@ -136,6 +161,7 @@ class Snapshot:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
+        """From the native sampler, unchecked. `from_json` is for files."""
         snapshot = cls(**data)
         snapshot.gpus = [Gpu.from_dict(gpu) for gpu in data["gpus"]]
         if host := data["host"]:
@@ -143,13 +169,44 @@ class Snapshot:
             snapshot.host = Host(host["values"], host["core_percent"], job)
         return snapshot
 
+    @classmethod
+    def from_json(cls, data: object) -> Self:
+        """The inverse of `to_dict`. Raises InputError at anything that it would not write."""
+        snapshot: Self = build(cls, data, "snapshot")
+        if snapshot.driver_state not in ("ready", *DRIVER_PROBLEMS):
+            raise InputError(f"{snapshot.driver_state!r:.40} is not a state of the driver")
+        if not 0 <= (snapshot.time or 0) <= _LAST_TIME:
+            raise InputError(f"{snapshot.time} is not a time in seconds since 1970")
+        return snapshot
+
     def to_dict(self) -> dict[str, Any]:
-        """For files that get passed around, so without arguments, which can hold secrets."""
-        data = asdict(self)
-        processes = [process for gpu in data["gpus"] for process in gpu["processes"] or []]
-        for process in processes + (data["host"]["job"] if self.host else []):
-            del process["arguments"][1:]
+        """For files that get passed around, so without arguments, or details such as serials."""
+        data = asdict(self.without_arguments())
+        for gpu in data["gpus"]:
+            del gpu["details"]
+            if gpu["indexed"]:
+                del gpu["indexed"]
         return data
+
+    def without_arguments(self) -> Self:
+        """With each process's command line cut to its program, as the rest can hold secrets."""
+
+        def cut(processes: list[Process]) -> list[Process]:
+            return [replace(p, arguments=list(map(program_in, p.arguments[:1]))) for p in processes]
+
+        gpus = [replace(gpu, processes=gpu.processes and cut(gpu.processes)) for gpu in self.gpus]
+        host = self.host and replace(self.host, job=cut(self.host.job))
+        return replace(self, gpus=gpus, host=host)
+
+    def with_earlier_errors(self, errors: Mapping[int, str]) -> Self:
+        """To stand for a span of time, in which the GPUs of these indices had these errors."""
+        gpus = [
+            replace(gpu, error=EARLIER + errors[gpu.index])
+            if gpu.index in errors and not gpu.error
+            else gpu
+            for gpu in self.gpus
+        ]
+        return replace(self, gpus=gpus)
 
     def devices(self) -> dict[str, dict[str, float]]:
         """The values of each GPU ("3"), GPU instance ("3:1") and the host ("host")."""
@@ -163,7 +220,10 @@ class Snapshot:
         if self.driver_state != "ready":
             return ". ".join(DRIVER_PROBLEMS[self.driver_state])
         if not self.gpus:
-            return "the NVIDIA driver finds no GPU. Start a container with `docker run --gpus all`."
+            return (
+                "the NVIDIA driver finds no GPU. Start a container with `docker run --gpus all`. "
+                "On a host, `sudo dmesg | grep NVRM` tells why a GPU did not start; then reboot."
+            )
         return None
 
     def require_gpus(self) -> Self:
@@ -178,12 +238,12 @@ class Snapshot:
         by_id = {
             str(name).lower(): gpu
             for gpu in self.gpus
-            for name in (gpu.index, gpu.uuid, gpu.bus_id)
+            for name in (gpu.label, gpu.uuid, gpu.bus_id)
             if name is not None
         }
         wanted = [name.strip() for name in ids.split(",")]
         if unknown := [name for name in wanted if name.lower() not in by_id]:
-            known = ", ".join(str(gpu.index) for gpu in self.gpus)
+            known = ", ".join(gpu.label for gpu in self.gpus)
             raise InputError(f"there is no GPU {unknown[0]!r}; the indices are {known}")
         chosen = {by_id[name.lower()].index: by_id[name.lower()] for name in wanted}
         return replace(self, gpus=list(chosen.values()))

@@ -24,6 +24,17 @@ _SHORTEST_SNAPSHOT_GAP = 10  # seconds
 _LONGEST_SNAPSHOT_GAP = 300
 
 
+def snapshot_in(line: str) -> Snapshot:
+    """The snapshot in one of a recording's `#{` lines."""
+    try:
+        return Snapshot.from_json(json.loads(line.removeprefix("#")))
+    except (ValueError, RecursionError) as error:
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(
+            f"the recording is damaged: a `#` line is no snapshot ({reason}); delete that line"
+        ) from None
+
+
 class Recording:
     def __init__(self, path: Path, sampler: Sampler) -> None:
         self._sampler = sampler
