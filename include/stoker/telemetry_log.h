@@ -25,10 +25,27 @@ struct LogLayout {
   std::vector<std::size_t> value_columns;
 };
 
+// Text that is no number, with the first and the last line that hold it. Lines count from 1.
+struct Remark {
+  std::string text;
+  std::int64_t first_line = 0;
+  std::int64_t last_line = 0;
+  std::size_t first_row = 0;  // of its series, if it is in a row
+};
+
+// What the rows of one series say beside their numbers.
+struct LogText {
+  std::int64_t first_line = 0;
+  std::int64_t last_line = 0;
+  std::vector<std::string> last_cells;
+  std::vector<std::vector<Remark>> words;  // by column, such as "P2" and "[GPU is lost]"
+};
+
 struct Log {
-  std::vector<Series> series;  // their columns are the layout's value_columns; time may be NaN
-  std::vector<std::vector<std::string>> last_cells;  // the last row of each series, as text
-  std::string last_comment;                          // the last line that starts with '#'
+  std::vector<Series> series;    // their columns are the layout's value_columns; time may be NaN
+  std::vector<LogText> texts;    // by series
+  std::vector<Remark> messages;  // lines of prose, which is how nvidia-smi reports a failure
+  std::string last_comment;      // the last line that starts with '#'
   std::int64_t headers = 0;
   std::int64_t skipped = 0;        // lines with another number of cells than the layout has
   std::int64_t first_skipped = 0;  // a line number, from 1
@@ -47,6 +64,8 @@ class LogReader {
  private:
   void read_line(std::string_view line);
   void split(std::string_view line);
+  void skip();
+  void keep_words(std::size_t series);
   float value_at(std::size_t column) const;
   std::size_t series_of(std::string_view device);
 

@@ -10,6 +10,25 @@ namespace stoker::telemetry {
 namespace {
 
 constexpr std::size_t kMostDevices = 512;
+constexpr std::size_t kMostWords = 32;  // in a column of one series; there are 16 P-states
+constexpr std::size_t kMostMessages = 256;
+constexpr std::size_t kLongestRemark = 200;
+
+void remark(std::vector<Remark>& remarks, std::size_t most, std::string_view text,
+            std::int64_t line, std::size_t row = 0) {
+  text = excerpt(text, kLongestRemark);
+  const auto found = std::ranges::find(remarks, text, &Remark::text);
+  if (found != remarks.end()) {
+    found->last_line = line;
+  } else if (remarks.size() < most) {
+    remarks.push_back({std::string(text), line, line, row});
+  }
+}
+
+// No value has four words, but for an excuse in brackets.
+bool is_prose(std::string_view cell) {
+  return !cell.starts_with('[') && std::ranges::count(cell, ' ') >= 3;
+}
 
 }  // namespace
 
@@ -37,11 +56,12 @@ void LogReader::feed(std::string_view lines) {
 }
 
 Log LogReader::finish() {
-  for (const std::string& line : std::exchange(last_lines_, {})) {
-    split(line);
+  for (std::size_t series = 0; series < last_lines_.size(); ++series) {
+    split(last_lines_[series]);
     cells_.resize(layout_.names.size());
-    log_.last_cells.emplace_back(cells_.begin(), cells_.end());
+    log_.texts[series].last_cells.assign(cells_.begin(), cells_.end());
   }
+  last_lines_.clear();
   return std::exchange(log_, {});
 }
 
@@ -52,6 +72,11 @@ void LogReader::read_line(std::string_view line) {
   }
   split(line);
   if (std::ranges::all_of(cells_, &std::string_view::empty)) return;
+  if (cells_.size() == 1 && is_prose(cells_.front())) {
+    remark(log_.messages, kMostMessages, cells_.front(), line_number_);
+    if (layout_.header.empty() || log_.headers > 0) skip();
+    return;
+  }
   if (!layout_.header.empty()) {
     if (cells_.front() == layout_.header) {
       const auto count = std::min(cells_.size(), layout_.names.size());
@@ -65,7 +90,7 @@ void LogReader::read_line(std::string_view line) {
   }
   while (cells_.size() > layout_.names.size() && cells_.back().empty()) cells_.pop_back();
   if (cells_.size() != layout_.names.size()) {
-    if (log_.skipped++ == 0) log_.first_skipped = line_number_;
+    skip();
     return;
   }
 
@@ -75,6 +100,23 @@ void LogReader::read_line(std::string_view line) {
   const std::size_t series = series_of(layout_.device_column ? cells_[*layout_.device_column] : "");
   log_.series[series].append(time, row_);
   last_lines_[series] = line;
+  keep_words(series);
+}
+
+void LogReader::skip() {
+  if (log_.skipped++ == 0) log_.first_skipped = line_number_;
+}
+
+void LogReader::keep_words(std::size_t series) {
+  LogText& text = log_.texts[series];
+  const std::size_t row = log_.series[series].time.size() - 1;
+  text.last_line = line_number_;
+  for (std::size_t column = 0; column < cells_.size(); ++column) {
+    const std::string_view cell = cells_[column];
+    if (cell.empty() || cell.front() == '-' || (cell.front() >= '0' && cell.front() <= '9'))
+      continue;
+    remark(text.words[column], kMostWords, cell, line_number_, row);
+  }
 }
 
 void LogReader::split(std::string_view line) {
@@ -108,6 +150,8 @@ std::size_t LogReader::series_of(std::string_view device) {
         concat("more than ", kMostDevices, " devices; are the columns named rightly?"));
   }
   log_.series.push_back({std::string(device), {}, {}});
+  log_.texts.push_back({line_number_, line_number_, {}, {}});
+  log_.texts.back().words.resize(layout_.names.size());
   last_lines_.emplace_back();
   return log_.series.size() - 1;
 }

@@ -16,6 +16,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
+constexpr double kLargestValue = 1e20;  // NVML counts in 64 bits
 constexpr std::array kUnits{"%"sv, "MiB"sv, "W"sv, "MHz"sv, "C"sv, "x"sv, "KB/s"sv, "MB/s"sv};
 constexpr std::array kUnknowns{"N/A"sv,           "-"sv,
                                "ERR!"sv,          "Unknown Error"sv,
@@ -31,13 +32,6 @@ bool among(const auto& spellings, std::string_view text) {
   return std::ranges::any_of(spellings, [&](std::string_view spelling) {
     return std::ranges::equal(spelling, text, same);
   });
-}
-
-// Short enough for a message, and not cut inside a UTF-8 character.
-std::string_view excerpt(std::string_view text) {
-  std::size_t length = 40;
-  while (length < text.size() && (text[length] & 0xC0) == 0x80) ++length;
-  return text.substr(0, length);
 }
 
 // Removes a number from the front of `text`.
@@ -75,6 +69,11 @@ double start_of_hour(int year, int month, int day, int hour) {
 
 }  // namespace
 
+std::string_view excerpt(std::string_view text, std::size_t length) {
+  while (length < text.size() && (text[length] & 0xC0) == 0x80) ++length;
+  return text.substr(0, length);
+}
+
 std::string_view trimmed(std::string_view cell) {
   const auto is_padding = [](char c) { return c == ' ' || c == '"' || c == '\t' || c == '\r'; };
   while (!cell.empty() && is_padding(cell.front())) cell.remove_prefix(1);
@@ -91,7 +90,7 @@ std::optional<double> parse_value(std::string_view text) {
     if (std::uint64_t mask = 0; take(rest, mask, 16) && rest.empty()) return mask;
   } else {
     take_one_of(rest, "Pp");
-    if (double number = 0; take(rest, number) && std::isfinite(number)) {
+    if (double number = 0; take(rest, number) && std::abs(number) < kLargestValue) {
       if (rest.empty() || among(kUnits, trimmed(rest))) return number;
     }
   }

@@ -7,8 +7,15 @@ from typing import Any, Self
 from stoker.doctor.trace import Trace
 from stoker.monitor.history import Readings, Series
 from stoker.monitor.readings import Gpu
+from stoker.monitor.schema import build
+from stoker.profiler.failure import without_message
 from stoker.profiler.summary import Profile, Timing
 from stoker.profiler.timeline import Span
+
+_SOME_GPUS = (
+    "the file does not account for all of its machine's GPUs, as when they are chosen with `-i`; "
+    "it tells neither their indices nor the health of any others"
+)
 
 
 @dataclass
@@ -67,13 +74,17 @@ class Evidence:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        return cls(
-            data["readings"] and Readings.from_dict(data["readings"]),
-            [Profile.from_dict(profile) for profile in data["profiles"]],
-            [Trace.from_dict(trace) for trace in data["traces"]],
-            data["machine"] and Machine.from_dict(data["machine"]),
-            data["job"] and Job(**data["job"]),
+        """From JSON that anyone may have written. Raises at what `to_dict` would not write."""
+        evidence = cls(
+            None if data["readings"] is None else Readings.from_dict(data["readings"]),
+            build(list[Profile], data["profiles"], "profiles"),
+            build(list[Trace], data["traces"], "traces"),
+            build(Machine | None, data["machine"], "machine"),
+            build(Job | None, data["job"], "job"),
         )
+        for profile in evidence.profiles:
+            profile.error = profile.error and without_message(profile.error)
+        return evidence
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -86,7 +97,10 @@ class Evidence:
 
     @property
     def notes(self) -> list[str]:
-        return self.readings.notes if self.readings else []
+        notes = self.readings.notes if self.readings else []
+        if any(not gpu.indexed for gpu in self.gpus) and not any(gpu.error for gpu in self.gpus):
+            return [*notes, _SOME_GPUS]
+        return notes
 
     @property
     def timings(self) -> list[Timing]:
@@ -105,8 +119,9 @@ class Evidence:
     def used_gpus(self) -> Iterator[tuple[Gpu, Series]]:
         """The job's GPUs or, where no job was watched, all."""
         uuids = {profile.gpu_uuid for profile in self.profiles} - {None}
+        indices = set(self.job.gpus if self.job else [])
         for gpu in self.gpus:
-            if self.job is None or gpu.uuid in uuids or gpu.index in self.job.gpus:
+            if self.job is None or gpu.uuid in uuids or gpu.index in indices:
                 yield gpu, self.history(gpu)
 
     def history(self, device: Gpu | str) -> Series:

@@ -26,9 +26,9 @@ def read_evidence(path: Path, columns: str | None = None) -> Evidence:
             return _read_json(JsonStream(head, rest))
         except InputError:
             raise
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             raise InputError(
-                f"this JSON is damaged, or is not a trace from torch.profiler ({error!r})"
+                f"this JSON is damaged, or is not a trace from torch.profiler ({error!r:.100})"
             ) from None
 
 
@@ -40,11 +40,13 @@ def combined(parts: Sequence[Evidence]) -> Evidence | None:
         return parts[0]
     if len(set(ranks)) < len(ranks) or (len(readings) > 1 and not all(p.profiles for p in parts)):
         return None
+    # The rules take one machine's readings: a sick machine's, if there is one.
+    chosen = max(parts, key=lambda p: (any(gpu.error for gpu in p.gpus), p.readings is not None))
     return Evidence(
-        next(iter(readings), None),
+        chosen.readings,
         [profile for part in parts for profile in part.profiles],
         [trace for part in parts for trace in part.traces],
-        job=next((part.job for part in parts if part.job), None),
+        job=chosen.job,
     )
 
 
@@ -72,7 +74,7 @@ def _read_json(stream: JsonStream) -> Evidence:
             rank = int(value.get("rank", 0))
         elif key == "stoker":
             if value["format"] != _VERSION:
-                raise InputError(f"this run has format {value['format']!r}; upgrade Stoker")
+                raise InputError(f"this run has format {value['format']!r:.20}; upgrade Stoker")
             return Evidence.from_dict(value)
     if not found:
         raise InputError(

@@ -30,7 +30,12 @@ class JsonStream:
         while True:
             try:
                 value, end = self._decode(self._text, self._at)
-            except (ValueError, RecursionError):
+            except RecursionError:
+                raise InputError(
+                    f"the JSON is nested too deeply near character {self._dropped + self._at:,}; "
+                    "it is neither a trace nor a saved run"
+                ) from None
+            except ValueError:
                 if len(self._text) - self._at > _LONGEST_VALUE or not self._read_more():
                     raise self._damage() from None
                 continue

@@ -19,9 +19,8 @@ def examine() -> Evidence:
     with Sampler(0.25) as sampler:
         before = sampler.next()
         machine = _run_trials(_START_SECONDS + _SECONDS_PER_GPU * len(before.gpus))
-        readings = sampler.readings()
-    if readings:
-        readings.snapshot = before
+        if readings := sampler.readings():
+            readings.snapshot = sampler.with_faults(before)
     machine.visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
     with suppress(OSError):
         machine.shared_memory_bytes = shutil.disk_usage("/dev/shm").total

@@ -26,9 +26,10 @@ def overview(evidence: Evidence) -> Iterator[str]:
     for profile in evidence.profiles[:1]:
         yield from detail_lines(profile)
     for gpu in evidence.gpus:
-        series = evidence.history(gpu)
+        if not len(series := evidence.history(gpu)) and gpu.error:
+            continue  # its finding says all that is known
         yield (
-            f"GPU {gpu.index}{f' ({gpu.name})' if gpu.name else ''}: "
+            f"GPU {gpu.label}{f' ({gpu.name})' if gpu.name else ''}: "
             f"utilisation {figure(series.mean('utilization.gpu'), '%')}, "
             f"peak memory {figure(series.peak('memory.used'), ' MiB')}, "
             f"power {figure(series.mean('power.draw'), ' W')}"
@@ -55,7 +56,7 @@ def checks(evidence: Evidence) -> dict[str, str]:
         f"{f'a quota of {quota:g}' if quota else 'no quota'}; torch's threads: {machine.threads}",
         "/dev/shm": "missing" if shared is None else f"{shared / 2**30:.2f} GiB",
     }
-    seen |= {f"GPU {gpu.index}": gpu.error or _gpu_check(evidence, gpu) for gpu in gpus}
+    seen |= {f"GPU {gpu.label}": gpu.error or _gpu_check(evidence, gpu) for gpu in gpus}
     if peers := [peer for gpu in gpus for peer in gpu.peers if peer.index > gpu.index]:
         paths = Counter(peer.path or "unknown" for peer in peers)
         seen["Peer access"] = (

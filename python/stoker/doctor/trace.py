@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 import numpy as np
 
@@ -30,12 +29,6 @@ class Trace:
     pageable_bytes: int = 0
     pinned_bytes: int = 0
     loader_has_workers: bool | None = None
-
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> Self:
-        trace = cls(**data)
-        trace.timing = Timing(**data["timing"])
-        return trace
 
 
 def summarise(events: Events, rank: int) -> Trace:

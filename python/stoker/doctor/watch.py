@@ -30,7 +30,7 @@ def watch(command: Sequence[str], steps: int | None, stdout: int | None) -> tupl
         status = run_watched(command, sampler, job.see, _environment(folder, steps), stdout)
         evidence = Evidence(sampler.readings(), job=job.result())
         if evidence.readings:
-            evidence.readings.snapshot = job.fullest
+            evidence.readings.snapshot = sampler.with_faults(job.fullest)
         _collect(Path(folder), evidence)
     return evidence, status
 

@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import time
-import traceback
 import warnings
 from contextlib import suppress
 from dataclasses import asdict
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from stoker.profiler.failure import failure_of
 from stoker.profiler.tracker import WARM_UP_STEPS, Tracker
 from stoker.profiler.window import Window
 
@@ -66,7 +66,7 @@ class Agent:
         with suppress(RuntimeError):  # from a GPU that has failed
             profile = self._tracker.summary()
             if error is not None:
-                profile.error = traceback.format_exception_only(error)[0].strip()
+                profile.error = failure_of(error)
             self._write("profile", asdict(profile))
 
     def _write(self, kind: str, data: object) -> None:

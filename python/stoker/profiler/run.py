@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from stoker.monitor.live import Sampler
 from stoker.profiler.breakdown import detail_lines, timing_lines
+from stoker.profiler.failure import failure_of
 from stoker.profiler.summary import Profile
 from stoker.profiler.tracker import Tracker
 
@@ -48,7 +49,7 @@ class Run:
         self._sampler.stop()
         self._final = self._profile()
         if isinstance(error, Exception):
-            self._final.error = f"{type(error).__name__}: {error}"
+            self._final.error = failure_of(error)
 
     def __str__(self) -> str:
         profile = self._profile()

@@ -77,7 +77,7 @@ class Profile:
     timing: Timing = field(default_factory=Timing)
     """Without warm-up, unless the run had nothing else."""
     steps: int = 0
-    period: tuple[float, float] | None = None
+    period: list[float] | None = None
     """When `timing` began and ended, in seconds since the epoch."""
     scopes: dict[str, float] = field(default_factory=dict)
     gpu_scopes: dict[str, float] = field(default_factory=dict)
@@ -101,12 +101,12 @@ class Profile:
     starved: float | None = None
     """The share of the time in which the training thread could run but had no core."""
     error: str | None = None
+    """The kind of exception that ended the run, as `failure.failure_of` gives it."""
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         profile = cls(**data)
         profile.timing = Timing(**data["timing"])
-        profile.period = data["period"] and tuple(data["period"])
         profile.loader = data["loader"] and Loader(**data["loader"])
         profile.memory = data["memory"] and Memory(**data["memory"])
         return profile

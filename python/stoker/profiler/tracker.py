@@ -128,7 +128,7 @@ class Tracker:
         if loader:
             profile.whole_graph_edges = None
         if self._steady_since and self._steady.host.steps:
-            profile.period = self._steady_since, self._ended
+            profile.period = [self._steady_since, self._ended]
             profile.starved = self._starved
         return profile
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
@@ -18,6 +18,9 @@ from stoker.profiler.breakdown import LABELS, stages_of
 from stoker.profiler.summary import Timing
 
 _MOST_POINTS = 1000
+_MOST_DEVICES = 64  # 8 GPUs with 7 instances each
+_MOST_RANKS = 64
+_LONGEST_NAME = 40
 _PAUSE_RATIO = 10  # a gap this many times the usual one breaks the line
 _STAGE_COLOURS = {  # work is cool, and waiting is warm
     "loader": "#d1495b",
@@ -55,11 +58,20 @@ PANELS = [
 ]
 
 
-def _device_label(device: str) -> str:
-    gpu, _, instance = printable(device).partition(":")
-    return f"GPU {gpu} instance {instance}" if instance else f"GPU {gpu}"
+def _fitted(name: str) -> str:
+    """A long one would squeeze the plots out of the figure."""
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}"
 
 
+def _device_label(device: str, labels: dict[str, str]) -> str:
+    index, _, instance = device.partition(":")
+    gpu = labels.get(index, index)
+    return _fitted(f"GPU {gpu} instance {instance}" if instance else f"GPU {gpu}")
+
+
+# Names are not formulas, whatever they hold.
+@rc_context({"text.parse_math": False, "text.usetex": False})
 def plot(runs: Sequence[tuple[str, Evidence]]) -> Figure | None:
     """None if no run has anything to plot."""
     read = [(label, run.readings) for label, run in runs if run.readings]
@@ -68,7 +80,7 @@ def plot(runs: Sequence[tuple[str, Evidence]]) -> Figure | None:
     bars = [
         (f"{label}, rank {timing.rank}" if len(run.timings) > 1 else label, timing)
         for label, run in runs
-        for timing in run.timings
+        for timing in run.timings[:_MOST_RANKS]
     ]
     heights = [1.3 + 0.3 * len(bars)] * bool(bars) + [1 + 1.55 * len(panels)] * bool(panels)
     if not heights:
@@ -90,7 +102,7 @@ def _plot_steps(figure: SubFigure, bars: list[tuple[str, Timing]]) -> None:
         label, colour = LABELS.get(stage, stage), _STAGE_COLOURS[stage]
         axes.barh(range(len(bars)), widths, left=ends, label=label, color=colour)
         ends += widths
-    axes.set_yticks(range(len(bars)), [printable(label) for label, _ in bars], parse_math=False)
+    axes.set_yticks(range(len(bars)), [_fitted(label) for label, _ in bars])
     axes.invert_yaxis()
     _style(axes, "One step (ms)")
     figure.legend(loc="outside upper center", ncols=5, frameon=False)
@@ -100,6 +112,7 @@ def _plot_readings(
     figure: SubFigure, runs: list[tuple[str, Readings]], panels: list[Panel]
 ) -> None:
     devices = list(dict.fromkeys(d for _, run in runs for d in run.series if d != "host"))
+    del devices[_MOST_DEVICES:]
     palette = colormaps["tab10" if len(devices) <= 10 else "tab20"]
     colours = {device: palette(i % palette.N) for i, device in enumerate(devices)}
     grid = figure.subplots(len(panels), len(runs), sharex="col", sharey="row", squeeze=False)
@@ -107,12 +120,13 @@ def _plot_readings(
         clock = _Clock(readings)
         for panel, axes in zip(panels, column, strict=True):
             _draw(axes, panel, readings, clock, colours)
-        name = f"{printable(label)}: " if len(runs) > 1 else ""
-        column[-1].set_xlabel(name + clock.label, parse_math=False)
+        name = f"{_fitted(label)}: " if len(runs) > 1 else ""
+        column[-1].set_xlabel(name + clock.label)
     for panel, axes in zip(panels, grid[:, 0], strict=True):
         axes.set_ylim(0, 104 if "%" in panel.title else 1.05 * axes.get_ylim()[1])
     if colours:
-        keys = [Line2D([], [], color=c, label=_device_label(d)) for d, c in colours.items()]
+        labels = {str(gpu.index): gpu.label for _, run in runs for gpu in run.snapshot.gpus}
+        keys = [Line2D([], [], color=c, label=_device_label(d, labels)) for d, c in colours.items()]
         figure.legend(handles=keys, loc="outside upper center", ncols=8, frameon=False)
 
 
@@ -147,12 +161,13 @@ def _draw(
     clock: _Clock,
     colours: dict[str, tuple[float, float, float, float]],
 ) -> None:
-    for device, series, metric in _lines(panel, readings):
+    shown = {d: series for d, series in readings.series.items() if d in colours or d == "host"}
+    for device, series, metric in _lines(panel, shown):
         x, y = reduced(clock.positions(series), series[metric] * panel.scale)
         marker = "o" if len(x) < 30 else ""
         label = panel.metrics[metric]
         axes.plot(x, y, marker=marker, ms=3, lw=1.1, color=colours.get(device), label=label)
-    limits = {series.peak(panel.limit or "") for series in readings.series.values()}
+    limits = {series.peak(panel.limit or "") for series in shown.values()}
     for limit in filter(None, limits):
         axes.axhline(limit * panel.scale, color="0.5", lw=0.8, ls="--")
     if axes.get_legend_handles_labels()[0]:
@@ -161,8 +176,8 @@ def _draw(
     axes.grid(axis="y", color="0.92")
 
 
-def _lines(panel: Panel, readings: Readings) -> Iterator[tuple[str, Series, str]]:
-    for device, series in readings.series.items():
+def _lines(panel: Panel, devices: dict[str, Series]) -> Iterator[tuple[str, Series, str]]:
+    for device, series in devices.items():
         yield from ((device, series, name) for name in panel.metrics if name in series.columns)
 
 

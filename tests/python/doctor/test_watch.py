@@ -62,9 +62,11 @@ def unwatched():
 
 
 @pytest.mark.parametrize(("ending", "status"), [("crash", 1), ("interrupt", 130)])
-def test_the_script_is_unchanged_and_reported_however_it_ends(unwatched, ending, status):
-    findings, document, done = doctor(PYTHON, "eventful.py", ending, "--json", "--", "a b")
-    assert truth(done) == unwatched | {"arguments": [ending, "--json", "--", "a b"]}
+def test_the_script_is_unchanged_and_reported_however_it_ends(unwatched, tmp_path, ending, status):
+    arguments, run = [ending, "--json", "--", "a b"], tmp_path / "run.json"
+    findings, document, done = doctor(PYTHON, "eventful.py", *arguments, options=["--out", run])
+    assert "a b" not in run.read_text()
+    assert truth(done) == unwatched | {"arguments": arguments}
     assert done.returncode == status and document["timings"][0]["steps"] > 0
     assert ("memory-pressure" in findings) == (ending == "crash")
 
@@ -88,6 +90,12 @@ def test_any_other_command_gets_the_readings():
     assert (
         list(findings) == ["clock-throttled"] and "GPU 1" in findings["clock-throttled"]["evidence"]
     )
+
+
+def test_a_gpu_that_dies_under_the_command_is_reported():
+    script = "gpus=2 1.processes=4000001:900 1.lost@0.4=1"
+    findings, _, _ = doctor("sleep", "1.3", environment=nvml.environment(script))
+    assert findings["no-gpu"]["evidence"].startswith("GPU 1: earlier in these readings, lost")
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,20 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from oracles import nvml
+from stoker.doctor.evidence import Evidence
 from stoker.doctor.files import read_evidence
+from stoker.monitor.history import Readings, Series
+from stoker.monitor.readings import Snapshot
+from stoker.profiler.summary import Profile, Timing
 from stoker.report.plots import plot, reduced
 
-HOSTILE = "<script>document.title='taken'</script>\"$\\frac$\x1b[2J"
+HOSTILE = '<script>document.write`taken`</script>"$\\frac$\x1b[2J'
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +61,7 @@ def test_the_page_stands_alone_and_names_stay_text(cli, recording, tmp_path):
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert "<title>Stoker report: run.csv</title>" in dom
     assert "<script" not in dom and "<b>" not in dom and "\x1b" not in dom
-    assert "&lt;script&gt;document.title='taken'&lt;/script&gt;\"$\\frac$\\x1b[2J" in dom
+    assert '&lt;script&gt;document.write`taken`&lt;/script&gt;"$\\frac$\\x1b[2J' in dom
 
 
 @pytest.mark.parametrize("name", ["csv/series-repeated-header.csv", "xml/a100-mig.xml"])
@@ -69,3 +74,30 @@ def test_the_destination_is_checked_first(cli, recording):
     before = recording.read_bytes()
     status, _, err = cli("report", recording, "--out", recording)
     assert status == 2 and ".html or .png" in err and recording.read_bytes() == before
+
+
+def test_a_report_that_was_not_named_replaces_nothing(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("log.txt").write_text("No devices were found\n")
+    Path("report.html").write_text("mine")
+    Path("report-2.html").symlink_to("elsewhere.html")
+    status, _, err = cli("report", "log.txt")
+    assert (status, err) == (0, "Wrote report-3.html\n")
+    assert Path("report.html").read_text() == "mine" and not Path("elsewhere.html").exists()
+    assert cli("report", "log.txt", "--out", "report.html")[0] == 0
+    assert "no-gpu" in Path("report.html").read_text()
+
+
+def test_names_in_plots_are_not_formulas(tmp_path):
+    bad = r"$\bad$"
+    series = {bad: Series(np.arange(2.0), {"utilization.gpu": np.float32([1, 2])})}
+    run = Evidence(Readings(Snapshot(), series), [Profile(Timing(0, 1, {"forward": 1}))])
+    figure = plot([(bad, run), ("_" + bad * 99, run)])
+    figure.savefig(tmp_path / "plot.png")
+    assert [text.get_text() for text in figure.subfigs[1].legends[0].get_texts()] == [f"GPU {bad}"]
+
+
+def test_a_bad_cell_cannot_steer_the_terminal(cli, tmp_path):
+    (tmp_path / "log.csv").write_text("index, fan.speed\n0, \x1b[2J\n")
+    status, _, err = cli("report", tmp_path / "log.csv", "--out", tmp_path / "report.html")
+    assert status == 2 and r"'\x1b[2J' is not a number" in err

@@ -1,3 +1,4 @@
+import os
 import shutil
 import textwrap
 from dataclasses import asdict, replace
@@ -66,7 +67,7 @@ def doctor(
         from stoker.formats.atomic import check_destination
         from stoker.report import EXPORTS
 
-        check_destination(out, EXPORTS, files or [])
+        check_destination(out, EXPORTS, files or _files_named_in(command))
 
     status = 0
     if command:
@@ -95,6 +96,12 @@ def doctor(
 
         export(subjects[""], out)
     raise typer.Exit(status)
+
+
+def _files_named_in(command: list[str]) -> list[Path]:
+    """Such as its `--config=train.json`, which the report must not replace."""
+    words = {*command, *(word.partition("=")[2] for word in command)}
+    return [Path(word) for word in words if os.path.isfile(word)]  # noqa: PTH113
 
 
 def _read(files: list[Path], columns: str | None) -> dict[str, "Evidence"]:

@@ -4,8 +4,9 @@ from stoker.doctor.evidence import Evidence
 from stoker.doctor.finding import Finding
 from stoker.doctor.rules import (
     availability,
-    hardware,
+    clocks,
     host,
+    links,
     loader,
     memory,
     occupancy,
@@ -22,7 +23,7 @@ _BLOCKERS = [
     availability.not_on_gpu,
 ]
 _CAUSES = [
-    hardware.clock_throttled,
+    clocks.clock_throttled,
     loader.input_bound,
     host.cpu_quota,
     host.host_swapping,
@@ -31,8 +32,8 @@ _CAUSES = [
     stream.transfer_bound,
     stream.sync_bound,
     stream.launch_bound,
-    hardware.pcie_degraded,
-    hardware.nvlink_degraded,
+    links.pcie_degraded,
+    links.nvlink_degraded,
 ]
 _SYMPTOMS = [symptoms.memory_held_idle, symptoms.low_utilization]
 _CIRCUMSTANCES = [

@@ -1,7 +1,10 @@
 """Is there a GPU that works, and is the job on it?"""
 
+import re
+
 from stoker.doctor.evidence import Evidence, Machine
 from stoker.doctor.finding import Finding
+from stoker.doctor.rules import health
 from stoker.monitor.readings import DRIVER_PROBLEMS
 from stoker.monitor.text import gpu_list, sentence
 from stoker.profiler.summary import Profile
@@ -33,15 +36,12 @@ def driver_mismatch(evidence: Evidence) -> Finding | None:
 def no_gpu(evidence: Evidence) -> Finding | None:
     if evidence.readings is None or evidence.readings.snapshot.driver_state == "mismatch":
         return None
-    check_kernel_log = "Look for Xid errors in `sudo dmesg`, then reboot or change machines."
     if reason := evidence.readings.snapshot.why_no_gpus():
         cause, _, fix = reason.partition(". ")
         if not _ran_on_gpu(evidence):
             return Finding("no-gpu", "critical", f"0 GPUs can be used: {cause}.", fix)
-    failing = [gpu for gpu in evidence.gpus if gpu.error]
-    if len(failing) < len(evidence.gpus):  # a scheduler denies a job the GPUs of other jobs
-        failing = [gpu for gpu in failing if gpu.error != "access denied"]
-    faults = [f"GPU {gpu.index}: {gpu.error}" for gpu in failing]
+    sick = health.sick_among(evidence.gpus)
+    faults = health.symptoms(sick)
     if machine := evidence.machine:
         faults += [f"on {trial.device}, {trial.error}" for trial in machine.trials if trial.error]
         understood = machine.torch_version and (_why_hidden(machine) or driver_mismatch(evidence))
@@ -49,18 +49,18 @@ def no_gpu(evidence: Evidence) -> Finding | None:
             faults.append(f"CUDA does not start: {machine.error}")
     if not faults:
         return None
-    fix = check_kernel_log
-    if any("no kernel image" in fault for fault in faults):
+    fix = health.CHECK_KERNEL_LOG
+    if sick:
+        fix = health.cure(sick)
+    elif any("no kernel image" in fault for fault in faults):
         fix = "Install a build of torch for this GPU: compare `torch.cuda.get_arch_list()`."
-    elif all("access denied" in fault for fault in faults):
-        fix = DRIVER_PROBLEMS["denied"][1]
     elif any("out of memory" in fault for fault in faults):
         fix = "See with `stoker gpus` what holds its memory."
     return Finding("no-gpu", "critical", f"{sentence('; '.join(faults)).rstrip('.')}.", fix)
 
 
 def vgpu_unlicensed(evidence: Evidence) -> Finding | None:
-    unlicensed = [gpu.index for gpu in evidence.gpus if gpu.licensed is False]
+    unlicensed = [gpu.label for gpu in evidence.gpus if gpu.licensed is False]
     if not unlicensed:
         return None
     return Finding(
@@ -175,4 +175,4 @@ def _ran_on_gpu(evidence: Evidence) -> bool:
 
 
 def _major(version: str) -> int:
-    return int(version.partition(".")[0])
+    return int(match[0]) if (match := re.match(r"\d{1,4}", version)) else 0

@@ -2,6 +2,7 @@
 
 from stoker.doctor.evidence import Evidence
 from stoker.doctor.finding import Finding, Severity
+from stoker.profiler.failure import OUT_OF_MEMORY
 from stoker.profiler.summary import Profile
 
 _FULL_SHARE = 0.85
@@ -16,14 +17,14 @@ def memory_pressure(evidence: Evidence) -> Finding | None:
 
 
 def _of_rank(profile: Profile) -> Finding | None:
-    ran_out = "CUDA out of memory" in (profile.error or "")
+    ran_out = OUT_OF_MEMORY in (profile.error or "")
     if (memory := profile.memory) is None:
         if not ran_out:
             return None
         return Finding(
             "memory-pressure",
             "critical",
-            f"Memory ran out before the first step: {(profile.error or '').partition(' GPU ')[0]}",
+            f"Memory ran out before the first step: {profile.error}",
             "Leave the data on the host, and load it in batches: `stoker.NeighborLoader(data, "
             '[15, 10], batch_size=1024, device="cuda")`.',
         )

@@ -30,9 +30,10 @@ def idle_gpus(evidence: Evidence) -> Finding | None:
         gpu.index: rows for gpu, series in evidence.used_gpus() if len(rows := in_use(gpu, series))
     }
     idle = [
-        gpu.index
+        gpu.label
         for gpu in evidence.gpus
         if gpu.index not in used
+        and not gpu.error
         and (mean := (series := evidence.history(gpu)).mean("utilization.gpu")) is not None
         and mean < IDLE_PERCENT
         and not len(in_use(gpu, series))
@@ -42,13 +43,14 @@ def idle_gpus(evidence: Evidence) -> Finding | None:
         return None
     rows = min(used.values(), key=lambda one: one.mean("utilization.gpu") or 0)
     load = rows.mean("utilization.gpu") or 0
+    busy = [gpu.label for gpu in evidence.gpus if gpu.index in used]
     ddp = _USE_DDP.format(granted or len(used) + len(idle))
     starved = f"More GPUs do not cure a starved one, so feed that one first. Then {ddp}."
     return Finding(
         "idle-gpus",
         severity_of(rows),
         f"Nothing runs on {gpu_list(idle)}, of {len(evidence.gpus)}; the work is on "
-        f"{gpu_list(list(used))}, at {load:.0f}% utilisation{' or more' * (len(used) > 1)}.",
+        f"{gpu_list(busy)}, at {load:.0f}% utilisation{' or more' * (len(used) > 1)}.",
         starved if load < _FED_PERCENT else f"To train on all of them, {ddp}.",
     )
 
@@ -64,10 +66,10 @@ def mig_idle(evidence: Evidence) -> Finding | None:
             return Finding(
                 "mig-idle",
                 severity_of(evidence.history(gpu)) if evidence.job else "info",
-                f"On GPU {gpu.index}, {len(free)} of {len(gpu.instances)} MIG instances have no "
+                f"On GPU {gpu.label}, {len(free)} of {len(gpu.instances)} MIG instances have no "
                 f"process, and {memory:.0f} MiB between them. A process can use only one instance.",
                 f"Run another job with `CUDA_VISIBLE_DEVICES={uuid}` (`nvidia-smi -L` lists them), "
-                f"or make the GPU whole with `sudo nvidia-smi -i {gpu.index} -mig 0`.",
+                f"or make the GPU whole with `sudo nvidia-smi -i {gpu.label} -mig 0`.",
             )
     return None
 
@@ -85,7 +87,7 @@ def gpu_shared(evidence: Evidence) -> Finding | None:
         return Finding(
             "gpu-shared",
             "warning" if crowded and evidence.job else "info",
-            f"GPU {gpu.index} is shared {'with' if evidence.job else 'by'} {names}. Processes take "
+            f"GPU {gpu.label} is shared {'with' if evidence.job else 'by'} {names}. Processes take "
             "turns on a GPU, and its utilisation counts them all.",
             f"See whose they are with `ps -fp {','.join(str(process.pid) for process in others)}`, "
             "or choose a free GPU with `CUDA_VISIBLE_DEVICES`.",

@@ -1,6 +1,7 @@
 """What readings alone can say of an idle GPU."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker.doctor.evidence import Evidence
 from stoker.doctor.finding import Finding, Severity
@@ -13,10 +14,16 @@ _IN_USE_MEBIBYTES = 300
 _HELD_SHARE = 0.7
 IDLE_PERCENT = 5
 _LOW_PERCENT = 40
+_LOAD_PERCENT = 50
 
 
 def severity_of(series: Series) -> Severity:
     return "warning" if len(series) >= _FEWEST_READINGS else "info"
+
+
+def under_load(series: Series) -> NDArray[np.bool_]:
+    """Some idle GPUs read 100%, but then no memory is in use."""
+    return np.asarray((series["utilization.gpu"] >= _LOAD_PERCENT) & (series["memory.used"] != 0))
 
 
 def in_use(gpu: Gpu, series: Series) -> Series:
@@ -33,7 +40,7 @@ def memory_held_idle(evidence: Evidence) -> Finding | None:
     held = []
     for gpu, rows in _working_gpus(evidence):
         total = np.fmax(rows["memory.total"], rows["memory.used"] + rows["memory.free"])
-        is_full = np.median(rows["memory.used"] / total) >= _HELD_SHARE
+        is_full = np.median(rows["memory.used"] - _HELD_SHARE * total) >= 0
         if is_full and (rows.mean("utilization.gpu") or 0) < IDLE_PERCENT:
             held.append((gpu, rows, float(total[-1])))
     if not held:
@@ -43,8 +50,8 @@ def memory_held_idle(evidence: Evidence) -> Finding | None:
     return Finding(
         "memory-held-idle",
         severity_of(rows),
-        f"Memory is full but idle on {gpu_list([one.index for one, _, _ in held])}. "
-        f"GPU {gpu.index} holds {figure(rows.mean('memory.used'))} of {total_mebibytes:.0f} MiB "
+        f"Memory is full but idle on {gpu_list([one.label for one, _, _ in held])}. "
+        f"GPU {gpu.label} holds {figure(rows.mean('memory.used'))} of {total_mebibytes:.0f} MiB "
         f"at {_load(rows)}.",
         (f"If `ps -fp {','.join(pids)}` shows a forgotten process, end it. " if pids else "")
         + _next_step(evidence, rows),
@@ -61,11 +68,11 @@ def low_utilization(evidence: Evidence) -> Finding | None:
     if not low:
         return _idle_in_a_trace(evidence)
     gpu, rows = low[0]
-    text = f"While in use, GPU {gpu.index} is at {_load(rows)}."
+    text = f"While in use, GPU {gpu.label} is at {_load(rows)}."
     if len(rows) < len(whole := evidence.history(gpu)):
         text += f" Over all {len(whole):,} readings it is at {whole.mean('utilization.gpu'):.1f}%."
     if len(low) > 1:
-        text += f" It is as low on {gpu_list([other.index for other, _ in low[1:]])}."
+        text += f" It is as low on {gpu_list([other.label for other, _ in low[1:]])}."
     return Finding("low-utilization", severity_of(rows), text, _next_step(evidence, rows))
 
 

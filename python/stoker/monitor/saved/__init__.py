@@ -14,8 +14,12 @@ from stoker.errors import InputError
 from stoker.monitor.history import Readings
 from stoker.monitor.readings import Snapshot
 from stoker.monitor.recording import SIGNATURE
-from stoker.monitor.saved.log import read_log, read_recording
+from stoker.monitor.saved import roster
+from stoker.monitor.saved.faults import Complaints
+from stoker.monitor.saved.log import read_log
 from stoker.monitor.saved.query import read_text, read_xml
+from stoker.monitor.saved.recording import read_recording
+from stoker.monitor.text import printable
 
 __all__ = ["opened", "parse_readings", "read_readings"]
 
@@ -24,13 +28,9 @@ _LARGEST_QUERY = 64 << 20
 
 _OTHER_OUTPUTS = {
     r"\| NVIDIA-SMI \d": "nvidia-smi's default table",
-    r"^\s*Link \d+: ": "the output of `nvidia-smi nvlink`",
-    r"GPU0\s.*CPU Affinity": "the output of `nvidia-smi topo`",
+    r"^[ \t]*Link \d+: ": "the output of `nvidia-smi nvlink`",
+    r"GPU0\s.{0,999}CPU Affinity": "the output of `nvidia-smi topo`",
     r"^# gpu\s": "the output of `nvidia-smi dmon` or `pmon`",
-}
-_DRIVER_FAILURES = {
-    "Driver/library version mismatch": "mismatch",
-    "couldn't communicate with the NVIDIA driver": "absent",
 }
 
 
@@ -51,7 +51,7 @@ def opened(path: Path) -> Iterator[tuple[str, TextIO]]:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is damaged or incomplete: {error}") from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(printable(f"{path}: {error}")) from None
 
 
 def parse_readings(head: str, rest: TextIO, columns: str | None) -> Readings:
@@ -64,14 +64,15 @@ def parse_readings(head: str, rest: TextIO, columns: str | None) -> Readings:
     if re.search(r"=NVSMI\sLOG=|^Attached\sGPUs\s*:", head, re.MULTILINE):
         return read_text(_whole(head, rest))
     for pattern, kind in _OTHER_OUTPUTS.items():
-        if re.search(pattern, head, re.MULTILINE):
-            raise InputError(
-                f"this is {kind}, which Stoker does not read; "
-                "save `nvidia-smi -q -x > gpus.xml` instead"
-            )
-    for message, state in _DRIVER_FAILURES.items():
-        if message in head[:500]:
-            return Readings(Snapshot(driver_state=state), {})
+        if not re.search(pattern, head, re.MULTILINE):
+            continue
+        advice = (
+            f"this is {kind}, which Stoker does not read; "
+            "save `nvidia-smi -q -x > gpus.xml` instead"
+        )
+        if lost := Complaints.among(head.splitlines()).unreachable:
+            return Readings(Snapshot(roster.complete([], lost, None)), {}, [advice])
+        raise InputError(advice)
     return read_log(head, rest, columns)
 
 

@@ -1,167 +1,179 @@
-"""Reads `nvidia-smi --query-gpu` logs, and recordings, which have the same shape."""
+"""Reads `nvidia-smi --query-gpu` logs, and files that hold only nvidia-smi's complaints."""
 
-import csv
-import json
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 import numpy as np
 
-from stoker._native.telemetry import LogReader
 from stoker.errors import InputError
-from stoker.monitor.fields import IDENTITY, REASONS, UNITS, canonical
+from stoker.monitor.fields import details_in
 from stoker.monitor.history import Readings, Series
 from stoker.monitor.readings import Gpu, Snapshot
-from stoker.monitor.recording import SIGNATURE, VERSION
+from stoker.monitor.saved import roster
+from stoker.monitor.saved.faults import Complaints, Fault, fault_in, gravest, is_excuse
+from stoker.monitor.saved.rows import Layout, delimiter_of, find_header, whole_lines
 
 if TYPE_CHECKING:
-    from stoker._native.telemetry import _Log
+    from stoker._native.telemetry import LogText, Remark, _Log
 
-_CHUNK_CHARACTERS = 1 << 22
-_HEADER_WITHIN_LINES = 20
 _MOST_GPUS = 16
 _SWEEP_GAP_RATIO = 4
+_MISSED_SWEEPS = 2  # a log that is cut off can lack a GPU's row in its last sweep
 
 
-@dataclass
-class _Layout:
-    delimiter: str
-    titles: list[str]
-    has_header: bool
-
-    def __post_init__(self) -> None:
-        self.names = [canonical(title) for title in self.titles]
-        self.values = [name for name in dict.fromkeys(self.names) if name in UNITS | REASONS]
-
-    def column(self, *names: str) -> int | None:
-        return next((self.names.index(name) for name in names if name in self.names), None)
+class _Track(NamedTuple):
+    gpu: Gpu
+    series: Series
 
 
 def read_log(head: str, rest: TextIO, columns: str | None) -> Readings:
-    layout = _find_header(head) or _named_layout(head, columns)
-    if not layout.values:
+    first = _first_row(head)
+    named = find_header(head)
+    if named is None and columns is not None:
+        named = Layout(delimiter_of(first), [name.strip() for name in columns.split(",")], False)
+    width = first.count(delimiter_of(first)) + 1
+    layout = named or Layout(delimiter_of(first), [f"column {n + 1}" for n in range(width)], False)
+    log = layout.parse(whole_lines(head, rest, keep_unfinished=True))
+    readings = _readings(layout, log)
+    snapshot = readings.snapshot
+    is_sick = any(gpu.error for gpu in snapshot.gpus) or _complaints(log)
+    if named is None and log["series"] and _is_a_row(first):
+        advice = (
+            f"this log has no header; name its {width} columns as they were given to "
+            "--query-gpu, such as --columns timestamp,utilization.gpu,memory.used"
+        )
+        if not is_sick:
+            raise InputError(advice)
+        readings.notes = [advice]
+    elif named is None:
+        if not is_sick:
+            raise InputError(
+                "this is not a file that Stoker reads; it takes the output of `nvidia-smi -q -x`, "
+                "`nvidia-smi -q`, `nvidia-smi --query-gpu=... --format=csv` and `stoker record`, "
+                "and to diagnose, traces from torch.profiler"
+            )
+        readings.notes = []
+    elif not is_sick and not layout.values:
         raise InputError("no column holds a reading, such as utilization.gpu or memory.used")
-    log = _parse(layout, head, rest, keep_unfinished_line=True)
-    notes = _skipped(log, layout)
-    tracks = [_series(layout, time, values) for _, time, values in log["series"]]
-    rows = [dict(zip(layout.names, cells, strict=True)) for cells in log["last_cells"]]
-    if layout.column("index", "uuid", "pci.bus_id") is None:
-        whole, row = tracks[0], rows[0]
-        count = _gpus_per_sweep(whole, log["headers"])
-        tracks = [whole.rows(slice(first, None, count)) for first in range(count)]
-        rows = [row] if count == 1 else [{}] * count
-        if count > 1:
-            notes.append(f"there is no index column; its rows come in groups, so {count} GPUs")
-        elif len(whole) > 1 and log["headers"] < len(whole) and np.isnan(whole.time[0]):
-            notes.append("there is no index or timestamp column, so all rows are read as one GPU's")
+    elif not is_sick and not log["series"]:
+        raise layout.why_empty(log)
+    return readings
 
-    pairs = enumerate(zip(rows, tracks, strict=True))
-    gpus = [_gpu(position, row, series) for position, (row, series) in pairs]
-    time = max(float(series.time[-1]) for series in tracks)
+
+def _first_row(head: str) -> str:
+    lines = [line.strip() for line in head.splitlines() if line.strip()]
+    return next((line for line in lines if not Complaints.among([line])), lines[0])
+
+
+def _is_a_row(line: str) -> bool:
+    cells = [cell.strip() for cell in line.split(delimiter_of(line))]
+    return line.isprintable() and any(cell[:1].isdigit() or is_excuse(cell) for cell in cells)
+
+
+def _complaints(log: "_Log", after_line: int = 0) -> Complaints:
+    return Complaints.among(one.text for one in log["messages"] if one.last_line > after_line)
+
+
+def _readings(layout: Layout, log: "_Log") -> Readings:
+    notes = layout.notes(log)
+    rows = [dict(zip(layout.names, text.last_cells, strict=True)) for text in log["texts"]]
+    if layout.device_column is None and rows:
+        tracks = _unnamed_tracks(layout, log, rows[0], notes)
+    else:
+        tracks = _named_tracks(layout, log, rows)
+    listed = [track.gpu for track in tracks]
+
+    at_the_end = _complaints(log, max((text.last_line for text in log["texts"]), default=0))
+    if at_the_end.no_devices and not at_the_end.unreachable:
+        for gpu in listed:
+            gpu.error = gpu.error or roster.VANISHED
+    counts = [int(n) for row in rows if (n := row.get("count", "")).isdecimal() and len(n) < 6]
+    # A lone GPU may have been chosen with -i, so a name that is surely its own is better than 0.
+    is_all = len(listed) > 1 or any(not (gpu.error or gpu.bus_id or gpu.uuid) for gpu in listed)
+    attached = max(counts, default=len(listed) if is_all else None)
+    gpus = roster.complete(listed, _complaints(log).unreachable, attached)
+
+    time = max((float(series.time[-1]) for _, series in tracks if len(series)), default=np.nan)
     snapshot = Snapshot(
-        gpus=sorted(gpus, key=lambda gpu: gpu.index),
+        gpus=gpus,
         time=None if np.isnan(time) else time,
-        driver_version=_known(rows[0].get("driver_version")),
+        driver_state=at_the_end.driver_state,
+        driver_version=next((_known(row.get("driver_version")) for row in rows), None),
     )
-    series = {str(gpu.index): track for gpu, track in zip(gpus, tracks, strict=True)}
+    series = {str(gpu.index): series for gpu, series in tracks if len(series)}
     return Readings(snapshot, series, notes)
 
 
-def read_recording(head: str, rest: TextIO) -> Readings:
-    version = head.partition("\n")[0].removeprefix(SIGNATURE).strip(" ,")
-    if version != str(VERSION):
-        raise InputError(f"this recording has format {version[:20]!r}; upgrade Stoker to read it")
-    if (layout := _find_header(head)) is None:
-        raise InputError("the recording is damaged: it has no header")
-    log = _parse(layout, head, rest, keep_unfinished_line=False)
-    series = {device: _series(layout, time, values) for device, time, values in log["series"]}
-    try:
-        snapshot = Snapshot.from_dict(json.loads(log["last_comment"][1:]))
-    except (ValueError, TypeError, KeyError):
-        raise InputError("the recording is damaged: its last `#` line is no snapshot") from None
-    # Rows are written more often than snapshots.
-    snapshot.time = max(float(track.time[-1]) for track in series.values())
-    for device, values in snapshot.devices().items():
-        if device in series:
-            values.clear()
-            values.update(series[device].last())
-    return Readings(snapshot, series, _skipped(log, layout))
-
-
-def _delimiter(line: str) -> str:
-    return max(",;\t", key=line.count)
-
-
-def _find_header(head: str) -> _Layout | None:
-    for line in head.replace("\0", "").splitlines()[:_HEADER_WITHIN_LINES]:
-        if line.startswith("#") or "--query-gpu" in line:
+def _named_tracks(layout: Layout, log: "_Log", rows: list[dict[str, str]]) -> list[_Track]:
+    tracks, nameless = [], []
+    for (device, time, values), text, row in zip(log["series"], log["texts"], rows, strict=True):
+        fault = _fault(layout, text)
+        if is_excuse(device):  # a sick GPU may not even tell its name
+            nameless.append(str(fault))
             continue
-        [cells] = csv.reader([line], delimiter=_delimiter(line), skipinitialspace=True)
-        titles = [cell.strip() for cell in cells]
-        while titles and not titles[-1]:
-            titles.pop()
-        if any(canonical(title) in (*IDENTITY, *UNITS, *REASONS) for title in titles):
-            return _Layout(_delimiter(line), titles, has_header=True)
-    return None
+        series = layout.series(time, values)
+        tracks.append((_Track(_gpu(row, series, fault, len(tracks)), series), text))
+    gone = [track.gpu for track, text in tracks if _has_vanished(track.series, text, tracks)]
+    for gpu in gone:
+        gpu.error = gpu.error or (nameless[0] if nameless else roster.VANISHED)
+    unexplained = [] if gone else nameless[:1]
+    return [track for track, _ in tracks] + [_nameless(error) for error in unexplained]
 
 
-def _named_layout(head: str, columns: str | None) -> _Layout:
-    line = head.strip().splitlines()[0]
-    if columns is not None:
-        return _Layout(_delimiter(line), [name.strip() for name in columns.split(",")], False)
-    cells = line.split(_delimiter(line))
-    if line.isprintable() and any(cell.strip()[:1].isdigit() for cell in cells):
-        raise InputError(
-            f"this log has no header; name its {len(cells)} columns as they were given to "
-            "--query-gpu, such as --columns timestamp,utilization.gpu,memory.used"
-        )
-    raise InputError(
-        "this is not a file that Stoker reads; it takes the output of `nvidia-smi -q -x`, "
-        "`nvidia-smi -q`, `nvidia-smi --query-gpu=... --format=csv` and `stoker record`, "
-        "and to diagnose, traces from torch.profiler"
-    )
+def _unnamed_tracks(
+    layout: Layout, log: "_Log", row: dict[str, str], notes: list[str]
+) -> list[_Track]:
+    whole, fault = layout.series(*log["series"][0][1:]), _fault(layout, log["texts"][0])
+    if not layout.values:
+        return [_nameless(str(fault))] if fault else []
+    if (count := _gpus_per_sweep(whole, log["headers"])) == 1:
+        if len(whole) > 1 and log["headers"] < len(whole) and np.isnan(whole.time[0]):
+            notes.append("there is no index or timestamp column, so all rows are read as one GPU's")
+        return [_Track(_gpu(row, whole, fault, 0), whole)]
+    notes.append(f"there is no index column; its rows come in groups, so {count} GPUs")
+    each = [whole.rows(slice(first, None, count)) for first in range(count)]
+    tracks = [_Track(_gpu({}, series, None, place), series) for place, series in enumerate(each)]
+    if fault:
+        first_row = min(word.first_row for word, _ in _faults(layout, log["texts"][0]))
+        tracks[first_row % count].gpu.error = str(fault)
+    return tracks
 
 
-def _parse(layout: _Layout, head: str, rest: TextIO, *, keep_unfinished_line: bool) -> "_Log":
-    reader = LogReader(
-        layout.delimiter,
-        layout.titles,
-        header=layout.titles[0] if layout.has_header else "",
-        time=layout.column("timestamp"),
-        device=layout.column("index", "uuid", "pci.bus_id"),
-        values=[layout.names.index(name) for name in layout.values],
-    )
-    unfinished, chunk = "", head
-    while chunk:
-        lines, newline, unfinished = (unfinished + chunk).rpartition("\n")
-        reader.feed(lines + newline)
-        if len(unfinished) > _CHUNK_CHARACTERS:
-            raise InputError(f"a line is longer than {_CHUNK_CHARACTERS:,} characters")
-        chunk = rest.read(_CHUNK_CHARACTERS)
-    if keep_unfinished_line:
-        reader.feed(unfinished)
-    log = reader.finish()
-    if not log["series"]:
-        raise InputError(_skipped(log, layout)[0] if log["skipped"] else "it holds no readings")
-    return log
+def _nameless(error: str) -> _Track:
+    return _Track(Gpu(0, indexed=False, error=error), Series.empty())
 
 
-def _skipped(log: "_Log", layout: _Layout) -> list[str]:
-    if not log["skipped"]:
-        return []
-    others = f" and {log['skipped'] - 1:,} more" if log["skipped"] > 1 else ""
+def _faults(layout: Layout, text: "LogText") -> list[tuple["Remark", Fault]]:
     return [
-        f"line {log['first_skipped']}{others} could not be read: "
-        f"incomplete, or not of the {len(layout.titles)} columns named"
+        (word, fault)
+        for name, words in zip(layout.names, text.words, strict=True)
+        for word in words
+        if (fault := fault_in(name, word.text))
     ]
 
 
-def _series(layout: _Layout, time: np.ndarray, values: list[np.ndarray | None]) -> Series:
-    series = Series.from_columns(time, layout.values, values)
-    flags = [series.columns.pop(name) * REASONS[name] for name in REASONS if name in series.columns]
-    if flags:
-        series.columns.setdefault("clocks_event_reasons.active", np.nansum(flags, axis=0))
-    return series
+def _fault(layout: Layout, text: "LogText") -> Fault | None:
+    """The gravest that any row shows, even if the GPU has answered since."""
+    dated = []
+    for word, fault in sorted(_faults(layout, text), key=lambda pair: pair[0].first_line):
+        until = f" to line {word.last_line}" if word.last_line < text.last_line else ""
+        dated.append(fault._replace(sign=f"{fault.sign}, from line {word.first_line}{until}"))
+    return gravest(dated)
+
+
+def _has_vanished(series: Series, text: "LogText", tracks: list[tuple[_Track, "LogText"]]) -> bool:
+    """Whether a GPU that was read beside this one went on being read without it."""
+    for (_, other), lines in tracks:
+        if lines.last_line <= text.last_line:
+            continue
+        if np.isnan(end := series.time[-1]):
+            beside = lines.first_line < text.last_line or len(series) == 1
+            missed = len(other) - len(series)
+        else:
+            beside = other.time[0] <= end + 1
+            missed = len(other) - int(np.searchsorted(other.time, end, "right")) - 1
+        if beside and missed >= _MISSED_SWEEPS:
+            return True
+    return False
 
 
 def _gpus_per_sweep(series: Series, headers: int) -> int:
@@ -178,20 +190,23 @@ def _gpus_per_sweep(series: Series, headers: int) -> int:
     return 1
 
 
-def _gpu(position: int, row: dict[str, str], series: Series) -> Gpu:
-    index = row.get("index", str(position))
-    if not index.isdecimal():
+def _gpu(row: dict[str, str], series: Series, fault: Fault | None, place: int) -> Gpu:
+    index = row.get("index", str(place))
+    if not (index.isascii() and index.isdecimal() and len(index) < 6):
         raise InputError(f"a GPU's index is {index[:40]!r}; are the columns named rightly?")
     mig = _known(row.get("mig.mode.current"))
     return Gpu(
         int(index),
+        indexed="index" in row,
         name=_known(row.get("name")),
         uuid=_known(row.get("uuid")),
         bus_id=_known(row.get("pci.bus_id")),
+        error=str(fault) if fault else None,
         mig_enabled=None if mig is None else mig == "Enabled",
         values=series.last(),
+        details=details_in(row),
     )
 
 
 def _known(cell: str | None) -> str | None:
-    return None if not cell or cell == "N/A" or cell.startswith("[") else cell
+    return None if not cell or cell == "N/A" or cell.startswith("[") or is_excuse(cell) else cell

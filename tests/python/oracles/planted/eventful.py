@@ -23,7 +23,7 @@ for step, batch in enumerate(DataLoader(torch.randn(24, 3), batch_size=2, shuffl
 names = sorted({event.name for event in own.events()} & {"aten::add"})
 print(json.dumps({"loss": loss.item(), "arguments": sys.argv[1:], "own": names}), flush=True)
 if sys.argv[1] == "crash":
-    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 9.00 GiB.")
+    raise torch.OutOfMemoryError(f"CUDA out of memory. Tried to allocate 9.00 GiB. {sys.argv}")
 if sys.argv[1] == "interrupt":
     os.kill(os.getppid(), signal.SIGINT)
     signal.pause()
