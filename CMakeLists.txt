@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(stoker VERSION 0.1.0 LANGUAGES CXX)
 
-option(STOKER_CUDA "Compile the CUDA back end if nvcc is found" ON)
+set(STOKER_CUDA ON CACHE STRING "Compile the CUDA back end: ON if nvcc is found, REQUIRED or OFF")
 option(STOKER_TESTS "Build the C++ tests" OFF)
 option(STOKER_WERROR "Treat warnings as errors" OFF)
 set(STOKER_SANITIZE "" CACHE STRING "A value for -fsanitize=")

@@ -1,10 +1,10 @@
-# Every target sets up what it needs under .venv/ and build/, except gpu-check, which uses the
-# packages that $(PYTHON) already has.
+# Every target sets up what it needs under .venv/ and build/, except gpu-check and wheel, which use
+# the packages that $(PYTHON) already has.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := $(CURDIR)/.venv/bin
 PY := $(BIN)/python
-ifneq ($(MAKECMDGOALS),gpu-check)
+ifeq ($(filter gpu-check wheel,$(MAKECMDGOALS)),)
 export PATH := $(BIN):$(PATH)
 endif
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
@@ -18,7 +18,8 @@ endif
 CPP_FILES = $(shell find bindings examples include src tests -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 BENCHMARKS ?= $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py))
 
-.PHONY: build demo test test-python test-cpp test-install configure-cpp lint format bench gpu-check clean
+.PHONY: build wheel demo test test-python test-cpp test-install test-floors configure-cpp lint format \
+    bench gpu-check clean
 
 build: .venv/.ready
 	$(PY) -m pip install --quiet --no-build-isolation --no-deps --editable . \
@@ -30,6 +31,9 @@ build: .venv/.ready
 	$(PY) -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' > .venv/requirements.txt
 	$(PY) -m pip install --quiet --requirement .venv/requirements.txt --group build --group test --group lint
 	touch $@
+
+wheel:
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist --config-settings=cmake.define.STOKER_CUDA=REQUIRED .
 
 demo: build
 	stoker train demo
@@ -52,8 +56,11 @@ test-cpp: configure-cpp
 	cmake --build build/tsan
 	setarch -R build/tsan/tests/cpp/stoker_tests --gtest_brief=1 --gtest_filter='*Threads*'
 
-test-install: .venv/.ready
-	tests/install/check.sh
+test-install:
+	PYTHON=$(PYTHON) tests/install/check.sh
+
+test-floors:
+	PYTHON=$(PYTHON) tests/install/floors.sh
 
 lint: build configure-cpp
 	clang-format --dry-run --Werror $(CPP_FILES)

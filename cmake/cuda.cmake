@@ -13,6 +13,9 @@ if(STOKER_CUDA AND CMAKE_CUDA_COMPILER)
 endif()
 
 if(NOT STOKER_HAS_CUDA)
+  if(STOKER_CUDA STREQUAL "REQUIRED")
+    message(FATAL_ERROR "Stoker: STOKER_CUDA=REQUIRED needs nvcc 12 or newer on PATH")
+  endif()
   message(STATUS "Stoker: building without CUDA (it needs nvcc 12 or newer)")
   set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX)
   return()
@@ -38,8 +41,10 @@ endif()
 message(STATUS "Stoker: building with CUDA ${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")
 
 set_target_properties(stoker PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}"
-                                        CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
+                                        CUDA_RUNTIME_LIBRARY None)
+# The standard is a flag, because CMake before 3.25.2 drops CUDA_STANDARD 20 without a word.
+set(nvcc_flags -std=c++20 --extended-lambda --expt-relaxed-constexpr -lineinfo)
 target_compile_options(
-  stoker PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda --expt-relaxed-constexpr -lineinfo>
+  stoker PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>"
                  $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${STOKER_WERROR}>>:-Werror=all-warnings>)
 target_link_libraries(stoker PRIVATE CUDA::cudart_static)

@@ -1,36 +1,53 @@
 #!/usr/bin/env bash
-# Installs Stoker in each way that users do, and runs it outside the checkout: from a wheel, from a
-# git URL with CUDA switched off, and as a CMake package. The git URL holds the last commit.
+# Installs Stoker in each way that users do, with the system's own tools, and runs it outside the
+# checkout: from a git URL, which holds the last commit, from a wheel, and as a CMake package.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
-python=$root/.venv/bin/python
+planetoid=$(realpath -m "${STOKER_TEST_DATA:-$root/../shared}/graphs/planetoid")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-# A new environment that borrows the dependencies, which are gigabytes, but not Stoker itself.
-install_and_train() {
-  local name=$1 with_cuda=$2
-  shift 2
-  "$python" -m venv --without-pip "$name"
-  "$python" -c 'import site; print(site.getsitepackages()[0])' \
-    >"$("$name/bin/python" -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
-  "$name/bin/python" -m pip install --quiet --no-deps --ignore-installed "$@"
-  "$name/bin/python" - "$with_cuda" <<'PYTHON'
-import sys
-from pathlib import Path
-from stoker._native import core
-assert Path(core.__file__).is_relative_to(sys.prefix), core.__file__
-assert Path(core.__file__).with_name("core.pyi").exists()
-assert str(core.built_with_cuda()) == sys.argv[1]
-PYTHON
-  "$name/bin/stoker" train demo --epochs 2 --json |
-    "$python" -c 'import json, sys; assert json.load(sys.stdin)["test_accuracy"] > 0.5'
+without() { # prints PATH less the folders that the condition holds for
+  local folder kept=()
+  while IFS= read -r -d: folder; do
+    "$@" "$folder" || kept+=("$folder")
+  done <<<"$PATH:"
+  (IFS=: && echo "${kept[*]}")
 }
+is_ours() { [[ $1 == "$root"/.venv/* ]]; }
+has_nvcc() { [[ -x $1/nvcc ]]; }
+PATH=$(without is_ours)
+with_cuda=$(command -v nvcc >/dev/null && echo True || echo False)
 
-"$python" -m pip wheel --quiet --no-deps --wheel-dir wheels "$root"
-install_and_train from-wheel "$(command -v nvcc >/dev/null && echo True || echo False)" wheels/*.whl
-install_and_train from-git False --config-settings=cmake.define.STOKER_CUDA=OFF "git+file://$root"
+if [[ -d $planetoid ]]; then
+  cp -r --no-preserve=mode "$planetoid" data
+  graph=cora
+elif [[ -n ${CI:-} ]]; then
+  echo "no real data at $planetoid" >&2 && exit 1
+else
+  echo "Training on the demo graph, since there is no Cora at $planetoid."
+  graph=demo
+fi
+
+use_without_nvcc() (
+  PATH=$(without has_nvcc)
+  env/bin/python "$root/tests/install/installed.py" "$with_cuda" "$graph"
+)
+
+"${PYTHON:-python3}" -m venv env
+SECONDS=0
+env/bin/pip install --verbose "git+file://$root" >pip.log 2>&1 || { cat pip.log && exit 1; }
+echo "pip install took $SECONDS s, its dependencies included."
+grep "using CMake $(cmake --version | grep -oE '[0-9]+(\.[0-9]+)+')" pip.log
+use_without_nvcc
+
+env/bin/pip uninstall --quiet --yes stoker
+SECONDS=0
+env/bin/pip wheel --quiet --no-deps --wheel-dir wheels "$root"
+echo "The wheel took $SECONDS s."
+PATH=$(without has_nvcc) env/bin/pip install --quiet wheels/*.whl
+use_without_nvcc
 
 cmake -S "$root" -B library --log-level=WARNING
 cmake --build library >/dev/null
