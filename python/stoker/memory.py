@@ -1,7 +1,11 @@
-"""Sizes in bytes: reading them, showing them, and how many this process may still use."""
+"""Sizes in bytes, how many this process may still use, and where to put the rest."""
 
+import os
 import re
+import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -11,9 +15,17 @@ from stoker.errors import InputError
 _PREFIXES = ["", "k", "m", "g", "t"]
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?(b?)\s*", re.IGNORECASE)
 
-# By controller name, which is empty in cgroup v2: the limit, and the line of memory.stat that
-# counts what cannot be dropped to make room.
-_CGROUPS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+# By controller name, which is empty in cgroup v2: the limits, and the lines of memory.stat that
+# count what cannot be dropped to make room. Past memory.high a process lives, but crawls.
+_CGROUPS = {
+    "": (
+        ("memory.max", "memory.high"),
+        ("anon", "shmem", "pagetables", "kernel_stack", "slab_unreclaimable", "sock"),
+    ),
+    "memory": (("memory.limit_in_bytes",), ("total_rss", "total_shmem")),
+}
+_FILE_SYSTEMS_IN_MEMORY = {"tmpfs", "ramfs", "devtmpfs"}
+_LARGE_TEMPORARY_FILES = Path("/var/tmp")
 
 
 def parse_size(size: int | float | str, name: str = "a size") -> int:
@@ -41,12 +53,24 @@ def available_memory(root: Path = Path("/")) -> int:
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controller, path = line.split(":", 2)
             if controller in _CGROUPS:
-                group = Path(path.lstrip("/"))
-                for folder in (group, *group.parents):
+                mount, group = root / "sys/fs/cgroup" / controller, Path(path.lstrip("/"))
+                limits, kept = _CGROUPS[controller]
+                for folder, limit in product((group, *group.parents), limits):
                     with suppress(OSError, ValueError):  # No such group here, or a limit of "max".
-                        mount = root / "sys/fs/cgroup" / controller
-                        available.append(_room_in(mount / folder, *_CGROUPS[controller]))
+                        available.append(_room_under(mount / folder / limit, kept))
     return max(0, min(available))
+
+
+def folder_on_disk(wanted: Path | None = None) -> Path:
+    """Where to put what memory cannot hold: `wanted` or TMPDIR, unless they are memory too."""
+    usual = Path(tempfile.gettempdir())
+    for folder in filter(None, (wanted, usual, _LARGE_TEMPORARY_FILES)):
+        if os.access(folder, os.W_OK) and _file_system(folder) not in _FILE_SYSTEMS_IN_MEMORY:
+            return folder
+    raise InputError(
+        f"rows are to be kept on disk, but {usual} is a {_file_system(usual)}, which is memory; "
+        "set TMPDIR to a folder on a disk"
+    )
 
 
 def host_budget(free: int) -> int:
@@ -59,6 +83,12 @@ def gpu_budget(free: int) -> int:
     return free * 6 // 10
 
 
-def _room_in(group: Path, limit_file: str, used_key: str) -> int:
-    used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    return int((group / limit_file).read_text()) - int(used.get(used_key, 0))
+def _room_under(limit: Path, kept: Iterable[str]) -> int:
+    used = dict(line.split() for line in limit.with_name("memory.stat").read_text().splitlines())
+    return int(limit.read_text()) - sum(int(used.get(kind, 0)) for kind in kept)
+
+
+def _file_system(folder: Path) -> str | None:
+    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    folder = folder.resolve()
+    return next((mounts[each] for each in (folder, *folder.parents) if each in mounts), None)

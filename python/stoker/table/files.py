@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker._native.table import Encoding, TableView
+from stoker.memory import folder_on_disk
 from stoker.table.format import RowFormat
 from stoker.table.reading import Reader
 
@@ -53,7 +54,7 @@ class RowFile:
 
     @classmethod
     def temporary(cls, chunks: Iterable[Tensor]) -> "RowFile":
-        with tempfile.TemporaryFile(prefix="stoker-") as file:
+        with tempfile.TemporaryFile(prefix="stoker-", dir=folder_on_disk()) as file:
             for chunk in chunks:
                 file.write(chunk.cpu().contiguous().numpy().data)
             file.flush()
