@@ -2,15 +2,15 @@
 
 import ctypes
 import errno
-import fcntl
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.errors import InputError
+from stoker.formats.lock import held
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
@@ -74,38 +74,24 @@ def staged_folder(destination: str | os.PathLike[str]) -> Iterator[Stage]:
 def _workspace(target: Path) -> Iterator[Path]:
     """Yield an empty folder beside `target`, locked against other writers.
 
-    The kernel drops the lock of a killed writer, so the next one finds its leftovers under the
-    same name and deletes them.
+    The next writer finds a killed one's leftovers under the same name.
     """
-    work = target.parent / f".{target.name}.partial"
-    work.mkdir(parents=True, exist_ok=True)
-    lock = os.open(work, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        if not _acquire(lock, work):
-            raise InputError(f"another process is writing {target}; wait for it to finish")
+    work, lock = (target.with_name(f".{target.name}.{kind}") for kind in ("partial", "lock"))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with held(lock, f"another process is writing {target}; wait for it to finish"):
+        _clear(work, target)
+        work.mkdir()
         try:
-            _empty(work)
             yield work
         finally:
-            shutil.rmtree(work, ignore_errors=True)
-    finally:
-        os.close(lock)
+            _clear(work, target)
 
 
-def _acquire(lock: int, work: Path) -> bool:
-    with suppress(BlockingIOError, FileNotFoundError):
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # The last holder may have deleted the folder between our open and our lock.
-        return os.path.samestat(os.fstat(lock), work.stat())
-    return False
-
-
-def _empty(folder: Path) -> None:
-    for path in folder.iterdir():
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+def _clear(work: Path, target: Path) -> None:
+    """Delete a workspace, but first undo a replacement that stopped between its two renames."""
+    if (work / "old").exists() and not target.exists():
+        (work / "old").rename(target)
+    shutil.rmtree(work, ignore_errors=True)
 
 
 def _exchange(first: Path, second: Path) -> bool:

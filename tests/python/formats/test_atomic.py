@@ -1,6 +1,9 @@
+import fcntl
+import os
 import random
 import resource
 import signal
+import stat
 import subprocess
 import sys
 import time
@@ -97,6 +100,31 @@ def test_a_second_writer_is_refused():
         with pytest.raises(InputError, match="another process"), atomic.staged_file("out.txt"):
             pass
     assert Path("out.txt").read_text() == "first"
+
+
+def test_writers_exclude_each_other_with_the_locks_that_nfs_shares(monkeypatch):
+    """NFS keeps a folder's lock to one machine, and refuses a file that is open only to read."""
+    flock = fcntl.flock
+
+    def on_nfs(descriptor, operation):
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            assert fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+            flock(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", on_nfs)
+    with atomic.staged_folder("folder") as stage:
+        (stage.folder / "work").write_text("first")
+        with pytest.raises(InputError, match="another process"), atomic.staged_folder("folder"):
+            pass
+    assert Path("folder/work").read_text() == "first"
+
+
+def test_a_store_that_a_crash_left_between_two_renames_comes_back():
+    Path(".g.partial").mkdir()
+    Path("g").rename(".g.partial/old")
+    with pytest.raises(KeyboardInterrupt), atomic.staged_folder("g"):
+        raise KeyboardInterrupt
+    assert (verified_edges(), listing()) == (1, ["g", "new.csv", "old.csv"])
 
 
 def test_a_file_system_that_cannot_exchange_still_replaces(cli, monkeypatch):
