@@ -1,6 +1,7 @@
 #include "core/cores.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -22,6 +23,12 @@ std::optional<double> quota_of(const std::filesystem::path& group) {
   }
   if (quota > 0 && period > 0) return quota / period;
   return std::nullopt;
+}
+
+std::optional<int> cores_of(pid_t process) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(process, sizeof allowed, &allowed) != 0) return std::nullopt;
+  return CPU_COUNT(&allowed);
 }
 
 }  // namespace
@@ -49,16 +56,19 @@ std::optional<CpuQuota> cpu_quota(const std::filesystem::path& root) {
   return tightest;
 }
 
+int share_of_cores(int own, int launchers, std::optional<double> quota, int ranks) {
+  const double common = std::max(own, launchers);
+  const double share = std::min(common, quota.value_or(common)) / std::max(1, ranks);
+  return std::max(1, std::min(own, static_cast<int>(std::lround(share))));
+}
+
 int usable_cores() {
   const char* local_world = std::getenv("LOCAL_WORLD_SIZE");
-  const int ranks = local_world != nullptr ? std::max(1, std::atoi(local_world)) : 1;
-  const int machine = static_cast<int>(std::thread::hardware_concurrency());
-  cpu_set_t allowed;
-  const int affinity =
-      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : machine;
-  double cores = static_cast<double>(affinity) / ranks;
-  if (const auto quota = cpu_quota()) cores = std::min(cores, quota->cores / ranks);
-  return std::max(1, static_cast<int>(std::lround(cores)));
+  const int own = cores_of(0).value_or(static_cast<int>(std::thread::hardware_concurrency()));
+  const auto quota = cpu_quota();
+  return share_of_cores(own, cores_of(getppid()).value_or(own),
+                        quota ? std::optional(quota->cores) : std::nullopt,
+                        local_world != nullptr ? std::atoi(local_world) : 1);
 }
 
 }  // namespace stoker

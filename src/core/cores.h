@@ -15,8 +15,12 @@ struct CpuQuota {
 // /proc and /sys under `root`.
 std::optional<CpuQuota> cpu_quota(const std::filesystem::path& root = "/");
 
-// This process's share of the machine: its affinity, capped by the cgroup's quota, and divided by
-// torchrun's LOCAL_WORLD_SIZE. At least 1.
+// One rank's share of a machine that runs `ranks`. They divide the launcher's cores and the quota.
+// A rank's `own` cores only cap its share: if they are fewer, the launcher has divided already.
+int share_of_cores(int own, int launchers, std::optional<double> quota, int ranks);
+
+// This process's share, by its affinity, its parent's, the cgroup's quota and torchrun's
+// LOCAL_WORLD_SIZE. At least 1.
 int usable_cores();
 
 }  // namespace stoker
