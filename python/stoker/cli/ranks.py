@@ -1,11 +1,13 @@
 """Runs a command on the devices that `--devices` asks for."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import typer
 
+from stoker.errors import InputError
 from stoker.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -14,13 +16,22 @@ if TYPE_CHECKING:
 
 def relaunch(context: typer.Context, machine: Settings) -> None:
     """If several ranks are wanted, runs this same command on each of them, and exits."""
+    if machine.devices is None:
+        return
+
     from stoker.training.job import is_launched
+    from stoker.training.launch import launch, ranks_wanted
 
-    if machine.devices is not None and not is_launched():
-        from stoker.training.launch import launch, ranks_wanted
-
-        if (ranks := ranks_wanted(machine)) > 1:
+    ranks = ranks_wanted(machine)
+    if not is_launched():
+        if ranks > 1:
             raise typer.Exit(launch(ranks, context.obj))
+    elif ranks > (started := int(os.environ.get("LOCAL_WORLD_SIZE", 1))):
+        raise InputError(
+            f"--devices asks for {ranks} ranks on this machine, but RANK and WORLD_SIZE are set "
+            f"already, for {started} here; start them with `torchrun --nproc-per-node {ranks}`, "
+            "or leave out --devices"
+        )
 
 
 @contextmanager

@@ -5,35 +5,34 @@ import os
 import re
 import signal
 import sys
-import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import TypeVar, cast
 
 import psutil
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store
-from torch.distributed.rendezvous import rendezvous
+from torch._C._distributed_c10d import Store
 
 from stoker import datasets
 from stoker.errors import InputError
 from stoker.graph import Graph
 from stoker.ranks import job_ranks
+from stoker.training.meeting import MEETING_FILE, choose_interface, meet
 from stoker.training.settings import Settings
 
 T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
-_TIME_TO_ARRIVE = timedelta(minutes=10)
 # Gloo raises plain RuntimeErrors.
 _LOST_CONTACT = re.compile(r"gloo|timed out|timeout|connection (closed|reset)", re.IGNORECASE)
 
 
 def is_launched() -> bool:
-    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+    """Whether this process is one of several. Some schedulers set the variables for one too."""
+    return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
 def launcher_start_time() -> float | None:
@@ -44,17 +43,17 @@ def launcher_start_time() -> float | None:
 @contextmanager
 def joined(settings: Settings, device: torch.device) -> Iterator[None]:
     """Holds the default process group, if there are other ranks, and explains how it ends."""
-    if _under_torchrun():  # A killed launcher would otherwise leave its ranks training.
+    if _under_torchrun() or MEETING_FILE in os.environ:
+        # A killed launcher would otherwise leave its ranks training.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if not is_launched() or int(os.environ["WORLD_SIZE"]) == 1:
+    if not is_launched():
         yield
         return
     try:
-        store, rank, size = _meet()
+        store, rank, size = meet()
         # NCCL refuses two ranks on one GPU.
         backend = "nccl" if device.type == "cuda" and ":" not in settings.device else "gloo"
-        timeout = timedelta(seconds=settings.timeout)
-        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+        _connect(store, rank, size, backend, timedelta(seconds=settings.timeout))
         with _said_once(store):
             yield
         job_ranks().tell("finishing")
@@ -64,11 +63,10 @@ def joined(settings: Settings, device: torch.device) -> Iterator[None]:
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and not _LOST_CONTACT.search(str(error)):
             raise
-        cause = re.sub(r"^\[.*?\] ", "", str(error).splitlines()[0]).split(". ")[0]
         print(
             f"stoker: rank {os.environ['RANK']} lost contact with another rank, which died or was "
-            f"silent for --timeout {settings.timeout:g} s ({cause}); "
-            "--resume continues a run that has --out",
+            f"silent for --timeout {settings.timeout:g} s ({_cause(error)}); "
+            "--resume with the run's --out continues it",
             file=sys.stderr,
             flush=True,
         )
@@ -90,12 +88,13 @@ def from_first_rank(purpose: str, action: Callable[[], T]) -> T:
     return cast(T, outcome)
 
 
-def load_graph(settings: Settings) -> Graph:
+def load_graph(settings: Settings, download: bool = True) -> Graph:
     """Each machine's first rank goes ahead, because it may have to download the graph."""
     ranks = job_ranks()
-    graph = datasets.load(settings.graph, settings.root) if ranks.rank == ranks.local[0] else None
+    load = partial(datasets.load, settings.graph, settings.root, download=download)
+    graph = load() if ranks.rank == ranks.local[0] else None
     ranks.tell("loading the graph")
-    return graph or datasets.load(settings.graph, settings.root)
+    return graph or load()
 
 
 def require_agreement(facts: dict[str, object]) -> None:
@@ -113,32 +112,21 @@ def _under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
-def _meet() -> tuple[Store, int, int]:
-    """Waits for all ranks, and gives them a part of the launcher's store that is theirs alone.
-
-    The store outlives a restart, and with it the addresses of the ranks that died. So rank 0 names
-    a new part, and tells each rank in answer to a name that is new as well.
-    """
+def _connect(store: Store, rank: int, size: int, backend: str, timeout: timedelta) -> None:
+    choose_interface(store, rank, size)
     try:
-        store, rank, size = next(rendezvous("env://", timeout=_TIME_TO_ARRIVE))
-    except ValueError as error:
-        raise InputError(f"RANK is set, but the ranks cannot meet: {error}") from error
-    name = uuid.uuid4().hex
-    if rank:
-        store.set(f"stoker/hello/{rank}", name)
-        name = store.get(f"stoker/answer/{name}").decode()
-        store.add(f"stoker/{name}/arrived", 1)
-    else:
-        deadline = time.monotonic() + _TIME_TO_ARRIVE.total_seconds()
-        while store.add(f"stoker/{name}/arrived", 0) < size - 1:
-            if time.monotonic() > deadline:
-                raise RuntimeError(f"timed out after {_TIME_TO_ARRIVE} waiting for ranks to start")
-            for other in range(1, size):
-                store.set(f"stoker/answer/{store.get(f'stoker/hello/{other}').decode()}", name)
-            time.sleep(0.02)
-        store.set(f"stoker/{name}/complete", "")
-    store.wait([f"stoker/{name}/complete"])
-    return PrefixStore(f"stoker/{name}", store), rank, size
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+        job_ranks()
+    except RuntimeError as error:
+        interface = os.environ.get("GLOO_SOCKET_IFNAME", "the interface of the host's name")
+        raise InputError(
+            f"rank {rank} cannot connect to the other ranks on {interface} ({_cause(error)}); set "
+            "GLOO_SOCKET_IFNAME on each machine to the interface at which the others reach it"
+        ) from error
+
+
+def _cause(error: RuntimeError) -> str:
+    return re.sub(r"^\[.*?\] ", "", str(error).splitlines()[0]).split(". ")[0]
 
 
 @contextmanager

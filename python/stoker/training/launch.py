@@ -4,19 +4,20 @@ import logging
 import os
 import signal
 import sys
-import uuid
 from collections.abc import Sequence
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 from torch.distributed.elastic.multiprocessing.api import SignalException
-from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from stoker._native import core
 from stoker.errors import InputError
+from stoker.training.meeting import MEETING_FILE
 from stoker.training.settings import Settings
+
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 def ranks_wanted(settings: Settings) -> int:
@@ -35,28 +36,27 @@ def launch(ranks: int, arguments: Sequence[str]) -> int:
     """Runs `stoker ARGUMENTS` on each rank, and returns the exit status. Ranks report errors."""
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, core.usable_cores() // ranks)))
     logging.disable(logging.ERROR)
-    with TemporaryDirectory() as logs:
-        config = LaunchConfig(
-            min_nodes=1,
-            max_nodes=1,
-            nproc_per_node=ranks,
-            logs_specs=DefaultLogsSpecs(logs),
-            run_id=uuid.uuid4().hex,
-            rdzv_backend="c10d",
-            rdzv_endpoint="localhost:0",
-            local_addr="localhost",
-            max_restarts=0,
+    with TemporaryDirectory(prefix="stoker-") as folder:
+        job = {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)}
+        job[MEETING_FILE] = str(Path(folder, "meeting"))
+        processes = start_processes(
+            "stoker",
+            sys.executable,
+            dict.fromkeys(range(ranks), ("-m", "stoker", *arguments)),
+            {rank: job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)},
+            DefaultLogsSpecs(folder),
         )
         try:
-            elastic_launch(config, sys.executable)("-m", "stoker", *arguments)
+            result = processes.wait(period=_SECONDS_BETWEEN_LOOKS)
         except SignalException as stop:
+            processes.close(stop.sigval)
             return 128 + int(stop.sigval)
-        except ChildFailedError as error:
-            rank, failure = min(
-                error.failures.items(), key=lambda item: item[1].exitcode == -signal.SIGTERM
-            )
-            if failure.exitcode < 0:
-                cause = failure.signal_name()
-                print(f"stoker: rank {rank} was killed by {cause}, so all stopped", file=sys.stderr)
-            return max(1, failure.exitcode)
-    return 0
+    if not (result and result.failures):
+        return 0
+    rank, failure = min(
+        result.failures.items(), key=lambda item: item[1].exitcode == -signal.SIGTERM
+    )
+    if failure.exitcode < 0:
+        cause = failure.signal_name()
+        print(f"stoker: rank {rank} was killed by {cause}, so all stopped", file=sys.stderr)
+    return max(1, failure.exitcode)

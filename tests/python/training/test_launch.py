@@ -51,12 +51,20 @@ def ranks_of(launcher):
     return sorted(children, key=lambda child: child.environ()["RANK"])
 
 
-def test_a_killed_rank_stops_the_job_and_leaves_no_shared_memory(small, store, data):
+def listening(*processes):
+    sockets = [each for process in processes for each in process.net_connections()]
+    return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+
+
+def test_ranks_stay_on_loopback_and_a_killed_one_stops_all_and_leaves_nothing(small, store, data):
     before = set(Path("/dev/shm").iterdir())
     flags = [*small, *FOR_EVER, "--devices", 2, "--layout", "continuous"]
-    with started(sys.executable, "-m", "stoker", "train", store(data), *flags) as job:
+    # A scheduler has set these for a job of one, and the cluster's profile for larger ones.
+    cluster = {"RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "eth0"}
+    with started(sys.executable, "-m", "stoker", "train", store(data), *flags, **cluster) as job:
         assert "with 2 ranks" in read_until(job, "Epoch")
         ranks = ranks_of(job)
+        assert listening(psutil.Process(job.pid), *ranks) == {"127.0.0.1"}
         ranks[1].kill()
         _, err = job.communicate(timeout=30)
     assert job.returncode == 1
@@ -72,6 +80,7 @@ def test_torchrun_restarts_from_the_checkpoint(small, store, data, tmp_path):
         *launcher, "--max-restarts=1", "-m", "stoker", "train", *flags, tmp_path / "a"
     ) as job:
         read_until(job, "Epoch")
+        assert listening(*ranks_of(job)) == {"127.0.0.1"}
         ranks_of(job)[0].kill()
         read_until(job, "Resuming after epoch")
         out, err = job.communicate(timeout=120)
@@ -80,6 +89,13 @@ def test_torchrun_restarts_from_the_checkpoint(small, store, data, tmp_path):
     on_ranks(2, train_undisturbed, *flags, tmp_path / "b")
     restarted, whole = (load_file(tmp_path / run / "model.safetensors") for run in "ab")
     torch.testing.assert_close(restarted, whole, rtol=0, atol=0)
+
+
+def test_devices_is_not_ignored_where_a_scheduler_starts_one_rank_a_machine(cli, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    status, _, error = cli("train", "demo", "--devices", 4, "--device", "cpu")
+    assert status == 2 and "torchrun --nproc-per-node 4" in error
 
 
 def train_undisturbed(rank, size, *flags):
@@ -94,11 +110,11 @@ def hosts():
         pytest.skip("network namespaces need unshare, nsenter and ip")
     with ExitStack() as stack:
         # Each namespace lasts for as long as its `cat` does.
-        holder = "unshare", "--net", "sh", "-c", "echo made; exec cat"
+        holder = "unshare", "--net", "--uts", "sh", "-c", "hostname localhost; echo made; exec cat"
         holders = [stack.enter_context(started(*holder)) for _ in range(2)]
         if not all(process.stdout.readline() for process in holders):
             pytest.skip("this user may not make network namespaces")
-        on = [["nsenter", "--net", f"--target={process.pid}"] for process in holders]
+        on = [["nsenter", "--net", "--uts", f"--target={process.pid}"] for process in holders]
         wire = f"ip link add wire type veth peer name wire netns {holders[1].pid}"
         if subprocess.run([*on[0], *wire.split()], check=False).returncode:
             pytest.skip("this kernel cannot join network namespaces")
@@ -111,17 +127,16 @@ def hosts():
 
 
 def test_two_hosts_train_together_and_both_report_a_cut_link(hosts, small, store, data):
+    """As on Debian, each host's own name stands for loopback there."""
     train = ["-m", "stoker", "train", store(data), *small, *FOR_EVER, "--layout", "distributed"]
-    launcher = [*TORCHRUN, "--nnodes=2", "--master-addr=10.0.0.1"]
+    launcher = [*TORCHRUN, "--nnodes=2"]
+    masters = ["--master-addr=localhost", "--master-addr=10.0.0.1"]
     with ExitStack() as stack:
         jobs = [
             stack.enter_context(
-                started(
-                    *(*host, *launcher, f"--node-rank={rank}", *train, "--timeout", 5),
-                    GLOO_SOCKET_IFNAME="wire",
-                )
+                started(*host, *launcher, master, f"--node-rank={rank}", *train, "--timeout", 5)
             )
-            for rank, host in enumerate(hosts)
+            for rank, (host, master) in enumerate(zip(hosts, masters, strict=True))
         ]
         assert "2 ranks on 2 machines" in read_until(jobs[0], "Epoch   2")
         subprocess.run([*hosts[1], "ip", "link", "set", "wire", "down"], check=True)
@@ -130,3 +145,19 @@ def test_two_hosts_train_together_and_both_report_a_cut_link(hosts, small, store
             read_until(job, f"stoker: rank {rank} lost contact")
             assert job.wait(timeout=30) != 0
         assert time.monotonic() - cut < 5 + 25
+
+
+def test_hosts_that_cannot_connect_name_the_interface(hosts, small, store, data):
+    train = [sys.executable, "-m", "stoker", "train", store(data), *small, "--timeout", 3]
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "10.0.0.1", "MASTER_PORT": "29500"}
+    with ExitStack() as stack:
+        ranks = [
+            stack.enter_context(
+                started(*host, *train, **job, RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
+            )
+            for rank, host in enumerate(hosts)
+        ]
+        for rank in ranks:
+            error = rank.communicate(timeout=120)[1]
+            assert rank.returncode == 2 and "Traceback" not in error and "died" not in error
+            assert "other ranks on lo" in error and "GLOO_SOCKET_IFNAME" in error
