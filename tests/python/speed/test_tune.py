@@ -105,3 +105,11 @@ def test_a_target_out_of_reach_is_said_and_writes_nothing(cli, small, tmp_path):
     status, _, error = cli("tune", *small, "--target-accuracy", "1", "--budget", "0.2")
     assert status == 2 and "no setting reached" in error and not (tmp_path / "tuned.toml").exists()
     assert "a share such as 0.85" in cli("tune", *small, "--target-accuracy", "85")[2]
+
+
+def test_files_that_the_user_never_named_are_kept(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, flags in (("stoker.toml", []), ("a.png", ["--out=a.toml", "--target-accuracy=0.5"])):
+        (tmp_path / name).write_text("mine")
+        status, _, error = cli("tune", "demo", *flags)
+        assert status == 2 and name in error and (tmp_path / name).read_text() == "mine"

@@ -19,13 +19,17 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _OUT = Path("stoker.toml")
+_MAKER = "stoker tune"
 
 
 @app.command()
 def tune(
     context: typer.Context,
     graph: Annotated[str, typer.Argument(metavar="GRAPH", help="As for `stoker train`.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file to write.")] = _OUT,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help=f"The TOML file to write.  [default: {_OUT}]"),
+    ] = None,
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long to search.")] = 300,
     target_accuracy: Annotated[
         float | None,
@@ -56,7 +60,13 @@ def tune(
         raise InputError(
             f"--target-accuracy is {target_accuracy:g}, but must be a share such as 0.85"
         )
+    if out is None and _OUT.exists():
+        raise InputError(f"{_OUT} exists; give --out {_OUT} to replace it, or another name")
+    out = out or _OUT
     check_destination(out, [".toml"])
+    plot = out.with_suffix(".png")
+    if target_accuracy is not None and plot.exists() and _MAKER.encode() not in plot.read_bytes():
+        raise InputError(f"the plot would replace {plot}, which is not tune's; give another --out")
 
     from stoker.ranks import job_ranks
     from stoker.speed import tuning
@@ -73,8 +83,9 @@ def tune(
     with staged_file(out) as file:
         file.write_text(tuning.as_toml(found.best.settings), encoding="utf-8")
     if target_accuracy is not None:
-        with staged_file(out.with_suffix(".png")) as file:
-            tuning.plot_trade_off(found, target_accuracy).savefig(file, format="png")
+        with staged_file(plot) as file:
+            figure = tuning.plot_trade_off(found, target_accuracy)
+            figure.savefig(file, format="png", metadata={"Software": _MAKER})
     if not found.complete:
         stderr.print("Time ran out with settings left to try; a larger --budget would try them")
     if as_json:
@@ -87,8 +98,8 @@ def tune(
         ordered = sorted(trials, key=lambda trial: trial.seconds)
         if rows := [(_result(t), tuning.describe(t.settings, start)) for t in ordered]:
             print_table((title, "Settings"), rows)
-    plot = f" and {out.with_suffix('.png')}" if target_accuracy is not None else ""
-    stdout.print(f"Chose: {tuning.describe(found.best.settings, start)}. Wrote {out}{plot}")
+    written = out if target_accuracy is None else f"{out} and {plot}"
+    stdout.print(f"Chose: {tuning.describe(found.best.settings, start)}. Wrote {written}")
 
 
 def _result(trial: "Trial") -> str:
