@@ -1,12 +1,15 @@
 import os
 import shutil
 import signal
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from stoker.cli import main
+
+SHARED = Path(os.environ.get("STOKER_TEST_DATA", Path(__file__).parents[2] / "shared")).absolute()
 
 settings.register_profile(
     "seeded",
@@ -21,13 +24,19 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _outside_the_checkout(tmp_path_factory):
+    """Commands write to the current folder by default, as `train` does its runs."""
+    with chdir(tmp_path_factory.mktemp("current")):
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real graphs and GPU captures, which belong to others and are read in place."""
-    folder = Path(os.environ.get("STOKER_TEST_DATA", Path(__file__).parents[2] / "shared"))
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real data at {folder}")
-    return folder
+    if not SHARED.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real data at {SHARED}")
+    return SHARED
 
 
 @pytest.fixture

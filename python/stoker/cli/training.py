@@ -1,18 +1,23 @@
 """One rank's part in `stoker train`. Rank 0 keeps the run's folder and does all the talking."""
 
 from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from stoker.cli.output import print_json, progress, stderr, stdout
 from stoker.errors import InputError
 from stoker.formats.progress import silent
+from stoker.graph import Graph
 from stoker.memory import format_size
 from stoker.profiler import profile
 from stoker.ranks import job_ranks
+from stoker.training.checkpoint import Checkpoint
+from stoker.training.destinations import local_path, new_folder
 from stoker.training.device import choose_device, explaining_memory
+from stoker.training.fingerprint import Fingerprint
 from stoker.training.history import Epoch, LinkEpoch, RankWork
 from stoker.training.job import (
     from_first_rank,
@@ -24,10 +29,23 @@ from stoker.training.job import (
 from stoker.training.link.batches import LinkPrediction
 from stoker.training.link.task import Links
 from stoker.training.link.trainer import LinkTrainer
+from stoker.training.record import Record
 from stoker.training.run import Run
+from stoker.training.scaling import Scalings, fit_scalings, scaled
 from stoker.training.settings import LINKS_ON_ONE_DEVICE, NO_GRAPH, Settings
+from stoker.training.stopping import has_stalled
 from stoker.training.task import NodeClassification
 from stoker.training.trainer import Trainer
+
+Task = NodeClassification | LinkPrediction
+
+
+class _Opened(NamedTuple):
+    """A run that rank 0 has locked, with what it holds if it is to be continued."""
+
+    run: Run
+    record: Record | None = None
+    checkpoint: Checkpoint | None = None
 
 
 def train_and_report(
@@ -35,18 +53,21 @@ def train_and_report(
 ) -> None:
     """`given` is the settings that the user chose, and `machine` those that concern only speed."""
     device, where = choose_device(machine.device)
-    run = None if out is None else Run(out)
     remedy = "lower --batch-size, --fanout or --hidden, or add --amp"
     with joined(machine, device), explaining_memory(remedy), ExitStack() as held:
-        saved = from_first_rank("opening the run", lambda: _open(run, resume, held))
-        if saved is None and "graph" not in given:
+        opened = from_first_rank("opening the run", lambda: _open(out, given, resume, held))
+        if opened.record is None and "graph" not in given:
             raise InputError(NO_GRAPH)
-        settings = saved.resumed_with(given) if saved else Settings.of(given)
-        summary = _train(settings, device, where, run)
+        settings = (
+            opened.record.settings.resumed_with(given) if opened.record else Settings.of(given)
+        )
+        graph = load_graph(settings, download=opened.record is None or "root" in given)
+        summary = _train(graph, settings, device, where, opened)
+        _say(f"The run is in {opened.run.folder}")
         if job_ranks().rank > 0:
             return
     if as_json:
-        print_json(summary)
+        print_json(summary if out else summary | {"run": str(opened.run.folder)})
     elif settings.task == "link":
         stdout.print(
             "Test recall@20 {test_recall_at_20:.1%}, against {popular_recall_at_20:.1%} for the "
@@ -57,27 +78,26 @@ def train_and_report(
         stdout.print(f"Test accuracy {test}, validation {val}, at epoch {summary['best_epoch']}")
 
 
-def _open(run: Run | None, resume: bool, held: ExitStack) -> Settings | None:
-    """Locks the run, and returns its settings if it is to be continued."""
-    if run is None:
-        return None
-    held.enter_context(run.locked())
+def _open(out: Path | None, given: dict[str, Any], resume: bool, held: ExitStack) -> _Opened:
     launched = launcher_start_time()
+    run = Run(local_path(out) if out else held.enter_context(new_folder(given["graph"], launched)))
+    held.enter_context(run.locked())
     restarted = launched is not None and run.began_after(launched)
     if restarted or (resume and (run.has_begun or run.has_checkpoint)):
-        return run.read_settings()[0]
+        record = run.read_record()
+        run.require_resumable()
+        return _Opened(run, record, run.read_checkpoint() if run.has_checkpoint else None)
     run.require_unused()
-    return None
+    return _Opened(run)
 
 
-def _train(settings: Settings, device: torch.device, where: str, run: Run | None) -> dict[str, Any]:
-    first = job_ranks().rank == 0
-    task = _task(settings)
-    require_agreement(settings.for_all_ranks() | {"the graph": task.shape})
-    checkpoint = run and from_first_rank(
-        "beginning the run", lambda: run.begin(settings, task.shape)
-    )
-    _introduce(task, settings, device, where)
+def _train(
+    graph: Graph, settings: Settings, device: torch.device, where: str, opened: _Opened
+) -> dict[str, Any]:
+    first, (run, saved, checkpoint) = job_ranks().rank == 0, opened
+    task, record = _prepare(graph, settings, saved if checkpoint else None)
+    from_first_rank("sizing the model", lambda: record.require_room(device.type == "cuda"))
+    _introduce(task, record, device, where)
     if isinstance(task, LinkPrediction):
         trainer: Trainer = LinkTrainer(task, settings, device, progress)
     else:
@@ -86,43 +106,70 @@ def _train(settings: Settings, device: torch.device, where: str, run: Run | None
     if checkpoint:
         trainer.restore(checkpoint)
         _say(f"Resuming after epoch {len(checkpoint.history.epochs)}")
+    from_first_rank("beginning the run", lambda: run.begin(record))
+    _say(f"Keeping the run in {run.folder}")
     history = trainer.history
     with profile() as timed:
         for epoch in trainer.epochs():
-            if run and first:
+            if first:
                 run.save_epoch(trainer.checkpoint())
             _say(_describe(len(history.epochs), epoch))
-    if history.has_stalled(trainer.patience):
-        measure = "recall@20" if settings.task == "link" else "accuracy"
-        _say(f"Stopping: validation {measure} last rose at epoch {history.best}")
+    if has_stalled(history, settings, trainer.train.steps):
+        _say(f"Stopping: validation last improved at epoch {history.last_gain}")
     test = trainer.test()
-    if run and first:
-        run.finish(trainer.checkpoint(), test)
+    if first:
+        run.finish(record, trainer.checkpoint(), test)
     if timed.summary()["steps"]:
         _say(str(timed))
         _compare_ranks(history.epochs[-1].ranks)
     return history.summary(test)
 
 
-def _task(settings: Settings) -> NodeClassification | LinkPrediction:
+def _prepare(graph: Graph, settings: Settings, then: Record | None) -> tuple[Task, Record]:
+    """A run that continues from `then` must have the same graph, and scales it as it did."""
+    scalings = then.scalings if then else None
+    task: Task
     if settings.task == "node":
-        return NodeClassification(load_graph(settings))
+        task = NodeClassification(graph, scalings)
+        scalings, splits = task.scalings, list(task.nodes.values())
+        labels = [task.labels[nodes] for nodes in splits]
+    else:
+        task, scalings = _link_task(graph, settings, scalings)
+        splits, labels = list(task.edges.values()), []
+    fingerprint = Fingerprint.of(graph, settings.graph, splits, labels)
+    digests = {f"the digest of the graph's {k}": v for k, v in asdict(fingerprint).items()}
+    require_agreement(settings.for_all_ranks() | {"the graph": task.shape} | digests)
+    record = Record(settings, task.shape, scalings, fingerprint)
+    if then is None:
+        return task, record
+    record.require_same_graph(then)
+    return task, replace(record, fingerprint=then.fingerprint)
+
+
+def _link_task(
+    graph: Graph, settings: Settings, scalings: Scalings | None
+) -> tuple[LinkPrediction, Scalings]:
     if job_ranks().size > 1:
         raise InputError(LINKS_ON_ONE_DEVICE)
-    return LinkPrediction(Links(load_graph(settings), settings.edge_type), settings.seed)
+    if scalings is None:  # Only edges are held out, so every node that has an edge type trains.
+        joined = (end for edge_type in graph.edge_sets for end in edge_type[::2])
+        scalings = fit_scalings(graph, dict.fromkeys(joined))
+    links = Links(scaled(graph, scalings), settings.edge_type)
+    return LinkPrediction(links, settings.seed), scalings
 
 
-def _introduce(
-    task: NodeClassification | LinkPrediction, settings: Settings, device: torch.device, where: str
-) -> None:
+def _introduce(task: Task, record: Record, device: torch.device, where: str) -> None:
+    settings = record.settings
     _say(f"{settings.graph}: {task.shape}")
-    if isinstance(task, LinkPrediction):
-        what, splits, origin = "Edges", task.edges, f", split by --seed {settings.seed}"
-    else:
-        what, splits = "Labelled nodes", task.nodes
-        origin = ", split at random because the graph has no masks" if task.split_at_random else ""
+    what, splits = (
+        ("Edges", task.edges)
+        if isinstance(task, LinkPrediction)
+        else ("Labelled nodes", task.nodes)
+    )
     train, val, test = (f"{split.size(-1):,}" for split in splits.values())
-    _say(f"{what}: {train} to train, {val} to validate, {test} to test{origin}")
+    _say(f"{what}: {train} to train, {val} to validate, {test} to test{task.origin}")
+    if count := sum(len(scaling.columns) for scaling in record.scalings.values()):
+        _say(f"Feature columns standardised, since some are of an extreme scale: {count:,}")
     if (ranks := job_ranks()).size > 1:
         machines = f" on {len(ranks.machines)} machines" if len(ranks.machines) > 1 else ""
         _say(f"Training {settings.model} with {ranks.size} ranks{machines}, the first on {where}")
@@ -137,9 +184,8 @@ def _introduce(
 
 
 def _describe(number: int, epoch: Epoch | LinkEpoch) -> str:
-    score = getattr(epoch, f"val_{epoch.REPORTED[-1]}")
     return (
-        f"Epoch {number:3}  loss {epoch.loss:.4f}  validation {_percent(score):>5}  "
+        f"Epoch {number:3}  loss {epoch.loss:.4f}  validation {_percent(epoch.score):>5}  "
         f"{epoch.seconds:.2f} s, {epoch.loader_wait_seconds:.2f} s of it waiting for the loader"
     )
 

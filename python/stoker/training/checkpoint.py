@@ -6,14 +6,20 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 from torch.nn import Module
 
 from stoker.errors import InputError
 from stoker.formats.atomic import staged_file
-from stoker.training.history import History, read_epoch
+from stoker.training.history import Baseline, Epoch, History, LinkEpoch
+from stoker.training.schema import FORMAT_VERSION, build, reading, require_version
 
-FORMAT_VERSION = 1
+DIFFERENT_MODELS = "the run's checkpoint and its settings.json describe different models"
+_SCALER = {
+    **dict.fromkeys(("scale", "growth_factor", "backoff_factor"), float),
+    **dict.fromkeys(("growth_interval", "_growth_tracker"), int),
+}
 
 
 @dataclass(frozen=True)
@@ -34,33 +40,40 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        from safetensors import SafetensorError, safe_open
-
+        tensors, metadata = load_tensors(path)
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        try:
-            with safe_open(path, "pt") as file:
-                notes = json.loads(file.metadata()["stoker"])
-                require_version(path, notes["format_version"])
-                for key in file.keys():  # noqa: SIM118 (it is not a dict)
-                    group, name = key.rsplit("/", 1)
-                    groups[group][name] = file.get_tensor(key).clone()
+        with reading(path, RuntimeError):
+            notes = json.loads(metadata["stoker"])
+            require_version(notes["format_version"])
+            for key, tensor in tensors.items():
+                group, name = key.rsplit("/", 1)
+                groups[group][name] = tensor
             weights, best, random = map(groups.pop, ("weights", "best", "random"))
             optimizer = {int(group.removeprefix("optimizer/")): groups[group] for group in groups}
-            history = History([read_epoch(epoch) for epoch in notes["epochs"]])
-            return cls(weights, best, optimizer, random, notes["scaler"], history)
-        except InputError:
-            raise
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{path} is damaged or is not Stoker's ({error}); restore it or train again"
-            ) from error
+            torch.Generator().set_state(random["cpu"])
+            saved = notes["scaler"]
+            scaler = {k: build(kind, saved[k]) for k, kind in _SCALER.items()} if saved else {}
+            return cls(weights, best, optimizer, random, scaler, _read_history(notes))
 
 
 def load_weights(model: Module, weights: dict[str, Tensor]) -> None:
-    shapes = [{k: v.shape for k, v in state.items()} for state in (model.state_dict(), weights)]
-    if shapes[0] != shapes[1]:
-        raise InputError("the run's checkpoint and its settings.json describe different models")
+    require_alike(model.state_dict(), weights)
     model.load_state_dict(weights)
+
+
+def require_alike(expected: dict[str, Tensor], saved: dict[str, Tensor]) -> None:
+    kinds = [{k: (v.shape, v.dtype) for k, v in state.items()} for state in (expected, saved)]
+    if kinds[0] != kinds[1]:
+        raise InputError(DIFFERENT_MODELS)
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """A safetensors file's tensors and notes."""
+    from safetensors import SafetensorError, safe_open
+
+    with reading(path, SafetensorError, RuntimeError), safe_open(path, "pt") as file:
+        keys = file.keys()
+        return {key: file.get_tensor(key).clone() for key in keys}, file.metadata() or {}
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, str]) -> None:
@@ -70,9 +83,10 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, str]) 
         staged.write_bytes(save(tensors, notes))
 
 
-def require_version(path: Path, version: object) -> None:
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, but this Stoker reads only "
-            f"{FORMAT_VERSION}; upgrade Stoker"
-        )
+def _read_history(notes: dict[str, Any]) -> History:
+    kind = LinkEpoch if "val_auc" in notes["epochs"][0] else Epoch
+    return History(
+        [build(kind, epoch) for epoch in notes["epochs"]],
+        build(bool, notes.get("watches_progress", False)),
+        build(Baseline | None, notes.get("baseline")),
+    )

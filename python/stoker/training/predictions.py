@@ -1,6 +1,8 @@
 """Writes a model's output for all nodes, a piece at a time."""
 
+import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
@@ -88,20 +90,34 @@ def write_table(pieces: Iterable[dict[str, NDArray[Any]]], path: Path, kind: str
     import duckdb
 
     try:
-        with duckdb.connect(path.with_suffix(".duckdb"), config={"memory_limit": "1GB"}) as db:
+        with _plain_name(path.parent) as folder, duckdb.connect(config=_limits(folder)) as db:
             db.execute("SET enable_progress_bar = false")
             for index, piece in enumerate(pieces):
                 db.register("piece", piece)
                 action = "INSERT INTO output" if index else "CREATE TABLE output AS"
                 db.execute(f"{action} SELECT * FROM piece")
-            table = db.table("output")
+            table, out = db.table("output"), f"{folder}/{path.name}"
             if kind == ".parquet":
-                table.write_parquet(str(path))
+                table.write_parquet(out)
             else:
                 cells = map(_spreadsheet_cell, table.columns, map(str, table.types))
-                table.project(", ".join(cells)).write_csv(str(path))
+                table.project(", ".join(cells)).write_csv(out)
     except duckdb.IOException as error:
         raise OSError(str(error)) from error
+
+
+def _limits(scratch: str) -> dict[str, Any]:
+    return {"memory_limit": "1GB", "temp_directory": f"{scratch}/spill"}
+
+
+@contextmanager
+def _plain_name(folder: Path) -> Iterator[str]:
+    """Another path to `folder`, in which DuckDB finds no pattern, query or bytes outside UTF-8."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
 
 
 def _spreadsheet_cell(column: str, sql_type: str) -> str:

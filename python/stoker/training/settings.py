@@ -1,7 +1,7 @@
 """What a run is asked to do, from flags, a TOML file or an earlier run."""
 
-import math
 import re
+import sys
 import tomllib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -32,6 +32,10 @@ _FREE_ON_RESUME = (
     "accumulate",
     *OF_THE_MACHINE,
 )
+
+_MOST_LAYERS = 256
+# tomllib's memory grows with the square of a dotted key's length.
+_MAX_CONFIG_BYTES = 16 << 10
 
 _ACCEPTED: dict[object, Any] = {
     float: int | float,
@@ -109,10 +113,18 @@ class Settings:
             value = getattr(self, field.name)
             typed = isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
             self._require(field.name, typed, _KINDS.get(field.type, "text"))
+            self._require(
+                field.name, not isinstance(value, str) or "\0" not in value, "free of NUL"
+            )
         for name, choices in _CHOICES.items():
             known = getattr(self, name) in (None, *choices)
             self._require(name, known, f"one of {', '.join(choices)}")
-        counts = bool(self.fanout) and all(count > 0 or count == -1 for count in self.fanout)
+        if len(self.fanout) > _MOST_LAYERS:
+            raise InputError(
+                f"--fanout has {len(self.fanout):,} counts, but a model has at most "
+                f"{_MOST_LAYERS} layers"
+            )
+        counts = bool(self.fanout) and all(0 < n < 1 << 31 or n == -1 for n in self.fanout)
         self._require("fanout", counts, "a positive count for each layer, or -1 for all neighbours")
         for name in _COUNTS:
             count = getattr(self, name)
@@ -134,7 +146,7 @@ class Settings:
         divides = self.model != "gat" or self.hidden % self.heads == 0
         self._require("hidden", divides, f"a multiple of --heads, which is {self.heads}")
         self._require("dropout", 0 <= self.dropout < 1, "at least 0 and less than 1")
-        self._require("lr", 0 < self.lr < math.inf, "a positive number")
+        self._require("lr", 0 < self.lr <= sys.float_info.max, "a positive number")
         self._require("seed", 0 <= self.seed < 1 << 63, "from 0 to 2^63 - 1")
         if self.task == "link":
             self._require("model", self.model != "gcn", "sage or gat for --task link")
@@ -165,14 +177,6 @@ class Settings:
         own = {"graph", "root", *OF_THE_MACHINE} - {"balance_threshold"}
         return {_flag(name): getattr(self, name) for name in NAMES if name not in own}
 
-    def limits(self, steps_per_epoch: int) -> tuple[int, int]:
-        """The most epochs, and how many may pass without a better validation accuracy.
-
-        An epoch is one step on Cora and thousands on a large graph, so the defaults count steps.
-        """
-        epochs = self.epochs or max(20, math.ceil(100 / steps_per_epoch))
-        return epochs, self.patience or max(3, math.ceil(20 / steps_per_epoch))
-
     def _require(self, name: str, holds: bool, rule: str) -> None:
         if not holds:
             raise InputError(f"{self._describe(name)}, but must be {rule}")
@@ -182,7 +186,7 @@ class Settings:
         if value is None or isinstance(value, bool):
             value = "on" if value else "off"
         text = ",".join(map(str, value)) if isinstance(value, tuple) else value
-        return f"{_flag(name)} {verb} {text}"
+        return f"{_flag(name)} {verb} {text!s:.200}"
 
 
 NAMES = tuple(field.name for field in fields(Settings))
@@ -196,9 +200,12 @@ def given_settings(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]
 
 def read_config(path: Path) -> dict[str, Any]:
     """The settings in a TOML file whose keys are the flags' names."""
+    with path.open("rb") as file:
+        if len(text := file.read(_MAX_CONFIG_BYTES + 1)) > _MAX_CONFIG_BYTES:
+            raise InputError(f"{path} is larger than 16 KiB, the limit for a file of settings")
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+        document = tomllib.loads(text.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a TOML file in UTF-8: {error}") from error
     given = {}
     for key, value in document.items():
@@ -206,6 +213,8 @@ def read_config(path: Path) -> dict[str, Any]:
         if name not in NAMES:
             known = ", ".join(_flag(name).lstrip("-") for name in NAMES)
             raise InputError(f"{path} has the key {key!r}, but the settings are {known}")
+        if any(isinstance(v, dict | list) for v in (value if isinstance(value, list) else [value])):
+            raise InputError(f"{path} gives {key} a table or nested lists; give it a plain value")
         if name in given:
             raise InputError(f"{path} sets {key} twice, once with a hyphen; keep one")
         given[name] = value
@@ -221,4 +230,6 @@ def _fanout_of(value: object) -> tuple[int, ...]:
     try:
         return tuple(int(str(count)) for count in counts)
     except ValueError:
-        raise InputError(f"--fanout is {value!r}, but must be counts such as 15,10,5") from None
+        raise InputError(
+            f"--fanout is {value!r:.200}, but must be counts such as 15,10,5"
+        ) from None

@@ -16,13 +16,12 @@ from stoker.graph import Graph
 from stoker.loader import NeighborLoader
 from stoker.nn.models import SampledGNN
 from stoker.ranks import job_ranks
+from stoker.training.labels import classes_of, require_no_copy, require_two_classes
 from stoker.training.loading import loader_options, stored_features
+from stoker.training.scaling import Scalings, fit_scalings, scaled
 from stoker.training.settings import Settings
-
-SPLITS = ("train", "val", "test")
-
-# Labels that run past this and past the number of nodes are codes or ids, not class numbers.
-_MOST_UNUSED_CLASSES = 10_000
+from stoker.training.splits import SPLITS as SPLITS
+from stoker.training.splits import given_splits, random_splits
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,11 @@ class Shape:
     num_features: int
     num_classes: int
     class_names: list[str] | None
+
+    def __post_init__(self) -> None:
+        named = self.class_names is None or len(self.class_names) == self.num_classes
+        if not (self.num_features and self.num_classes and named):
+            raise ValueError("a model needs features and classes, all named or none")
 
     def __str__(self) -> str:
         return (
@@ -61,34 +65,36 @@ class Seeds(NamedTuple):
 
 
 class NodeClassification:
-    """A graph's labelled nodes, by split. A graph with no masks is split 60:20:20 at random."""
+    """A graph's labelled nodes, by split. A graph that names none is split 60:20:20 at random.
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = with_features_only(graph)
-        self._labels = _labels_of(graph)
-        masks = {name: graph.nodes.attributes.get(f"{name}_mask") for name in SPLITS}
-        self.split_at_random = all(mask is None for mask in masks.values())
-        labelled = self._labels >= 0
-        if self.split_at_random:
-            self.nodes = _random_splits(labelled.nonzero().flatten())
-        else:
-            self.nodes = {name: _nodes_in(name, masks[name], labelled) for name in SPLITS}
-        if not len(self.nodes["train"]):
-            raise InputError("there is nothing to train on: no node in train_mask has a label in y")
-        names = graph.nodes.class_names
-        num_classes = max(len(names or ()), int(self._labels.max()) + 1)
-        width = self._graph.nodes.attributes["x"].shape[1]
+    `scalings` are those of a run that is being continued. A new run finds its own.
+    """
+
+    def __init__(self, graph: Graph, scalings: Scalings | None = None) -> None:
+        plain = with_features_only(graph)
+        self.labels, names = classes_of(graph.nodes)
+        labelled = self.labels >= 0
+        given = given_splits(graph, labelled)
+        self.nodes = given or random_splits(labelled)
+        self.origin = "" if given else ", split at random because the graph has no masks"
+        require_two_classes(self.labels[self.nodes["train"]], names)
+        require_no_copy(plain.nodes, self.labels, torch.cat(list(self.nodes.values())))
+        training = dict.fromkeys(plain.node_sets, self.nodes["train"])
+        self.scalings = fit_scalings(plain, training) if scalings is None else scalings
+        self.graph = scaled(plain, self.scalings)
+        num_classes = len(names) if names else int(self.labels.max()) + 1
+        width = plain.nodes.attributes["x"].shape[1]
         self.shape = Shape(graph.num_nodes, graph.num_edges, width, num_classes, names)
 
     def seeds(self, settings: Settings, device: torch.device) -> dict[str, Seeds]:
         """The splits that are not empty. Their loaders share one copy of the graph."""
-        features = stored_features(self._graph.nodes.attributes["x"], self._graph, settings, device)
+        features = stored_features(self.graph.nodes.attributes["x"], self.graph, settings, device)
         splits = {}
         for split, nodes in self.nodes.items():
             if not len(nodes):
                 continue
             loader = NeighborLoader(
-                self._graph,
+                self.graph,
                 list(settings.fanout),
                 input_nodes=nodes,
                 shuffle=split == "train" or settings.steps is not None,
@@ -100,7 +106,7 @@ class NodeClassification:
             # Rows that the model would have to copy are better copied ahead of time.
             loader.gather = settings.model == "gat" or loader([0]).x_table.resident(device) is None
             steps = min(len(loader), settings.steps or len(loader))
-            splits[split] = Seeds(loader, self._labels[nodes].to(device), steps)
+            splits[split] = Seeds(loader, self.labels[nodes].to(device), steps)
         return splits
 
 
@@ -127,39 +133,3 @@ def with_features_only(graph: Graph) -> Graph:
     nodes = replace(graph.nodes, attributes={"x": x}, metadata={})
     edges = replace(graph.edges, attributes={}, metadata={})
     return Graph(dict.fromkeys(graph.node_sets, nodes), dict.fromkeys(graph.edge_sets, edges))
-
-
-def _labels_of(graph: Graph) -> Tensor:
-    """Each node's class, negative if it has none. OGB marks those with NaN."""
-    y: Tensor | None = graph.nodes.attributes.get("y")
-    if y is None:
-        raise InputError("the graph has no labels (y); import it again with some, or set data.y")
-    if y.numel() != graph.num_nodes:
-        raise InputError(f"y has shape {list(y.shape)}, but training needs one class for each node")
-    y = y.flatten()
-    if y.is_floating_point():
-        y = y.masked_fill(y.isnan(), -1)
-        if (y.frac() != 0).any():
-            raise InputError("y holds fractions, but training needs classes, numbered from 0")
-    if (largest := int(y.long().max())) >= max(len(y), _MOST_UNUSED_CLASSES):
-        raise InputError(f"y holds {largest:,}, but training needs classes, numbered from 0")
-    return y.long()
-
-
-def _nodes_in(split: str, mask: Tensor | None, labelled: Tensor) -> Tensor:
-    if mask is None:
-        return torch.empty(0, dtype=torch.int64)
-    if mask.numel() != len(labelled):
-        raise InputError(
-            f"{split}_mask has shape {list(mask.shape)}, but training needs one split; "
-            "keep one of its columns"
-        )
-    return (mask.flatten().bool() & labelled).nonzero().flatten()
-
-
-def _random_splits(nodes: Tensor) -> dict[str, Tensor]:
-    """The same whatever `--seed` is, so that runs can be compared."""
-    shuffled = nodes[torch.randperm(len(nodes), generator=torch.Generator().manual_seed(0))]
-    fifth = len(nodes) // 5
-    parts = shuffled.split([len(nodes) - 2 * fifth, fifth, fifth])
-    return dict(zip(SPLITS, parts, strict=True))

@@ -15,10 +15,12 @@ from torch_geometric.data import Data
 from stoker.errors import InputError
 from stoker.formats.progress import Progress, silent
 from stoker.ranks import job_ranks
+from stoker.training import stopping
 from stoker.training.balance import Meter, new_shares
-from stoker.training.checkpoint import Checkpoint, load_weights
+from stoker.training.checkpoint import DIFFERENT_MODELS, Checkpoint, load_weights, require_alike
 from stoker.training.device import half_precision
-from stoker.training.history import Epoch, History, LinkEpoch
+from stoker.training.features import first_not_finite
+from stoker.training.history import Baseline, Epoch, History, LinkEpoch
 from stoker.training.settings import Settings
 from stoker.training.task import NodeClassification, build_model
 
@@ -40,9 +42,9 @@ class Trainer:
         progress: Progress = silent,
     ) -> None:
         self._settings, self._device, self._progress = settings, device, progress
+        self._node_sets = task.graph.node_sets.values()
         self._splits = task.seeds(settings, device)
         self.train = self._splits["train"]
-        self.max_epochs, self.patience = settings.limits(self.train.steps)
         torch.manual_seed(settings.seed)
         self.model = self._build(task)
         self._ranks = job_ranks()
@@ -56,13 +58,15 @@ class Trainer:
         self._autocast = torch.autocast(device.type, half_precision(device), settings.amp)
         scaled = settings.amp and half_precision(device) == torch.float16
         self._scaler = torch.GradScaler(device.type, enabled=scaled)
-        self.history = History()
+        self.history = History(watches_progress=self._epoch_kind is LinkEpoch)
+        if validation := self._splits.get("val"):
+            self.history = History([], True, Baseline.of(validation.labels))
         self.best_weights: dict[str, Tensor] = {}
 
     def epochs(self) -> Iterator[Epoch | LinkEpoch]:
         """Trains until it is time to stop. Between epochs, `checkpoint` is the whole state."""
         history = self.history
-        while len(history.epochs) < self.max_epochs and not history.has_stalled(self.patience):
+        while not stopping.is_over(history, self._settings, self.train.steps):
             history.epochs.append(self._epoch(len(history.epochs)))
             if history.best == len(history.epochs):
                 self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
@@ -105,6 +109,14 @@ class Trainer:
 
     def restore(self, saved: Checkpoint) -> None:
         load_weights(self.model, saved.weights)
+        require_alike(saved.weights, saved.best_weights)
+        weights = dict(enumerate(self.model.parameters()))
+        epoch = saved.history.epochs[0]
+        if saved.optimizer.keys() - weights.keys() or not isinstance(epoch, self._epoch_kind):
+            raise InputError(DIFFERENT_MODELS)
+        for index, state in saved.optimizer.items():  # Adam's fused kernel trusts their sizes.
+            moments = dict.fromkeys(("exp_avg", "exp_avg_sq"), weights[index].data)
+            require_alike(moments | {"step": torch.zeros(())}, state)
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": saved.optimizer})
         if saved.scaler:
             self._scaler.load_state_dict(saved.scaler)
@@ -191,8 +203,8 @@ class Trainer:
 
     def _require_finite(self, loss: float, phase: str) -> None:
         if not math.isfinite(loss):
+            fault = next(filter(None, map(first_not_finite, self._node_sets)), None)
             raise InputError(
                 f"the loss became NaN or infinite while {phase}, after {len(self.history.epochs)} "
-                f"whole epochs; lower --lr from {self._settings.lr:g}, or look for NaN, infinite "
-                "or huge values in the features"
+                f"whole epochs; {fault or f'lower --lr from {self._settings.lr:g}'}"
             )

@@ -77,9 +77,9 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(cli, train, store
 def test_mistakes_leave_a_run_as_it_was(cli, train, store, data, tmp_path):
     run, graph = tmp_path / "run", store(data)
     train(graph, "--epochs", 1, "--out", run)
-    before = {path: path.read_bytes() for path in run.iterdir()}
 
     def refusal(*arguments):
+        before = {path: path.read_bytes() for path in run.iterdir()}
         status, _, err = cli("train", "--out", run, *arguments)
         assert status == 2
         assert {path: path.read_bytes() for path in run.iterdir()} == before
@@ -106,7 +106,7 @@ def test_other_peoples_files_are_not_overwritten(cli, store, data, tmp_path, nam
         ("checkpoint.safetensors", lambda data: data[:-9], "is damaged"),
         ("checkpoint.safetensors", lambda data: b"", "is damaged"),
         ("settings.json", lambda data: data[:50], "is damaged"),
-        ("settings.json", lambda data: data.replace(b'n": 1,', b'n": 2,'), "format version 2"),
+        ("settings.json", lambda data: data.replace(b'n": 2,', b'n": 3,'), "format version 3"),
         ("settings.json", lambda data: data.replace(b'n": 16', b'n": 8'), "different models"),
     ],
 )

@@ -44,15 +44,6 @@ def test_the_seed_decides_the_run(train, store, data):
     assert losses(first) == losses(again) != losses(other)
 
 
-def test_it_stops_early_and_reports_the_best_epoch(train, store, data):
-    data.y = torch.randint(3, (400,), generator=torch.Generator().manual_seed(0))
-    data.test_mask = data.val_mask
-    result = train(store(data), "--epochs", 50, "--patience", 4)
-    accuracies = [epoch["val_accuracy"] for epoch in result["epochs"]]
-    assert len(accuracies) == result["best_epoch"] + 4 < 50
-    assert result["test_accuracy"] == result["val_accuracy"] == max(accuracies) != accuracies[-1]
-
-
 @pytest.mark.parametrize("marker", [-1, torch.nan])
 def test_unlabelled_nodes_count_as_if_they_were_in_no_split(train, store, data, marker):
     unlabelled = torch.arange(400) % 4 == 0
@@ -142,7 +133,7 @@ def test_a_bad_config_file_is_explained(cli, tmp_path, text, message):
         ({"y": torch.full((400,), 0.5)}, "fractions"),
         ({"y": torch.arange(400) * 10**9}, "numbered from 0"),
         ({"val_mask": torch.ones(400, 10, dtype=torch.bool)}, "val_mask has shape [400, 10]"),
-        ({"x": torch.full((400, 5), torch.nan)}, "the loss became NaN"),
+        ({"x": torch.full((400, 5), torch.nan)}, "column 0 of x is nan for node 0"),
     ],
 )
 def test_a_graph_that_cannot_be_trained_is_explained(cli, small, store, data, changes, message):

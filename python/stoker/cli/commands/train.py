@@ -58,11 +58,11 @@ def train(
     dropout: Annotated[float | None, _setting("dropout", "Dropout probability.", "P")] = None,
     lr: Annotated[float | None, _setting("lr", "Adam's learning rate.", "RATE")] = None,
     epochs: Annotated[
-        int | None, _setting("epochs", "The most epochs.", "N", "20, or enough for 100 steps")
+        int | None, _setting("epochs", "The most epochs.", "N", "20, or enough for 1,000 steps")
     ] = None,
     patience: Annotated[
         int | None,
-        _setting("patience", "Stop after so many epochs with no gain.", "N", "3, or 20 steps"),
+        _setting("patience", "Stop after so many epochs with no gain.", "N"),
     ] = None,
     seed: Annotated[int | None, _setting("seed", "Fixes weights, order and samples.", "N")] = None,
     amp: Annotated[bool | None, typer.Option("--amp", help="Compute in half precision.")] = None,
@@ -111,7 +111,8 @@ def train(
         typer.Option(metavar="FILE", help="A TOML file of these flags; typed ones win."),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="A folder for checkpoints and metrics.")
+        Path | None,
+        typer.Option(metavar="RUN", help="The folder for the run.  [default: a new one in runs/]"),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
