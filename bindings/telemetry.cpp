@@ -46,6 +46,15 @@ nb::object plain(const Values& values) {
   return known;
 }
 
+template <>
+nb::object plain(const Details& details) {
+  nb::dict known;
+  for (const auto& [name, value] : details) {
+    known[name.c_str()] = std::visit([](const auto& held) { return plain(held); }, value);
+  }
+  return known;
+}
+
 #define MEMBER(name) (#name##_a = plain(it.name))
 
 template <>
@@ -74,8 +83,9 @@ nb::object plain(const Peer& it) {
 template <>
 nb::object plain(const Gpu& it) {
   return record(MEMBER(index), MEMBER(name), MEMBER(uuid), MEMBER(bus_id), MEMBER(minor),
-                MEMBER(error), MEMBER(mig_enabled), MEMBER(licensed), MEMBER(values),
-                MEMBER(processes), MEMBER(mig_devices), MEMBER(nvlinks), MEMBER(peers));
+                MEMBER(error), MEMBER(last_fault), MEMBER(mig_enabled), MEMBER(licensed),
+                MEMBER(values), MEMBER(processes), MEMBER(mig_devices), MEMBER(nvlinks),
+                MEMBER(peers), MEMBER(details));
 }
 
 template <>
@@ -133,10 +143,10 @@ void bind_sampler(nb::module_& m) {
   nb::class_<Sampler>(m, "Sampler")
       .def(
           "__init__",
-          [](Sampler* self, double interval, double window) {
-            new (self) Sampler({.interval = interval, .window = window});
+          [](Sampler* self, double interval, double window, bool details) {
+            new (self) Sampler({.interval = interval, .window = window, .details = details});
           },
-          "interval"_a, "window"_a)
+          "interval"_a, "window"_a, "details"_a)
       .def("wait",
            [](const Sampler& self, std::uint64_t after, double seconds) {
              return plain([&] {
@@ -153,6 +163,16 @@ void bind_sampler(nb::module_& m) {
 void bind_log(nb::module_& m) {
   using Column = std::optional<std::size_t>;
   m.def("parse_value", &parse_value);
+  nb::class_<Remark>(m, "Remark")
+      .def_ro("text", &Remark::text)
+      .def_ro("first_line", &Remark::first_line)
+      .def_ro("last_line", &Remark::last_line)
+      .def_ro("first_row", &Remark::first_row);
+  nb::class_<LogText>(m, "LogText")
+      .def_ro("first_line", &LogText::first_line)
+      .def_ro("last_line", &LogText::last_line)
+      .def_ro("last_cells", &LogText::last_cells)
+      .def_ro("words", &LogText::words);
   nb::class_<LogReader>(m, "LogReader")
       .def(
           "__init__",
@@ -165,8 +185,8 @@ void bind_log(nb::module_& m) {
       .def("feed", &LogReader::feed)
       .def("finish", [](LogReader& self) {
         Log log = self.finish();
-        return record("series"_a = arrays_of(std::move(log.series)),
-                      "last_cells"_a = log.last_cells, "last_comment"_a = log.last_comment,
+        return record("series"_a = arrays_of(std::move(log.series)), "texts"_a = log.texts,
+                      "messages"_a = log.messages, "last_comment"_a = log.last_comment,
                       "headers"_a = log.headers, "skipped"_a = log.skipped,
                       "first_skipped"_a = log.first_skipped);
       });

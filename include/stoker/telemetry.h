@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "stoker/telemetry_metrics.h"
@@ -21,8 +23,8 @@ struct Process {
   std::optional<double> gpu_memory;  // MiB
   // The rest is absent where the process is in another PID namespace.
   std::optional<std::string> username;
-  std::vector<std::string> arguments;
-  std::optional<double> cpu_percent;  // 100 is one core
+  std::vector<std::string> arguments;  // may hold secrets, even the first if it was retitled
+  std::optional<double> cpu_percent;   // 100 is one core
   std::optional<std::int64_t> resident_bytes;
 };
 
@@ -42,7 +44,8 @@ struct NvLink {
   std::optional<double> speed;  // MB/s, as are the next two
   std::optional<double> tx;
   std::optional<double> rx;
-  std::optional<double> errors;  // replays, recoveries and CRC errors since the driver loaded
+  std::optional<double> errors;  // since the driver loaded: recoveries, and before Blackwell
+                                 // replays and CRC errors too
 };
 
 struct Peer {
@@ -51,13 +54,17 @@ struct Peer {
   std::optional<bool> access;
 };
 
+// Settings and lifetime counts, under nvidia-smi's names and in its words.
+using Details = std::map<std::string, std::variant<std::string, std::int64_t>>;
+
 struct Gpu {
   int index = 0;  // NVML's, which is not CUDA's: join on the UUID
   std::optional<std::string> name;
   std::optional<std::string> uuid;
   std::optional<std::string> bus_id;
   std::optional<int> minor;
-  std::optional<std::string> error;  // why there are no values: lost, or not responding
+  std::optional<std::string> error;       // why it is unfit for work; it may still give some values
+  std::optional<std::string> last_fault;  // the driver's newest error, even if it has since passed
   std::optional<bool> mig_enabled;
   std::optional<bool> licensed;  // vGPUs only
   Values values;
@@ -65,6 +72,7 @@ struct Gpu {
   std::vector<MigDevice> mig_devices;
   std::vector<NvLink> nvlinks;
   std::vector<Peer> peers;
+  Details details;
 };
 
 struct Host {
@@ -99,6 +107,7 @@ struct SamplerOptions {
   double window = 0;      // utilisation covers this many seconds, or all since the last reading
   double patience = 3;    // a GPU that takes longer is reported as not responding
   std::size_t capacity = 100'000;  // rows of history, one per device and reading
+  bool details = false;            // also read each GPU's Details, which costs the driver more
 };
 
 // Takes readings on its own thread from construction on. Rates (CPU, traffic, activity) are known
@@ -120,8 +129,8 @@ class Sampler {
   // A copy of the history, with one column for each Metric.
   std::vector<Series> history() const;
 
-  // Empties the history into CSV rows: time, device, then each Metric, blank where unknown.
-  std::string drain_rows();
+  // Empties the history into CSV rows: time, device, then the first `metrics`, blank where unknown.
+  std::string drain_rows(std::size_t metrics = kMetricNames.size());
 
   // Takes no more readings. The history stays.
   void stop();

@@ -12,6 +12,7 @@
 
 namespace stoker::telemetry {
 
+// In the order of a recording's columns. Add at the end, so that older recordings can still grow.
 enum class Metric : std::uint8_t {
   kUtilization,
   kMemoryUtilization,
@@ -52,7 +53,7 @@ enum class Metric : std::uint8_t {
   kNvLinkTx,
   kNvLinkRx,
   kNvLinkErrors,
-  kCpu,  // the host from here on; the mean over the cores that this process may run on
+  kCpu,  // the host's, up to kJobRam; the mean over the cores that this process may run on
   kCpuIoWait,
   kCpuCores,
   kCpuQuota,      // the cgroup's, in cores
@@ -64,6 +65,13 @@ enum class Metric : std::uint8_t {
   kSwapOut,
   kJobCpu,  // 100 is one core
   kJobRam,
+  kAveragePower,  // over a second
+  kInstantPower,
+  kDefaultPowerLimit,
+  kMinPowerLimit,
+  kMaxPowerLimit,
+  kVideoClock,
+  kGraphicsActivity,  // the share of time in which any kernel or drawing ran
   kCount,
 };
 
@@ -125,6 +133,13 @@ inline constexpr auto kMetricNames = std::to_array<MetricName>({
     {"swap.out", "MB/s"},
     {"job.cpu", "%"},
     {"job.ram", "MiB"},
+    {"power.draw.average", "W"},
+    {"power.draw.instant", "W"},
+    {"power.default_limit", "W"},
+    {"power.min_limit", "W"},
+    {"power.max_limit", "W"},
+    {"clocks.current.video", "MHz"},
+    {"activity.graphics", "%"},
 });
 static_assert(kMetricNames.size() == static_cast<std::size_t>(Metric::kCount));
 

@@ -28,13 +28,13 @@ DriverState state_after(nvml::Status status) {
   }
 }
 
-// Drivers from 535.43 up to 535.86 added a member to the record without renaming the function.
+// Drivers 535.43.02 through 535.86.10 added a member to the record without renaming the function.
 bool has_long_process_records(const std::string& version) {
   int major = 0;
   char dot = 0;
   int minor = 0;
   std::istringstream(version) >> major >> dot >> minor;
-  return major == 535 && minor >= 43 && minor < 86;
+  return major == 535 && minor >= 43 && minor <= 86;
 }
 
 std::size_t process_record_bytes_of(const std::string& version) {
@@ -97,6 +97,11 @@ nvml::FieldValue field_request(unsigned field, unsigned scope) {
   request.scope = scope;
   request.status = nvml::kFunctionNotFound;
   return request;
+}
+
+void fill_fields(const Driver& driver, nvml::Device device, std::span<nvml::FieldValue> fields) {
+  driver.fields(device, static_cast<int>(fields.size()), fields.data());
+  for (const auto& field : fields) FaultWatch::note(field.status, driver.fields.name());
 }
 
 }  // namespace stoker::telemetry

@@ -5,10 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <iterator>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "stoker/telemetry.h"
+#include "telemetry/faults.h"
 #include "telemetry/nvml_types.h"
 
 namespace stoker::telemetry {
@@ -21,17 +24,21 @@ template <class... Arguments>
 class NvmlFunction {
  public:
   NvmlFunction(std::initializer_list<const char*> newest_first)
-      : address_(reinterpret_cast<Address>(find_nvml_symbol(newest_first))) {}
+      : address_(reinterpret_cast<Address>(find_nvml_symbol(newest_first))),
+        name_(*std::rbegin(newest_first)) {}
 
-  explicit operator bool() const { return address_ != nullptr; }
+  const char* name() const { return name_; }
 
   nvml::Status operator()(Arguments... arguments) const {
-    return address_ ? address_(arguments...) : nvml::kFunctionNotFound;
+    const nvml::Status status = address_ ? address_(arguments...) : nvml::kFunctionNotFound;
+    FaultWatch::note(status, name_);
+    return status;
   }
 
  private:
   using Address = nvml::Status (*)(Arguments...);
   Address address_;
+  const char* name_;
 };
 
 struct Driver {
@@ -57,6 +64,16 @@ struct Driver {
   Text uuid{"nvmlDeviceGetUUID"};
   Number minor{"nvmlDeviceGetMinorNumber"};
   OfDevice<nvml::PciInfo*> pci{"nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2"};
+  Text serial{"nvmlDeviceGetSerial"};
+  Text vbios{"nvmlDeviceGetVbiosVersion"};
+  OfDevice<int*, int*> compute_capability{"nvmlDeviceGetCudaComputeCapability"};
+  OfDevice<unsigned*, unsigned*> driver_model{"nvmlDeviceGetDriverModel_v2",
+                                              "nvmlDeviceGetDriverModel"};
+  Number compute_mode{"nvmlDeviceGetComputeMode"};
+  Number persistence_mode{"nvmlDeviceGetPersistenceMode"};
+  Number display_active{"nvmlDeviceGetDisplayActive"};
+  OfDevice<unsigned*, unsigned*> ecc_mode{"nvmlDeviceGetEccMode"};
+  OfDevice<unsigned*, unsigned*, unsigned*, unsigned*> remapped_rows{"nvmlDeviceGetRemappedRows"};
 
   OfDevice<nvml::Utilization*> utilization{"nvmlDeviceGetUtilizationRates"};
   OfDevice<unsigned, std::uint64_t, nvml::ValueType*, unsigned*, nvml::Sample*> samples{
@@ -75,6 +92,8 @@ struct Driver {
   Number power{"nvmlDeviceGetPowerUsage"};
   Number power_limit{"nvmlDeviceGetPowerManagementLimit"};
   Number enforced_power_limit{"nvmlDeviceGetEnforcedPowerLimit"};
+  Number default_power_limit{"nvmlDeviceGetPowerManagementDefaultLimit"};
+  OfDevice<unsigned*, unsigned*> power_limit_range{"nvmlDeviceGetPowerManagementLimitConstraints"};
   Number pstate{"nvmlDeviceGetPerformanceState"};
   NumberOf clock{"nvmlDeviceGetClockInfo"};
   NumberOf max_clock{"nvmlDeviceGetMaxClockInfo"};
@@ -135,5 +154,18 @@ std::optional<double> number_in(const nvml::FieldValue& field);
 
 // A request for nvmlDeviceGetFieldValues, which stays unanswered if that call fails.
 nvml::FieldValue field_request(unsigned field, unsigned scope = 0);
+
+// Answers the requests in place. Each has a status of its own, which a FaultWatch sees too.
+void fill_fields(const Driver& driver, nvml::Device device, std::span<nvml::FieldValue> fields);
+
+// The numbers in some fields of the whole device, from one call.
+template <class... Fields>
+auto ask_fields(const Driver& driver, nvml::Device device, Fields... ids) {
+  std::array fields{field_request(ids)...};
+  fill_fields(driver, device, fields);
+  std::array<std::optional<double>, sizeof...(ids)> numbers;
+  for (std::size_t i = 0; i < numbers.size(); ++i) numbers[i] = number_in(fields[i]);
+  return numbers;
+}
 
 }  // namespace stoker::telemetry

@@ -63,7 +63,7 @@ void GpuFleet::open(const std::stop_token& stop) {
   if (driver_->state != DriverState::kReady) return;
   slots_.resize(driver_->device_count);
   for (unsigned index = 0; index < slots_.size(); ++index) {
-    slots_[index].probe = std::make_shared<GpuProbe>(driver_, index, options_.window);
+    slots_[index].probe = std::make_shared<GpuProbe>(driver_, index, options_);
     slots_[index].last.index = static_cast<int>(index);
   }
   mapping_ = start_detached([driver = driver_] { return read_topology(*driver); });
@@ -78,6 +78,7 @@ Gpu GpuFleet::collect(Slot& slot, const std::stop_token& stop) {
   silent.uuid = slot.last.uuid;
   silent.bus_id = slot.last.bus_id;
   silent.minor = slot.last.minor;
+  silent.last_fault = slot.last.last_fault;
   silent.error = "not responding: a call into the driver has not returned";
   return silent;
 }

@@ -6,16 +6,19 @@
 #include <utility>
 
 #include "stoker/error.h"
+#include "telemetry/gpu_details.h"
 #include "telemetry/gpu_processes.h"
 #include "telemetry/rate.h"
 
 namespace stoker::telemetry {
 namespace {
 
-std::string describe(nvml::Status status) {
-  if (status == nvml::kGpuIsLost) return "lost: it has fallen off the bus";
-  if (status == nvml::kNoPermission || status == nvml::kBlockedBySystem) return "access denied";
-  return concat("NVML error ", status);
+constexpr double kDetailSeconds = 10;
+
+// A GPU that fails keeps what was known of it.
+template <class Known, class Answer>
+void learn(std::optional<Known>& known, const std::optional<Answer>& answer) {
+  if (answer) known = answer;
 }
 
 // The first version counts the driver's own reserve as used; the second agrees with nvidia-smi.
@@ -34,6 +37,14 @@ nvml::Status read_memory(const Driver& driver, nvml::Device device, Values& valu
   return nvml::kSuccess;
 }
 
+// From Ada on, a threshold may be known only as the margin that is left when it is reached.
+void set_threshold(Values& values, Metric threshold, std::optional<double> margin_there) {
+  const auto degrees = values.get(Metric::kTemperature);
+  const auto margin = values.get(Metric::kTemperatureMargin);
+  if (values.get(threshold) || !degrees || !margin || !margin_there) return;
+  values.set(threshold, *degrees + *margin - *margin_there);
+}
+
 // A MIG device is named like "NVIDIA A100-SXM4-80GB MIG 1g.10gb".
 std::optional<std::string> mig_profile(const std::optional<std::string>& name) {
   constexpr std::string_view kMark = " MIG ";
@@ -43,73 +54,120 @@ std::optional<std::string> mig_profile(const std::optional<std::string>& name) {
 
 }  // namespace
 
-GpuProbe::GpuProbe(std::shared_ptr<const Driver> driver, unsigned index, double window)
-    : driver_(std::move(driver)), window_(window) {
+GpuProbe::GpuProbe(std::shared_ptr<const Driver> driver, unsigned index,
+                   const SamplerOptions& options)
+    : driver_(std::move(driver)), options_(options) {
   identity_.index = static_cast<int>(index);
 }
 
 Gpu GpuProbe::read() {
-  nvml::Status status = nvlinks_ ? nvml::kSuccess : open();
+  const FaultWatch watch;
+  const nvml::Status status = opened_ ? nvml::kSuccess : open();
   Gpu gpu = identity_;
-  Values values = limits_;
-  if (status == nvml::kSuccess && read_memory(*driver_, device_, values) == nvml::kGpuIsLost) {
-    status = nvml::kGpuIsLost;
-  }
   if (status != nvml::kSuccess) {
-    gpu.error = describe(status);
-    return gpu;
+    gpu.error = describe({status, driver_->device.name()});
+  } else if (Values values = limits_; read_memory(*driver_, device_, values) != nvml::kGpuIsLost) {
+    gpu.values = values;
+    opened_ = opened_ || !fault_in(watch, gpu);  // or its calls are repeated, and their fault too
+    read_device(gpu);
+    if (options_.details) read_details(gpu, watch);
   }
-
-  read_temperature(values);
-  read_power_and_clocks(values);
-  read_pcie(values);
-  gpu.values = values;
-  gpu.licensed = read_licence();
-  gpu.processes = read_gpu_processes(*driver_, device_);
-  nvlinks_->read(gpu);
-  unsigned mig = 0;
-  unsigned pending = 0;
-  if (driver_->mig_mode(device_, &mig, &pending) == nvml::kSuccess) gpu.mig_enabled = mig == 1;
-  if (gpu.mig_enabled.value_or(false)) {
-    read_mig_devices(gpu);
-  } else {
-    read_utilization(gpu.values);
-  }
-  first_ = false;
+  // The driver's own verdict, if read_device found one, says best what to do.
+  if (const auto fault = fault_in(watch, gpu); fault && !gpu.error) gpu.error = describe(*fault);
+  learn(identity_.last_fault, gpu.error);
+  gpu.last_fault = identity_.last_fault;
   return gpu;
+}
+
+std::optional<Fault> GpuProbe::fault_in(const FaultWatch& watch, const Gpu& gpu) const {
+  const std::optional<Fault>& fault = watch.gravest();
+  // Under WSL, healthy GPUs give the unknown error for what is not implemented there.
+  const bool excused = wddm_ && gpu.values.get(Metric::kMemoryTotal);
+  return fault && fault->status == nvml::kUnknownError && excused ? std::nullopt : fault;
 }
 
 nvml::Status GpuProbe::open() {
   const Driver& driver = *driver_;
   const nvml::Status status = driver.device(static_cast<unsigned>(identity_.index), &device_);
   if (status != nvml::kSuccess) return status;
-  identity_.name = ask_text(driver.name, device_);
-  identity_.uuid = ask_text(driver.uuid, device_);
-  identity_.minor = ask(driver.minor, device_);
+  learn(identity_.name, ask_text(driver.name, device_));
+  learn(identity_.uuid, ask_text(driver.uuid, device_));
+  learn(identity_.minor, ask(driver.minor, device_));
   if (const auto pci = ask<nvml::PciInfo>(driver.pci, device_)) {
     identity_.bus_id = pci->bus_id[0] != 0 ? pci->bus_id.data() : pci->legacy_bus_id.data();
   }
+  unsigned model = 0;
+  wddm_ = ask(driver.driver_model, device_, &model) && model == nvml::kWddm;
+  read_limits();
+  nvlinks_ = std::make_unique<NvLinkProbe>(driver, device_);
+  activity_.clear();
+  activity_of(std::nullopt);
+  return nvml::kSuccess;
+}
+
+void GpuProbe::read_limits() {
+  const Driver& driver = *driver_;
   limits_.set(Metric::kSlowdownTemperature,
               ask(driver.temperature_threshold, device_, nvml::kSlowdownThreshold));
   limits_.set(Metric::kShutdownTemperature,
               ask(driver.temperature_threshold, device_, nvml::kShutdownThreshold));
+  const auto [slowdown, shutdown] =
+      ask_fields(driver, device_, nvml::kFieldSlowdownMargin, nvml::kFieldShutdownMargin);
+  slowdown_margin_ = slowdown;
+  shutdown_margin_ = shutdown;
+  limits_.set(Metric::kDefaultPowerLimit, scaled(ask(driver.default_power_limit, device_), 1e-3));
+  unsigned least = 0;
+  if (const auto most = ask(driver.power_limit_range, device_, &least)) {
+    limits_.set(Metric::kMinPowerLimit, least * 1e-3);
+    limits_.set(Metric::kMaxPowerLimit, *most * 1e-3);
+  }
   limits_.set(Metric::kMaxGraphicsClock, ask(driver.max_clock, device_, nvml::kGraphicsClock));
   limits_.set(Metric::kMaxSmClock, ask(driver.max_clock, device_, nvml::kSmClock));
   limits_.set(Metric::kMaxMemoryClock, ask(driver.max_clock, device_, nvml::kMemoryClock));
   limits_.set(Metric::kMaxPcieGeneration, ask(driver.max_pcie_generation, device_));
   limits_.set(Metric::kMaxPcieWidth, ask(driver.max_pcie_width, device_));
-  nvlinks_ = std::make_unique<NvLinkProbe>(driver, device_);
-  return nvml::kSuccess;
+}
+
+void GpuProbe::read_device(Gpu& gpu) {
+  read_temperature(gpu.values);
+  read_power_and_clocks(gpu.values);
+  read_pcie(gpu.values);
+  gpu.licensed = read_licence();
+  gpu.processes = read_gpu_processes(*driver_, device_);
+  nvlinks_->read(gpu);
+  unsigned mig = 0;
+  if (ask(driver_->mig_mode, device_, &mig)) gpu.mig_enabled = mig == 1;
+  if (gpu.mig_enabled.value_or(false)) {
+    read_mig_devices(gpu);
+  } else {
+    read_utilization(gpu.values);
+  }
+  if (const auto [action] = ask_fields(*driver_, device_, nvml::kFieldRecoveryAction); action) {
+    const std::string name = recovery_action_name(*action);
+    gpu.details["gpu_recovery_action"] = name;
+    if (*action != 0) gpu.error = concat("the driver asks for recovery: ", name);
+  }
+  first_ = false;
+}
+
+void GpuProbe::read_details(Gpu& gpu, const FaultWatch& watch) {
+  if (steady_seconds() >= details_due_) {
+    details_ = read_gpu_details(*driver_, device_);
+    if (!fault_in(watch, gpu)) details_due_ = steady_seconds() + kDetailSeconds;
+  }
+  gpu.details.insert(details_.begin(), details_.end());
+  if (const auto [energy] = ask_fields(*driver_, device_, nvml::kFieldEnergy); energy) {
+    gpu.details["energy.consumed"] = static_cast<std::int64_t>(*energy);
+  }
 }
 
 void GpuProbe::read_utilization(Values& values) {
-  auto gpu = gpu_samples_.mean(*driver_, device_, window_);
-  auto memory = memory_samples_.mean(*driver_, device_, window_);
-  if (!gpu || !memory) {
-    if (const auto rates = ask<nvml::Utilization>(driver_->utilization, device_)) {
-      gpu = gpu.value_or(rates->gpu);
-      memory = memory.value_or(rates->memory);
-    }
+  auto gpu = gpu_samples_.mean(*driver_, device_, options_.window);
+  auto memory = memory_samples_.mean(*driver_, device_, options_.window);
+  // Asked even where there are samples, which a GPU may have left behind before it failed.
+  if (const auto rates = ask<nvml::Utilization>(driver_->utilization, device_)) {
+    gpu = gpu.value_or(rates->gpu);
+    memory = memory.value_or(rates->memory);
   }
   values.set(Metric::kUtilization, gpu);
   values.set(Metric::kMemoryUtilization, memory);
@@ -130,15 +188,20 @@ void GpuProbe::read_temperature(Values& values) const {
   if (driver_->temperature_margin(device_, &margin) == nvml::kSuccess) {
     values.set(Metric::kTemperatureMargin, margin.degrees);
   }
-  nvml::FieldValue memory = field_request(nvml::kFieldMemoryTemperature);
-  driver_->fields(device_, 1, &memory);
-  if (number_in(memory) > 0) values.set(Metric::kMemoryTemperature, number_in(memory));
+  set_threshold(values, Metric::kSlowdownTemperature, slowdown_margin_);
+  set_threshold(values, Metric::kShutdownTemperature, shutdown_margin_);
+  const auto [memory] = ask_fields(*driver_, device_, nvml::kFieldMemoryTemperature);
+  if (memory > 0) values.set(Metric::kMemoryTemperature, memory);
   values.set(Metric::kFanSpeed, ask(driver_->fan_speed, device_));
 }
 
 void GpuProbe::read_power_and_clocks(Values& values) const {
   const Driver& driver = *driver_;
   values.set(Metric::kPower, scaled(ask(driver.power, device_), 1e-3));
+  const auto [average, instant] =
+      ask_fields(driver, device_, nvml::kFieldAveragePower, nvml::kFieldInstantPower);
+  values.set(Metric::kAveragePower, scaled(average, 1e-3));
+  values.set(Metric::kInstantPower, scaled(instant, 1e-3));
   values.set(Metric::kPowerLimit, scaled(ask(driver.power_limit, device_), 1e-3));
   values.set(Metric::kEnforcedPowerLimit, scaled(ask(driver.enforced_power_limit, device_), 1e-3));
   const auto pstate = ask(driver.pstate, device_);
@@ -146,6 +209,7 @@ void GpuProbe::read_power_and_clocks(Values& values) const {
   values.set(Metric::kGraphicsClock, ask(driver.clock, device_, nvml::kGraphicsClock));
   values.set(Metric::kSmClock, ask(driver.clock, device_, nvml::kSmClock));
   values.set(Metric::kMemoryClock, ask(driver.clock, device_, nvml::kMemoryClock));
+  values.set(Metric::kVideoClock, ask(driver.clock, device_, nvml::kVideoClock));
   values.set(Metric::kClockReasons, ask<std::uint64_t>(driver.clock_reasons, device_));
 }
 

@@ -58,13 +58,13 @@ std::vector<Series> History::by_device() const {
   return all;
 }
 
-std::string History::drain_rows() {
+std::string History::drain_rows(std::size_t metrics) {
   std::string text;
   for (const Row& row : rows_) {
     append_number(text, row.time, 1000);
     text += ',';
     text += row.device;
-    for (const float value : row.values.row()) {
+    for (const float value : row.values.row().first(std::min(metrics, kMetricNames.size()))) {
       text += ',';
       if (std::isfinite(value)) append_number(text, value, 100);
     }

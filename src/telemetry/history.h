@@ -16,7 +16,7 @@ class History {
 
   void add(const Snapshot& snapshot);
   std::vector<Series> by_device() const;
-  std::string drain_rows();
+  std::string drain_rows(std::size_t metrics);
 
  private:
   struct Row {

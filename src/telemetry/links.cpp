@@ -9,9 +9,10 @@ namespace {
 
 constexpr double kMegabytesPerKibibyte = 1024 / 1e6;
 
-constexpr std::array kLinkFields{
-    nvml::kFieldLinkSpeed,   nvml::kFieldCommonLinkSpeed, nvml::kFieldLinkTx, nvml::kFieldLinkRx,
-    nvml::kFieldLinkReplays, nvml::kFieldLinkRecoveries,  nvml::kFieldLinkCrc};
+constexpr std::array kLinkFields{nvml::kFieldLinkSpeed,   nvml::kFieldCommonLinkSpeed,
+                                 nvml::kFieldLinkTx,      nvml::kFieldLinkRx,
+                                 nvml::kFieldLinkReplays, nvml::kFieldLinkRecoveries,
+                                 nvml::kFieldLinkCrc,     nvml::kFieldLinkRecoveryEvents};
 
 // Stays unknown until some term is known.
 void add(std::optional<double>& sum, std::optional<double> term) {
@@ -48,7 +49,7 @@ void NvLinkProbe::read(Gpu& gpu) {
   for (const Link& link : links_) {
     for (const unsigned field : kLinkFields) fields.push_back(field_request(field, link.index));
   }
-  driver_.fields(device_, static_cast<int>(fields.size()), fields.data());
+  fill_fields(driver_, device_, fields);
 
   std::optional<double> tx, rx, errors;
   for (std::size_t i = 0; i < links_.size(); ++i) {
@@ -66,6 +67,7 @@ void NvLinkProbe::read(Gpu& gpu) {
     add(link.errors, answer(nvml::kFieldLinkReplays));
     add(link.errors, answer(nvml::kFieldLinkRecoveries));
     add(link.errors, answer(nvml::kFieldLinkCrc));
+    if (!link.errors) link.errors = answer(nvml::kFieldLinkRecoveryEvents);
     add(tx, link.tx);
     add(rx, link.rx);
     add(errors, link.errors);

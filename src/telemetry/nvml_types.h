@@ -14,14 +14,20 @@ using Status = int;
 inline constexpr Status kSuccess = 0;
 inline constexpr Status kNoPermission = 4;
 inline constexpr Status kInsufficientSize = 7;
+inline constexpr Status kInsufficientPower = 8;
 inline constexpr Status kDriverNotLoaded = 9;
+inline constexpr Status kTimeout = 10;
+inline constexpr Status kInterruptIssue = 11;
 inline constexpr Status kLibraryNotFound = 12;
 inline constexpr Status kFunctionNotFound = 13;
 inline constexpr Status kGpuIsLost = 15;
+inline constexpr Status kResetRequired = 16;
 inline constexpr Status kBlockedBySystem = 17;
 inline constexpr Status kVersionMismatch = 18;
+inline constexpr Status kGpuNotFound = 28;
+inline constexpr Status kUnknownError = 999;
 
-inline constexpr unsigned kGraphicsClock = 0, kSmClock = 1, kMemoryClock = 2;
+inline constexpr unsigned kGraphicsClock = 0, kSmClock = 1, kMemoryClock = 2, kVideoClock = 3;
 inline constexpr unsigned kCoreSensor = 0;
 inline constexpr unsigned kShutdownThreshold = 0, kSlowdownThreshold = 1;
 inline constexpr unsigned kGpuSamples = 1, kMemorySamples = 2;
@@ -29,13 +35,23 @@ inline constexpr unsigned kPcieTx = 0, kPcieRx = 1;
 inline constexpr unsigned kPeerRead = 0, kPeerNvLink = 2, kPeerOk = 0, kPeerUnknown = 6;
 inline constexpr unsigned kUnknownPState = 32;
 inline constexpr unsigned kVgpuMode = 2;
+inline constexpr unsigned kWddm = 0;
 inline constexpr unsigned kMaxNvLinks = 36;
-inline constexpr unsigned kGpmSm = 2, kGpmOccupancy = 3, kGpmTensor = 5, kGpmDram = 10;
+inline constexpr unsigned kGpmGraphics = 1, kGpmSm = 2, kGpmOccupancy = 3, kGpmTensor = 5,
+                          kGpmDram = 10;
 
+inline constexpr unsigned kFieldCorrectedSinceLoad = 3, kFieldUncorrectedSinceLoad = 4;
+inline constexpr unsigned kFieldCorrectedEver = 5, kFieldUncorrectedEver = 6;
 inline constexpr unsigned kFieldMemoryTemperature = 82;
+inline constexpr unsigned kFieldEnergy = 83;  // mJ
+inline constexpr unsigned kFieldPcieReplays = 94;
+inline constexpr unsigned kFieldAveragePower = 185, kFieldInstantPower = 186;  // mW
+inline constexpr unsigned kFieldShutdownMargin = 193, kFieldSlowdownMargin = 194;
+inline constexpr unsigned kFieldRecoveryAction = 230;
 inline constexpr unsigned kFieldCommonLinkSpeed = 90, kFieldLinkSpeed = 164;  // MB/s
 inline constexpr unsigned kFieldLinkTx = 138, kFieldLinkRx = 139;             // cumulative KiB
 inline constexpr unsigned kFieldLinkReplays = 161, kFieldLinkRecoveries = 162, kFieldLinkCrc = 163;
+inline constexpr unsigned kFieldLinkRecoveryEvents = 215;  // for those three, from Blackwell on
 
 // The first member of a versioned structure holds its size and version.
 template <class Structure>

@@ -127,9 +127,9 @@ std::vector<Series> Sampler::history() const {
   return state_->history.by_device();
 }
 
-std::string Sampler::drain_rows() {
+std::string Sampler::drain_rows(std::size_t metrics) {
   const std::scoped_lock lock(state_->mutex);
-  return state_->history.drain_rows();
+  return state_->history.drain_rows(metrics);
 }
 
 void Sampler::stop() {

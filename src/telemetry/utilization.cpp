@@ -13,7 +13,8 @@ namespace {
 constexpr double kFirstWindow = 2;      // seconds that the first reading looks back
 constexpr double kShortestGpm = 0.101;  // seconds that GPM needs between two samples
 
-constexpr std::array<std::pair<unsigned, Metric>, 4> kActivities{{
+constexpr std::array<std::pair<unsigned, Metric>, 5> kActivities{{
+    {nvml::kGpmGraphics, Metric::kGraphicsActivity},
     {nvml::kGpmSm, Metric::kSmActivity},
     {nvml::kGpmOccupancy, Metric::kOccupancy},
     {nvml::kGpmTensor, Metric::kTensorActivity},

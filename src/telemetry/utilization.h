@@ -45,7 +45,7 @@ class ActivityProbe {
   nvml::GpmSample before_ = nullptr;
   nvml::GpmSample after_ = nullptr;
   std::optional<double> sampled_at_;
-  std::array<std::optional<double>, 4> activity_;
+  std::array<std::optional<double>, 5> activity_;
 };
 
 }  // namespace stoker::telemetry

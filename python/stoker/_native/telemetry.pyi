@@ -7,20 +7,33 @@ UNITS: dict[str, str]
 
 _Series: TypeAlias = tuple[str, NDArray[np.float64], list[NDArray[np.float32] | None]]
 
+class Remark:
+    text: str
+    first_line: int
+    last_line: int
+    first_row: int
+
+class LogText:
+    first_line: int
+    last_line: int
+    last_cells: list[str]
+    words: list[list[Remark]]
+
 class _Log(TypedDict):
     series: list[_Series]
-    last_cells: list[list[str]]
+    texts: list[LogText]
+    messages: list[Remark]
     last_comment: str
     headers: int
     skipped: int
     first_skipped: int
 
 class Sampler:
-    def __init__(self, interval: float, window: float) -> None: ...
+    def __init__(self, interval: float, window: float, details: bool) -> None: ...
     def wait(self, after: int, seconds: float, /) -> dict[str, Any] | None: ...
     def follow(self, pid: int, /) -> None: ...
     def history(self) -> list[_Series]: ...
-    def drain_rows(self) -> str: ...
+    def drain_rows(self, metrics: int, /) -> str: ...
     def stop(self) -> None: ...
 
 class LogReader:

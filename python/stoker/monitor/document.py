@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from stoker.monitor.fields import UNITS, is_host_metric
+from stoker.monitor.fields import DETAILS, UNITS, is_host_metric
 from stoker.monitor.readings import Gpu, Host, MigDevice, Process, Snapshot
 
 _GPU_METRICS = [name for name in UNITS if not is_host_metric(name)]
@@ -35,12 +35,13 @@ def _host(host: Host) -> dict[str, Any]:
 
 def _gpu(gpu: Gpu) -> dict[str, Any]:
     return {
-        "index": gpu.index,
+        "index": gpu.index if gpu.indexed else None,
         "name": gpu.name,
         "uuid": gpu.uuid,
         "pci.bus_id": gpu.bus_id,
         "error": gpu.error,
         **_numbers(gpu.values, _GPU_METRICS),
+        **{name: gpu.details.get(name) for name in DETAILS},
         "vgpu.licensed": gpu.licensed,
         "mig.enabled": gpu.mig_enabled,
         "mig.devices": [_mig_device(device) for device in gpu.mig_devices],

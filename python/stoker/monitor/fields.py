@@ -94,7 +94,6 @@ _ALIASES = {
     "clocks.max.gr": "clocks.max.graphics",
     "clocks.max.mem": "clocks.max.memory",
     "pcie.link.gen.gpucurrent": "pcie.link.gen.current",
-    "power.draw.average": "power.draw",
 }
 
 

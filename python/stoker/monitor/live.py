@@ -19,10 +19,11 @@ class Sampler:
     """Reads every `interval` seconds until it is stopped. Rates come with the second reading.
 
     Utilisation is the mean since the reading before, or over `window` seconds if that is longer.
+    With `details`, each GPU's are read too, which costs the driver more.
     """
 
-    def __init__(self, interval: float = 0.5, window: float = 0) -> None:
-        self._native = telemetry.Sampler(interval, window)
+    def __init__(self, interval: float = 0.5, window: float = 0, *, details: bool = False) -> None:
+        self._native = telemetry.Sampler(interval, window, details)
         self._seen = 0
         self._faults: dict[int, str] = {}
 
@@ -69,9 +70,9 @@ class Sampler:
         """`snapshot`, with an `error` for each GPU that has failed at any reading so far."""
         return snapshot.with_earlier_errors(self._faults)
 
-    def drain_rows(self) -> str:
-        """Empties the history into CSV rows: the time, the device, then each of `UNITS`."""
-        return self._native.drain_rows()
+    def drain_rows(self, metrics: int) -> str:
+        """Empties the history into CSV rows: time, device, then the first `metrics` of `UNITS`."""
+        return self._native.drain_rows(metrics)
 
     def stop(self) -> None:
         self._native.stop()
@@ -80,15 +81,18 @@ class Sampler:
         if (data := self._native.wait(after, seconds)) is None:
             return None
         self._seen = data.pop("sequence")
+        for gpu in data["gpus"]:
+            if fault := gpu.pop("last_fault"):
+                self._faults[gpu["index"]] = fault
         return Snapshot.from_dict(data | {"hostname": os.uname().nodename})
 
 
-def glance(*, rates: bool) -> Snapshot:
+def glance(*, rates: bool, details: bool = False) -> Snapshot:
     """One snapshot, with or without GPUs. CPU use, traffic and activity cost a second look."""
-    with Sampler(_RATE_SECONDS, _GLANCE_WINDOW_SECONDS) as sampler:
+    with Sampler(_RATE_SECONDS, _GLANCE_WINDOW_SECONDS, details=details) as sampler:
         first = sampler.next()
         return sampler.next() if rates and first.gpus else first
 
 
-def read_once(*, rates: bool) -> Snapshot:
-    return glance(rates=rates).require_gpus()
+def read_once(*, rates: bool, details: bool = False) -> Snapshot:
+    return glance(rates=rates, details=details).require_gpus()

@@ -24,6 +24,8 @@ _DEVICE_METRICS = {
     "DCGM_FI_DEV_SLOWDOWN_TEMP": ("temperature.slowdown", 1, "Temperature that slows it (C)."),
     "DCGM_FI_DEV_FAN_SPEED": ("fan.speed", 1, "Fan speed (%)."),
     "DCGM_FI_DEV_POWER_USAGE": ("power.draw", 1, "Power drawn (W)."),
+    "DCGM_FI_DEV_POWER_USAGE_INSTANT": ("power.draw.instant", 1, "Power drawn just now (W)."),
+    "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": ("energy.consumed", 1, "Since the driver loaded (mJ)."),
     "DCGM_FI_DEV_ENFORCED_POWER_LIMIT": ("enforced.power.limit", 1, "Power limit in force (W)."),
     "DCGM_FI_DEV_PSTATE": ("pstate", 1, "Performance state; 0 is the fastest."),
     "DCGM_FI_DEV_SM_CLOCK": ("clocks.current.sm", 1, "SM clock (MHz)."),
@@ -31,7 +33,15 @@ _DEVICE_METRICS = {
     "DCGM_FI_DEV_CLOCKS_EVENT_REASONS": ("clocks_event_reasons.active", 1, "Why clocks are low."),
     "DCGM_FI_DEV_PCIE_LINK_GEN": ("pcie.link.gen.current", 1, "PCIe generation."),
     "DCGM_FI_DEV_PCIE_LINK_WIDTH": ("pcie.link.width.current", 1, "PCIe lanes."),
+    "DCGM_FI_DEV_PCIE_REPLAY_COUNTER": ("pcie.replays", 1, "PCIe retries."),
+    "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL": ("nvlink.traffic", 1, "Both ways over NVLink (MB/s)."),
+    "DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS": ("remapped_rows.correctable", 1, "Memory rows."),
+    "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS": ("remapped_rows.uncorrectable", 1, "Memory rows."),
+    "DCGM_FI_DEV_ROW_REMAP_FAILURE": ("remap_failed", 1, "1 if a bad row could not be remapped."),
+    "DCGM_FI_DEV_ECC_SBE_VOL_TOTAL": ("ecc.errors.corrected.volatile.total", 1, "ECC errors."),
+    "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": ("ecc.errors.uncorrected.volatile.total", 1, "ECC errors."),
     "DCGM_FI_DEV_VGPU_LICENSE_STATUS": ("licensed", 1, "1 if the vGPU is licensed."),
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": ("activity.graphics", 0.01, "Share of time at work (0 to 1)."),
     "DCGM_FI_PROF_SM_ACTIVE": ("activity.sm", 0.01, "Share of SMs at work (0 to 1)."),
     "DCGM_FI_PROF_SM_OCCUPANCY": ("activity.occupancy", 0.01, "Share of warp slots (0 to 1)."),
     "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": ("activity.tensor", 0.01, "Tensor core use (0 to 1)."),
@@ -40,7 +50,7 @@ _DEVICE_METRICS = {
     "DCGM_FI_PROF_PCIE_RX_BYTES": ("pcie.rx", 1e6, "Received over PCIe (bytes per second)."),
     "DCGM_FI_PROF_NVLINK_TX_BYTES": ("nvlink.tx", 1e6, "Sent over NVLink (bytes per second)."),
     "DCGM_FI_PROF_NVLINK_RX_BYTES": ("nvlink.rx", 1e6, "Received over NVLink (bytes per second)."),
-    "stoker_gpu_up": ("up", 1, "0 if the GPU is lost or not responding."),
+    "stoker_gpu_up": ("up", 1, "0 if the GPU is lost, failing, silent or in need of a reset."),
 }
 _HOST_METRICS = {
     "stoker_host_cpu_busy_ratio": ("cpu.utilization", 0.01, "Mean use of the allowed cores."),
@@ -97,14 +107,27 @@ def _labels(snapshot: Snapshot, gpu: Gpu) -> dict[str, str]:
         "pci_bus_id": gpu.bus_id or "",
         "device": f"nvidia{gpu.index if gpu.minor is None else gpu.minor}",
         "modelName": printable(gpu.name or ""),
+        "DCGM_FI_DRIVER_VERSION": snapshot.driver_version or "",
     } | _host_labels(snapshot)
+
+
+def _values(gpu: Gpu) -> dict[str, float]:
+    values = gpu.values | {"up": float(gpu.error is None)}
+    values |= {name: count for name, count in gpu.details.items() if isinstance(count, int)}
+    if gpu.licensed is not None:
+        values["licensed"] = float(gpu.licensed)
+    if "remapped_rows.failure" in gpu.details:
+        values["remap_failed"] = float(gpu.details["remapped_rows.failure"] == "Yes")
+    if {"nvlink.tx", "nvlink.rx"} <= values.keys():
+        values["nvlink.traffic"] = values["nvlink.tx"] + values["nvlink.rx"]
+    if "utilization.gpu" in values:  # the same share of time, which GPUs before Hopper give too
+        values.setdefault("activity.graphics", values["utilization.gpu"])
+    return values
 
 
 def _rows(snapshot: Snapshot, gpu: Gpu) -> Iterator[_Row]:
     labels = _labels(snapshot, gpu)
-    values = gpu.values | {"up": float(gpu.error is None)}
-    if gpu.licensed is not None:
-        values["licensed"] = float(gpu.licensed)
+    values = _values(gpu)
     if gpu.instances:  # they report the memory, which a sum must not count twice
         values = {name: value for name, value in values.items() if not name.startswith("memory.")}
     yield labels, values

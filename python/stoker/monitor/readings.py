@@ -201,7 +201,7 @@ class Snapshot:
     def with_earlier_errors(self, errors: Mapping[int, str]) -> Self:
         """To stand for a span of time, in which the GPUs of these indices had these errors."""
         gpus = [
-            replace(gpu, error=EARLIER + errors[gpu.index])
+            replace(gpu, error=EARLIER + errors[gpu.index].removeprefix(EARLIER))
             if gpu.index in errors and not gpu.error
             else gpu
             for gpu in self.gpus

@@ -45,8 +45,8 @@ class Screen:
 
     def _gpu(self, gpu: Gpu, name_width: int, width: int) -> Iterator[Line]:
         values = gpu.values
-        line = [(f"[{gpu.index}] ", _CYAN), (f"{_name(gpu):{name_width}.{name_width}}", _BOLD)]
-        if gpu.error:
+        line = [(f"[{gpu.label}] ", _CYAN), (f"{_name(gpu):{name_width}.{name_width}}", _BOLD)]
+        if gpu.error and not values:
             yield [*line, (f" {gpu.error}", _RED)]
             return
         busy = values.get("utilization.gpu")
@@ -138,6 +138,8 @@ def _heat(values: dict[str, float]) -> str:
 
 
 def _warnings(gpu: Gpu) -> Iterator[str]:
+    if gpu.error:
+        yield gpu.error
     if reasons := slowdowns(gpu.values.get("clocks_event_reasons.active", 0)):
         yield f"clocks held down: {', '.join(reasons)}"
     if gpu.licensed is False:
@@ -160,7 +162,8 @@ def _process(process: Process) -> Line:
         facts.append(f"CPU {process.cpu_percent:3.0f}%")
     if process.gpu_instance is not None:
         facts.append(f"instance {process.gpu_instance}")
-    command = process.command and " ".join([process.command, *process.arguments[1:]])
+    folder = (process.program or "").removesuffix(process.command or "")
+    command = " ".join(process.arguments).removeprefix(folder)
     return [
         (f"    {process.username or '':10.10}", _CYAN),
         (f" {' '.join(facts)}  ", _DIM),

@@ -45,7 +45,13 @@ def test_one_gpu_has_every_field():
         "power.draw": 310.25,
         "power.limit": 500,
         "enforced.power.limit": 400,
+        "power.draw.instant": 325.68,
+        "power.draw.average": None,
+        "power.default_limit": 450,
+        "power.min_limit": 100,
+        "power.max_limit": 550,
         "pstate": 0,
+        "clocks.current.video": 1275,
         "clocks.current.sm": 1395,
         "clocks.current.memory": 1593,
         "clocks.max.sm": 1410,
@@ -54,12 +60,38 @@ def test_one_gpu_has_every_field():
         "pcie.link.width.max": 16,
         "pcie.tx": 250,
         "pcie.rx": 6000,
+        "activity.graphics": 10,
         "activity.sm": 20,
         "activity.occupancy": 30,
         "activity.tensor": 50,
         "activity.dram": 100,
         "nvlink.active": 2,
         "nvlink.errors": 5,
+        "serial": "03240000000",
+        "compute_cap": "8.0",
+        "vbios_version": "92.00.36.00.01",
+        "pci.domain": "0x0000",
+        "pci.bus": "0x0A",
+        "pci.device_id": "0x20B210DE",
+        "pci.sub_device_id": "0x146310DE",
+        "compute_mode": "Exclusive_Process",
+        "persistence_mode": "Enabled",
+        "display_active": "Disabled",
+        "ecc.mode.current": "Enabled",
+        "ecc.mode.pending": "Disabled",
+        "mig.mode.pending": "Disabled",
+        "gpu_recovery_action": "None",
+        "ecc.errors.corrected.volatile.total": 30,
+        "ecc.errors.uncorrected.volatile.total": 0,
+        "ecc.errors.corrected.aggregate.total": 500,
+        "ecc.errors.uncorrected.aggregate.total": 6,
+        "remapped_rows.correctable": 2,
+        "remapped_rows.uncorrectable": 1,
+        "remapped_rows.pending": "Yes",
+        "remapped_rows.failure": "No",
+        "pcie.replays": 7,
+        "energy.consumed": 123_456_789_012,
+        "error": None,
         "vgpu.licensed": None,
         "processes": [],
     }
@@ -67,6 +99,15 @@ def test_one_gpu_has_every_field():
     link = gpu["nvlinks"][1]
     assert (link["active"], link["speed"], link["errors"]) == (True, 25000, 5)
     assert (link["tx"], link["rx"]) == pytest.approx((1000, 2000), rel=0.2)
+
+
+def test_newer_gpus_give_thresholds_and_link_errors_in_newer_fields():
+    """The margins are those that an H100 prints: -2 and -8 from its limit of 87 degrees."""
+    without_old_call = "1.nvmlDeviceGetTemperatureThreshold=!3 1.capability=100"
+    hopper, blackwell = read(f"gpus=2 links=2 link_errors=5 0.capability=90 {without_old_call}")
+    keys = ("compute_cap", "temperature.slowdown", "temperature.shutdown", "nvlink.errors")
+    assert [hopper[key] for key in keys] == ["9.0", 89, 92, 5]
+    assert [blackwell[key] for key in keys] == ["10.0", 89, 95, 5]
 
 
 def test_eight_gpus_keep_their_own_values_and_peers():
@@ -124,7 +165,7 @@ def test_an_old_driver_falls_back_to_old_symbols():
 
 @pytest.mark.parametrize(
     ("driver", "size"),
-    [("535.43.02", 32), ("535.54.03", 32), ("535.86.05", 24), ("535.104.05", 24)],
+    [("535.43.02", 32), ("535.86.05", 32), ("535.86.10", 32), ("535.104.05", 24)],
 )
 def test_process_records_of_each_size(driver, size):
     expected = [(4000000 + i, i) for i in range(70)]  # more than the first buffer holds
@@ -135,7 +176,7 @@ def test_process_records_of_each_size(driver, size):
 
 def test_a_host_pid_keeps_its_row():
     pid = os.getpid()
-    [gpu] = read(f"processes={pid}:300,4000001:-1 graphics={pid}:300")
+    [gpu] = read(f"processes={pid}:300,4000001:-1 graphics={pid}:300", "--arguments")
     ours, foreign = gpu["processes"]
     assert (ours["username"], ours["gpu_memory_usage"]) == (getpass.getuser(), 300)
     assert ours["full_command"] == sys.orig_argv
@@ -173,6 +214,7 @@ with Sampler(2) as sampler:
         ("init=!9", "no NVIDIA driver is loaded. Install one"),
         ("init=!18", "sudo reboot"),
         ("init=!17", "refuses this process access"),
+        ("init=!999", "docker restart"),
         ("gpus=0", "finds no GPU"),
     ],
 )

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
@@ -12,8 +13,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from oracles import nvml
+from stoker.monitor.prometheus import GpuCollector
+from stoker.monitor.readings import Gpu, Snapshot
 
-HOSTILE = '<script>"a\\b"\x1b[31m\n'
+HOSTILE = '<script>"a\\b"\x1b[31m'
 needs_prometheus = pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus")
 
 
@@ -24,8 +27,11 @@ def fetch(url):
 
 @pytest.fixture(scope="module")
 def server():
-    with subprocess.Popen([HOSTILE, "600"], executable=shutil.which("sleep")) as user:
+    with subprocess.Popen(
+        [f"{HOSTILE} --token=a/secret", "600"], executable=shutil.which("sleep")
+    ) as user:
         script = f"gpus=3 gpm=1 0.processes={user.pid}:512 1.mig=2:900,2:900,5:12 2.all=!15"
+        script += " 0.links=2 0.virtualization=2"
         command = [*nvml.STOKER, "serve", "--port", "0", "--interval", "0.15"]
         with subprocess.Popen(command, env=nvml.environment(script), stderr=subprocess.PIPE) as run:
             try:
@@ -65,19 +71,52 @@ def test_names_labels_and_units_are_dcgm_exporters(server):
         "pci_bus_id": "00000000:0A:00.0",
         "device": "nvidia1",
         "modelName": "NVIDIA A100-SXM4-80GB",
+        "DCGM_FI_DRIVER_VERSION": "580.65.06",
         "Hostname": socket.gethostname(),
         "hostname": socket.gethostname(),
     }
 
 
+def test_dcgm_exporters_default_metrics_are_there(server):
+    """All of its default-counters.csv but XID_ERRORS, which is an event and not a reading."""
+    device = """SM_CLOCK MEM_CLOCK MEMORY_TEMP GPU_TEMP POWER_USAGE TOTAL_ENERGY_CONSUMPTION
+        PCIE_REPLAY_COUNTER GPU_UTIL MEM_COPY_UTIL ENC_UTIL DEC_UTIL FB_FREE FB_USED FB_RESERVED
+        NVLINK_BANDWIDTH_TOTAL VGPU_LICENSE_STATUS UNCORRECTABLE_REMAPPED_ROWS
+        CORRECTABLE_REMAPPED_ROWS ROW_REMAP_FAILURE"""
+    profiling = "GR_ENGINE_ACTIVE PIPE_TENSOR_ACTIVE DRAM_ACTIVE PCIE_TX_BYTES PCIE_RX_BYTES"
+    families = text_string_to_metric_families(fetch(f"http://{server.address}/metrics"))
+    first = {family.name.removeprefix("DCGM_FI_"): family.samples[0].value for family in families}
+    assert {f"DEV_{name}" for name in device.split()} <= first.keys()
+    assert {f"PROF_{name}" for name in profiling.split()} <= first.keys()
+    assert first["PROF_GR_ENGINE_ACTIVE"] == 0.1
+    assert first["DEV_TOTAL_ENERGY_CONSUMPTION"] == 123_456_789_012
+    assert (first["DEV_UNCORRECTABLE_REMAPPED_ROWS"], first["DEV_ROW_REMAP_FAILURE"]) == (1, 0)
+    both_ways = first["PROF_NVLINK_TX_BYTES"] + first["PROF_NVLINK_RX_BYTES"]
+    assert first["DEV_NVLINK_BANDWIDTH_TOTAL"] == pytest.approx(both_ways / 1e6)
+
+
+def test_engine_activity_before_hopper_is_utilisation():
+    snapshot = Snapshot([Gpu(0, values={"utilization.gpu": 97})])
+    metrics = GpuCollector(SimpleNamespace(latest=lambda: snapshot), None).collect()
+    assert {m.name: m.samples[0].value for m in metrics}["DCGM_FI_PROF_GR_ENGINE_ACTIVE"] == 0.97
+
+
+def test_labels_hold_no_arguments(server):
+    text = fetch(f"http://{server.address}/metrics")
+    assert "<script>" in text and "secret" not in text
+
+
 @needs_prometheus
-def test_promtool_objects_only_to_dcgms_own_label(server):
+def test_promtool_objects_only_to_dcgms_own_names(server):
     text = fetch(f"http://{server.address}/metrics")
     done = subprocess.run(
         ["promtool", "check", "metrics"], input=text.encode(), capture_output=True
     )
     complaints = (done.stdout + done.stderr).decode().splitlines()
-    assert complaints and all("label names should be written in" in line for line in complaints)
+    theirs = re.compile(
+        r"label names should be written in|^DCGM_\w+ metric name should not include"
+    )
+    assert complaints and [line for line in complaints if not theirs.search(line)] == []
 
 
 @needs_prometheus
@@ -101,4 +140,4 @@ def test_prometheus_scrapes_it(server, tmp_path):
             prometheus.kill()
     [series] = found
     assert series["value"][1] == str(512 << 20)
-    assert series["metric"]["command"] == r'<script>"a\b"\x1b[31m\n'
+    assert series["metric"]["command"] == r'<script>"a\b"\x1b[31m'

@@ -9,14 +9,24 @@ from stoker.monitor.fields import canonical
 from stoker.monitor.query import FIELDS
 
 
-@pytest.mark.parametrize("name", ["h100-busy.csv", "h200-mig-busy.csv"])
+@pytest.mark.parametrize("name", ["h100-busy.csv", "h200-mig-busy.csv", "l40s-idle-reads-100.csv"])
 def test_cells_are_written_as_nvidia_smi_wrote_them(cli, shared, name):
     path = shared / "captures/csv" / name
     theirs = dict(zip(*(line.split(", ") for line in path.read_text().splitlines()), strict=True))
-    titles = [title for title in theirs if canonical(title) == title.split()[0] in FIELDS]
-    assert len(titles) > 40
+    titles = [title for title in theirs if canonical(title) in FIELDS]
+    assert len(titles) > 65
     _, out, _ = cli("gpus", "--from", path, "--query-gpu=" + ",".join(t.split()[0] for t in titles))
     assert out.splitlines() == [", ".join(titles), ", ".join(theirs[title] for title in titles)]
+
+
+def test_live_cells_have_their_own_titles_and_values():
+    fields = "compute_cap,gpu_serial,power.draw,power.draw.average,power.draw.instant,clocks.video"
+    done = nvml.stoker("gpus", f"--query-gpu={fields}", "--format=csv", script="capability=89")
+    assert done.stdout.splitlines() == [
+        "compute_cap, serial, power.draw [W], power.draw.average [W], power.draw.instant [W], "
+        "clocks.current.video [MHz]",
+        "8.9, 03240000000, 310.25 W, 308.50 W, 325.68 W, 1275 MHz",
+    ]
 
 
 def test_noheader_nounits_and_aliases():

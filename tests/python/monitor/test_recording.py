@@ -1,12 +1,17 @@
+import json
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from oracles import nvml
 from stoker.monitor.saved import read_readings
+
+FIRST_LINE = "# stoker recording, format 1\n"
 
 
 def start(path, *command, script=""):
@@ -62,11 +67,35 @@ def test_a_signal_reaches_the_command(tmp_path, number):
     assert recorder.wait(10) == 128 + number
 
 
-def test_another_file_is_left_alone(cli, tmp_path):
-    (tmp_path / "notes").write_text("mine")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "mine",
+        "timestamp,index,utilization.gpu\n1766690000,0,9",
+        f"{FIRST_LINE}timestamp,index,utilization.gpu",
+        f"{FIRST_LINE}timestamp,index,memory.used\n1766690000,0,9\n",
+        f"{FIRST_LINE}timestamp,index,utilization.gpu\n1766690000,0,9\n# the fan was off here",
+        "# stoker recording, format 2\ntimestamp,index,utilization.gpu\n1766690000,0,9",
+    ],
+)
+def test_another_file_is_left_alone(cli, tmp_path, content):
+    (tmp_path / "notes").write_text(content)
     status, _, err = cli("record", "--out", tmp_path / "notes", "--", "true")
     assert status == 2 and "not a recording" in err
-    assert (tmp_path / "notes").read_text() == "mine"
+    assert (tmp_path / "notes").read_text() == content
+
+
+def test_a_recording_of_the_release_grows_in_its_own_columns(tmp_path):
+    [original] = (Path(__file__).parents[1] / "release").glob("**/recording.csv")
+    path = Path(shutil.copyfile(original, tmp_path / "run.csv"))
+    assert nvml.stoker("record", "--out", path, "--", "true", script="util=12").returncode == 0
+    before, after = original.read_text(), path.read_text()
+    assert after.startswith(before) and "power.draw.instant" not in before
+    assert len({line.count(",") for line in after.splitlines() if line[0] != "#"}) == 1
+    old, *_, new = (json.loads(line[1:]) for line in after.splitlines() if line[:2] == "#{")
+    assert new["gpus"][0].keys() == old["gpus"][0].keys()
+    readings = read_readings(path)
+    assert readings.notes == [] and readings.of("0")["utilization.gpu"][-1] == 12
 
 
 def test_without_a_driver_the_host_is_recorded(tmp_path):

@@ -67,6 +67,10 @@ def gpus(
     columns: Annotated[
         str | None, typer.Option(metavar="FIELDS", help="The fields of a log with no header.")
     ] = None,
+    arguments: Annotated[
+        bool,
+        typer.Option("--arguments", help="Give processes' arguments in JSON, pipes and files too."),
+    ] = False,
 ) -> None:
     """Show what the GPUs are doing."""
     periods = [watch, loop, None if loop_ms is None else loop_ms / 1000]
@@ -80,14 +84,19 @@ def gpus(
     if columns is not None and saved is None:
         raise InputError("--columns goes with --from FILE")
 
-    def snapshots(*, rates: bool) -> Iterator[Snapshot]:
+    def snapshots(*, rates: bool, details: bool = False) -> Iterator[Snapshot]:
         if saved:
             yield _read(saved, columns)
         elif period is None:
-            yield read_once(rates=rates)
+            yield read_once(rates=rates, details=details)
         else:
-            with Sampler(period) as sampler:
+            with Sampler(period, details=details) as sampler:
                 yield from (snapshot.require_gpus() for snapshot in sampler)
+
+    def shown(snapshot: Snapshot) -> Snapshot:
+        """Arguments can hold secrets, so unasked they go no further than a person's screen."""
+        on_screen = sys.stdout.isatty() and not as_json
+        return (snapshot if arguments or on_screen else snapshot.without_arguments()).select(ids)
 
     with suppress(*[KeyboardInterrupt] if period else []):  # which is how a loop is meant to end
         if query is not None:
@@ -95,13 +104,14 @@ def gpus(
 
             table = Query(query, format_ or "csv")
             header = table.header()
-            for snapshot in snapshots(rates=table.needs_rates):
+            for snapshot in snapshots(rates=table.needs_rates, details=table.needs_details):
                 print(*header, *table.rows(snapshot, ids), sep="\n", flush=True)
                 header = []
         elif as_json:
-            print(json.dumps(document_of(next(snapshots(rates=True)).select(ids)), indent=2))
+            snapshot = next(snapshots(rates=True, details=True))
+            print(json.dumps(document_of(shown(snapshot)), indent=2))
         else:
-            _show((one.select(ids) for one in snapshots(rates=False)), watching=bool(period))
+            _show(map(shown, snapshots(rates=False)), watching=bool(period))
 
 
 def _read(path: Path, columns: str | None) -> Snapshot:

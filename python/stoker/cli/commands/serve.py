@@ -29,7 +29,7 @@ def serve(
     from stoker.monitor.live import Sampler
     from stoker.monitor.prometheus import GpuCollector
 
-    with Sampler(interval, _UTILIZATION_WINDOW_SECONDS) as sampler:
+    with Sampler(interval, _UTILIZATION_WINDOW_SECONDS, details=True) as sampler:
         sampler.next().require_gpus().select(ids)
         registry = CollectorRegistry()
         registry.register(GpuCollector(sampler, ids))

@@ -1,7 +1,8 @@
 """A stand-in for NVIDIA's libnvidia-ml.so.1, which processes find by the ordinary library search.
 
 A script is `key=value` words. `3.key` applies to GPU 3 and a bare key to all; the value `!N` makes
-the call return NVML's error N, and `hang` makes it never return. stand_in.cpp has the keys.
+the call return NVML's error N, and `hang` makes it never return. stand_in.cpp has the keys,
+and a function's name is one too: `nvmlDeviceGetFanSpeed=!999`.
 """
 
 import hashlib

@@ -34,7 +34,11 @@ nvmlDevice_t handle(intptr_t gpu, int slot = -1) {
   return reinterpret_cast<nvmlDevice_t>(gpu * kSlots + slot + 2);
 }
 
-// `3.key@2=value` takes effect two seconds after loading.
+bool has_come(const std::string& moment) {
+  return moment[0] == '/' ? access(moment.c_str(), F_OK) == 0 : now() - start > std::stod(moment);
+}
+
+// `3.key@2=value` takes effect two seconds after loading, and `key@/a/file=value` once that exists.
 std::string setting(nvmlDevice_t device, const std::string& key, const char* otherwise) {
   static const Script& script = *[] {
     auto* const words = new Script;
@@ -47,7 +51,7 @@ std::string setting(nvmlDevice_t device, const std::string& key, const char* oth
   for (const std::string& name : {device ? std::to_string(gpu_of(device)) + "." + key : key, key}) {
     const auto later = script.lower_bound(name + "@");
     if (later != script.end() && later->first.starts_with(name + "@") &&
-        now() - start > std::stod(later->first.substr(name.size() + 1))) {
+        has_come(later->first.substr(name.size() + 1))) {
       return later->second;
     }
     if (const auto found = script.find(name); found != script.end()) return found->second;
