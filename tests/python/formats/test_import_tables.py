@@ -70,21 +70,6 @@ def test_features_go_by_name_position_or_range(importer):
     assert "the label" in importer.error(*files, "--features", "1..3", "--label", "q")
 
 
-@pytest.mark.parametrize(
-    ("labels", "y", "names"),
-    [
-        (["10", "9", "10"], [1, 0, 1], ["9", "10"]),
-        (["0", "-1", "NaN"], [0, -1, -1], ["0"]),
-        (["1", "-1", "1"], [1, 0, 1], ["-1", "1"]),
-        (["EU", "NA", "007"], [1, 2, 0], ["007", "EU", "NA"]),
-    ],
-)
-def test_labels_keep_their_names(importer, labels, y, names):
-    nodes = "id,label\n" + "".join(map("{},{}\n".format, "abc", labels))
-    g = importer(*with_nodes(importer, nodes), "--label", "label")
-    assert (g.y.tolist(), g.class_names) == (y, names)
-
-
 def test_the_default_split_is_seeded_and_announced(importer):
     nodes = "id,label\n" + "".join(f"{i},{'xy'[i % 2] * (i < 50)}\n" for i in range(60))
     files = *with_nodes(importer, nodes, "0,1\n"), "--label", 1

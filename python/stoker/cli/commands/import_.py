@@ -36,8 +36,25 @@ def import_(
     source: Annotated[Text, _option("COLUMN", "The edges' sources. Default: the first.")] = None,
     target: Annotated[Text, _option("COLUMN", "The edges' targets. Default: the second.")] = None,
     weight: Annotated[Text, _option("COLUMN|ARRAY", "A number per edge.")] = None,
+    edge_type: Annotated[
+        Text, _option("COLUMN", "Each edge's type, such as the relation of a triple.")
+    ] = None,
+    edge_split: Annotated[
+        Text,
+        _option(
+            "COLUMNS",
+            "train, val or test for each edge, or three masks; '' for none. "
+            "Default: the columns that hold a split.",
+        ),
+    ] = None,
+    adjacency: Annotated[
+        bool, typer.Option("--adjacency", help="SOURCE has a row and a column per node.")
+    ] = False,
     undirected: Annotated[
         bool, typer.Option("--undirected", help="Give each distinct pair both directions once.")
+    ] = False,
+    one_type: Annotated[
+        bool, typer.Option("--one-type", help="Both ends are the same nodes, despite their names.")
     ] = False,
     source_type: Annotated[Text, _option("NAME", "The sources' node type, if two differ.")] = None,
     target_type: Annotated[Text, _option("NAME", "The targets' node type.")] = None,
@@ -70,9 +87,14 @@ def import_(
     ] = None,
     feature_dtype: Annotated[Text, _option("DTYPE", "Their type, such as float32.")] = None,
     dtype: Annotated[
-        str,
-        _option("DTYPE", "How to store features: float32, float16, bfloat16 or int8.", "--dtype"),
-    ] = "float32",
+        Text,
+        _option(
+            "DTYPE",
+            "How to store features: float32, float16, bfloat16 or int8. Default: float32, or "
+            "float64 where that would merge values.",
+            "--dtype",
+        ),
+    ] = None,
     delimiter: Annotated[Text, _option("CHAR", "One character, tab or space.")] = None,
     header: Annotated[
         bool | None, typer.Option("--header/--no-header", help="Whether columns have names.")
@@ -115,7 +137,11 @@ def import_(
         source=source,
         target=target,
         weight=weight,
+        edge_type=edge_type,
+        edge_split=edge_split,
+        adjacency=adjacency,
         undirected=undirected,
+        one_type=one_type,
         source_type=source_type,
         target_type=target_type,
         relation=relation,

@@ -6,7 +6,10 @@ from functools import partial
 from stoker.errors import InputError
 from stoker.formats.importing.arrays import Rows, names_array, open_array
 from stoker.formats.importing.edge_table import EdgeTable, TextId
+from stoker.formats.importing.edge_values import EdgeValues
 from stoker.formats.importing.edges import Chunk, check_node_count, chunks_of_arrays, within
+from stoker.formats.importing.kinds import refuse_merging_kinds
+from stoker.formats.importing.missing import is_marker, missing_flag
 from stoker.formats.importing.node_data import NodeData
 from stoker.formats.importing.numbering import Numbered, Numbering
 from stoker.formats.importing.request import Request
@@ -19,28 +22,32 @@ from stoker.formats.writer import StoreWriter
 def import_table(job: Job, store: StoreWriter, request: Request) -> Manifest:
     name = request.edges
     table = EdgeTable.requested(job, request)
+    if not request.one_type:
+        refuse_merging_kinds(table)
     nodes = NodeData(job, store, request)
-    sort = partial(SortedEdges.of_one_type, job, width=table.width, undirected=request.undirected)
+    sort = partial(SortedEdges.of_one_type, job, values=table.values, undirected=request.undirected)
     numbering = Numbering(job, store, name, request.nodes, sort)
     # Arrays have no ids, so without a node table the edges must use their row numbers.
     count = nodes.count if request.nodes is None else None
     graph = None
     try:
         if count is None:
-            graph = numbering.of_integers(table.integers, table.width)
+            graph = numbering.of_integers(table.integers, table.values)
         else:
             edges = sort(_as_rows(name, table.integers(), count, nodes.origin))
             graph = Numbered(edges.write(store, count), count)
     except TextId as error:
-        reason = str(error)
+        reason = error.with_traceback(None)  # which holds the sorter
     if graph is None:
         if count is not None:
+            remedy = "list the rows' ids in a table and give it with --nodes"
+            if not reason.value or is_marker(reason.value):
+                remedy = f"add {missing_flag([reason.value])} to drop such edges"
             raise InputError(
-                f"{name}: the id {reason} is not a row number of {nodes.origin}; list the rows' "
-                "ids in a table and give it with --nodes"
+                f"{name}: the id {reason} is not a row number of {nodes.origin}; {remedy}"
             )
-        table.load_text(reason)
-        graph = numbering.of_loaded(table.width)
+        table.load_text(reason, listed=[request.nodes is not None] * 2)
+        graph = numbering.of_loaded(table.values)
     return Manifest([nodes.write(graph.num_nodes, graph.ids)], [graph.edges])
 
 
@@ -50,11 +57,11 @@ def import_array(job: Job, store: StoreWriter, request: Request) -> Manifest:
     pairs, weights = open_array(name, job.scratch, pairs=True), _open_weights(job, request.weight)
     if pairs.count == 2:
         job.note(f"{name}: its shape (2, 2) is read as a row of sources and a row of targets.")
-    nodes, width = NodeData(job, store, request), int(weights is not None)
+    nodes, values = NodeData(job, store, request), EdgeValues(weight=weights is not None)
     read = partial(chunks_of_arrays, job, pairs, weights)
-    sort = partial(SortedEdges.of_one_type, job, width=width, undirected=request.undirected)
+    sort = partial(SortedEdges.of_one_type, job, values=values, undirected=request.undirected)
     if request.nodes is not None:
-        graph = Numbering(job, store, name, request.nodes, sort).of_integers(read, width)
+        graph = Numbering(job, store, name, request.nodes, sort).of_integers(read, values)
     else:
         count = _implied_count(pairs, read()) if nodes.count is None else nodes.count
         edges = sort(_as_rows(name, read(), count, nodes.origin or "the graph"))

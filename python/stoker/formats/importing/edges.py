@@ -1,7 +1,7 @@
 """Streams of edges, and checks on them."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
     """Some edges."""
 
     ends: NDArray[np.int64]  # [2, edges]: sources, then targets
-    values: NDArray[np.float32]  # [edges, width], where the width may be 0
+    values: NDArray[Any]  # [edges, width], as an EdgeValues describes; the width may be 0
 
     @classmethod
     def bare(cls, ends: NDArray[np.int64]) -> "Chunk":
@@ -45,7 +45,9 @@ class Chunk(NamedTuple):
 def chunks_of_arrays(job: Job, pairs: Rows, values: Rows | None) -> Iterator[Chunk]:
     take = None
     if values:
-        take = in_lengths(finite_chunks(values.require(pairs.count, "edges"), "edge values"))
+        wide = values.width == 1  # weights, which are narrowed only if that merges none
+        rows = values.require(pairs.count, "edges")
+        take = in_lengths(finite_chunks(rows, "edge values", np.float64 if wide else np.float32))
     with job.progress("Reading edges", pairs.count) as advance:
         for chunk in integer_chunks(pairs, "ids"):
             ends = np.ascontiguousarray(chunk.T)

@@ -1,7 +1,8 @@
 """Numbers ids of any kind by joins in DuckDB, which spills to disk what does not fit.
 
-The edges are in the table `edges(source, target, weight)`. A node set is a table with the column
-`id`, whose row order numbers its nodes; one that the user gave is called `nodes`.
+The edges are in the table `edges(source, target, v0, ...)`, with a column per value and, if they
+have types, `relation`. A node set is a table with the column `id`, whose row order numbers its
+nodes; one that the user gave is called `nodes`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,9 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.formats.faults import Faults, quoted
+from stoker.formats.importing.edge_values import EdgeValues
 from stoker.formats.importing.edges import Chunk, check_node_count
+from stoker.formats.importing.missing import is_marker, missing_flag, sql_list
 from stoker.formats.job import Job
 from stoker.formats.manifest import Ids
+from stoker.formats.npy import chunk_ranges
 from stoker.formats.tables import integer_of
 from stoker.formats.writer import StoreWriter
 
@@ -22,32 +26,69 @@ GIVEN = "nodes"
 _GROUPING_BYTES_PER_EDGE = 50
 # DuckDB spills reliably only when a statement has one join, grouping or sort.
 _JOIN = (
-    "CREATE TABLE half AS SELECT e.rowid AS edge, n.rowid AS source, target, weight "
+    "CREATE TABLE half AS SELECT e.rowid AS edge, e.* REPLACE (n.rowid AS source) "
     "FROM edges e LEFT JOIN {0} n ON e.source = n.id::{kind}",
-    "CREATE TABLE whole AS SELECT edge, source, n.rowid AS target, weight "
+    "CREATE TABLE whole AS SELECT e.* REPLACE (n.rowid AS target) "
     "FROM half e LEFT JOIN {1} n ON e.target = n.id::{kind}; DROP TABLE half",
-    "CREATE TABLE numbered AS FROM whole ORDER BY edge; DROP TABLE whole",
+    "CREATE TABLE numbered AS FROM whole ORDER BY {order}; DROP TABLE whole",
 )
 _UNMATCHED = "numbered WHERE source IS NULL OR target IS NULL"
 
 
-def load_integers(job: Job, chunks: Iterable[Chunk], node_file: str | None) -> None:
+def create_edges(job: Job, kind: str, values: EdgeValues, *, typed: bool = False) -> None:
+    """Create `edges`, empty, for ids of the SQL type `kind`."""
+    columns = [f"source {kind}", f"target {kind}"]
+    columns += [f"{name} DOUBLE" for name in _value_columns(values)] + ["relation VARCHAR"] * typed
+    job.query(f"CREATE OR REPLACE TABLE edges ({', '.join(columns)})")
+
+
+def load_integers(
+    job: Job, chunks: Iterable[Chunk], values: EdgeValues, node_file: str | None
+) -> None:
     """Create `edges`, with ids of the type that suits the node table's."""
-    kind = "BIGINT" if node_file is None or are_integers(job, GIVEN) else "VARCHAR"
-    job.query(f"CREATE TABLE edges (source {kind}, target {kind}, weight FLOAT)")
-    for (sources, targets), values in chunks:
-        weights = values[:, 0] if values.size else np.zeros(len(values), np.float32)
-        job.append("edges", {"source": sources, "target": targets, "weight": weights})
+    create_edges(job, "BIGINT" if _takes_integers(job, node_file) else "VARCHAR", values)
+    names = "source", "target", *_value_columns(values)
+    for ends, rows in chunks:
+        job.append("edges", dict(zip(names, (*ends, *rows.T), strict=True)))
 
 
-def join(job: Job, name: str, tables: tuple[str, str], node_file: str | None) -> None:
+def narrow_ids(job: Job, node_file: str | None) -> None:
+    """Turn the text ids of `edges` into integers if all are, so that they sort as such."""
+    text = f"edges WHERE {integer_of('source')} IS NULL OR {integer_of('target')} IS NULL"
+    if _takes_integers(job, node_file) and not job.count(text):
+        job.query("ALTER TABLE edges ALTER source TYPE BIGINT")
+        job.query("ALTER TABLE edges ALTER target TYPE BIGINT")
+
+
+def give_ids(job: Job, ids: list[str], table: str = GIVEN) -> None:
+    """Create a node set from a few ids."""
+    job.query(f"CREATE TABLE {table} AS SELECT nfc_normalize(unnest({sql_list(ids)})) AS id")
+
+
+def look_up(job: Job, name: str, ids: list[str], node_file: str) -> NDArray[np.int64]:
+    """The numbers that the node table gives to a few ids."""
+    give_ids(job, ids, "wanted")
+    (numbers,) = job.query(
+        f"SELECT n.rowid FROM wanted w LEFT JOIN {GIVEN} n USING (id) ORDER BY w.rowid"
+    )
+    faults, lacking = Faults(name), np.ma.getmaskarray(numbers)
+    problem = f"nodes that are missing from {node_file}"
+    faults.add(problem, int(lacking.sum()), lambda: quoted(ids[lacking.argmax()]))
+    faults.check()
+    return np.asarray(numbers, np.int64)
+
+
+def join(
+    job: Job, name: str, tables: tuple[str, str], node_file: str | None, *, typed: bool = False
+) -> None:
     """Number sources and targets by `tables`, creating those that the user did not give."""
     kind = job.query("DESCRIBE edges")[1][0]
     steps: list[str] = []
     for table in sorted(set(tables) - ({GIVEN} if node_file else set())):
         ends = [end for end, own in zip(("source", "target"), tables, strict=True) if own == table]
         steps += _finding(job, table, ends, kind)
-    steps += [statement.format(*tables, kind=kind) for statement in _JOIN]
+    order = "relation, edge" if typed else "edge"
+    steps += [statement.format(*tables, kind=kind, order=order) for statement in _JOIN]
     with job.progress("Matching ids", len(steps)) as advance:
         for statement in steps:
             job.query(statement)
@@ -60,12 +101,16 @@ def join(job: Job, name: str, tables: tuple[str, str], node_file: str | None) ->
     job.query("DROP TABLE edges")
 
 
-def joined_chunks(job: Job, width: int) -> Iterator[Chunk]:
-    """Yield the edges that `join` has numbered."""
-    with job.progress("Sorting edges", job.count("numbered")) as advance:
-        for *ends, weights in job.stream("numbered", "source, target, weight"):
-            yield Chunk(np.stack(ends), np.ma.filled(weights)[:, None][:, :width])
-            advance(len(weights))
+def joined_chunks(job: Job, values: EdgeValues, span: range) -> Iterator[Chunk]:
+    """Yield these rows of the edges that `join` has numbered."""
+    columns = ", ".join(["source", "target", *_value_columns(values)])
+    with job.progress("Sorting edges", len(span)) as advance:
+        for part in chunk_ranges(len(span), 64):
+            rows = f"rowid BETWEEN {span[part[0]]} AND {span[part[-1]]}"
+            sources, targets, *rest = job.query(f"SELECT {columns} FROM numbered WHERE {rows}")
+            ends = np.stack([sources, targets])
+            yield Chunk(ends, np.stack(rest, axis=1)) if rest else Chunk.bare(ends)
+            advance(len(part))
 
 
 def write_ids(job: Job, store: StoreWriter, table: str = GIVEN) -> Ids:
@@ -90,6 +135,14 @@ def missing_from(node_file: str | None) -> str:
     return f"edges to a node that is missing from {node_file}"
 
 
+def _value_columns(values: EdgeValues) -> list[str]:
+    return [f"v{index}" for index in range(values.width)]
+
+
+def _takes_integers(job: Job, node_file: str | None) -> bool:
+    return node_file is None or are_integers(job, GIVEN)
+
+
 def _finding(job: Job, table: str, ends: list[str], kind: str) -> Iterator[str]:
     """Statements that create `table`. DISTINCT can spill only so much, so it goes in slices."""
     slices = 1 + job.count("edges") * _GROUPING_BYTES_PER_EDGE // job.memory
@@ -106,5 +159,7 @@ def _first_unmatched(job: Job) -> str:
     first = f"SELECT edge, source IS NULL FROM {_UNMATCHED} ORDER BY edge LIMIT 1"
     edge, no_source = (column[0] for column in job.query(first))
     row = job.query(f"SELECT source, target FROM edges WHERE rowid = {edge}")
-    source, target = (quoted(column[0]) for column in row)
-    return f"{source if no_source else target}, in the edge {source} to {target}"
+    source, target = (str(column[0]) for column in row)
+    lacking = source if no_source else target
+    remedy = f"; add {missing_flag([lacking])} to drop such edges" if is_marker(lacking) else ""
+    return f"{quoted(lacking)}, in the edge {quoted(source)} to {quoted(target)}{remedy}"

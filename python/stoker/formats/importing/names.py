@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 # As pandas, R, readr, Spark and SQL name the row numbers that they add.
 _ROW_INDEX = re.compile(
-    r"|unnamed: ?\d+(\.\d+)?|level_\d|__index_level_\d+__|\.\.\.\d|#|no\.?|_c0|x|"
+    r"|unnamed: ?\d+(\.\d+)?|level_\d|__index_level_\d+__|\.\.\.\d|#|no\.?|_c0|"
     r"index|idx|row[ _.]?(id|index|names?|no|num|number)"
 )
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from stoker.formats.faults import Faults
 from stoker.formats.importing import joining
+from stoker.formats.importing.edge_values import EdgeValues
 from stoker.formats.importing.edges import Chunk, report_ends
 from stoker.formats.importing.sorting import SortedEdges
 from stoker.formats.job import Job
@@ -40,7 +41,7 @@ class Numbering:
         self._node_file = node_file
         self._table_size = min(job.memory // 8 // 5, 2**31)  # a flag and a number per entry
 
-    def of_integers(self, read: Callable[[], Iterator[Chunk]], width: int) -> Numbered:
+    def of_integers(self, read: Callable[[], Iterator[Chunk]], values: EdgeValues) -> Numbered:
         """Number integer ids: by table lookup if they are small, and otherwise by a join."""
         job = self._job
         if self._node_file is None:
@@ -50,15 +51,16 @@ class Numbering:
             outside = f"{joining.GIVEN} WHERE id::BIGINT NOT BETWEEN 0 AND {self._table_size - 1}"
             if not job.count(outside):
                 return self._look_up(read())
-        joining.load_integers(job, read(), self._node_file)
-        return self.of_loaded(width)
+        joining.load_integers(job, read(), values, self._node_file)
+        return self.of_loaded(values)
 
-    def of_loaded(self, width: int) -> Numbered:
+    def of_loaded(self, values: EdgeValues) -> Numbered:
         """Number the edges in the database."""
         job = self._job
         joining.join(job, self._name, (joining.GIVEN, joining.GIVEN), self._node_file)
         count = job.count(joining.GIVEN)
-        edges = self._sort(joining.joined_chunks(job, width)).write(self._store, count)
+        chunks = joining.joined_chunks(job, values, range(job.count("numbered")))
+        edges = self._sort(chunks).write(self._store, count)
         return Numbered(edges, count, joining.write_ids(job, self._store))
 
     def _close_gaps(self, chunks: Iterator[Chunk]) -> Numbered:

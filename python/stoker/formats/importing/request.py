@@ -32,7 +32,7 @@ class Request:
     features: str | None = None
     feature_width: int | None = None
     feature_dtype: str | None = None
-    dtype: str = "float32"
+    dtype: str | None = None
     seed: int = 0
     edges_text: TextOptions = field(default_factory=TextOptions)
     nodes_text: TextOptions = field(default_factory=TextOptions)
@@ -40,5 +40,5 @@ class Request:
     def refuse(self, reason: str, *names: str) -> None:
         """Raise if any of these options was given, so that none is ever ignored."""
         for name in names:
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None and getattr(self, name) is not False:
                 raise InputError(f"--{name.replace('_', '-')} cannot be used here: {reason}")
