@@ -1,4 +1,4 @@
-"""Narrows rows of floats for storage, without torch."""
+"""Narrows rows of floats for storage, and widens them again, without torch."""
 
 from typing import Any
 
@@ -28,3 +28,12 @@ def encode_rows(
             "hold; scale the values, or store them in a wider dtype"
         )
     return out
+
+
+def decode_rows(stored: NDArray[np.uint8], dtype: str, width: int) -> NDArray[np.float32]:
+    """The values that `encode_rows`' bytes stand for."""
+    if dtype == "int8":
+        return stored[:, :4].view(np.float32) * stored[:, 4 : 4 + width].view(np.int8)
+    if dtype == "bfloat16":
+        return (stored.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return stored.view(dtype).astype(np.float32)

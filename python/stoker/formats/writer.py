@@ -66,6 +66,10 @@ class StoreWriter:
             array.append(chunk)
         return array.finish()
 
+    def remove(self, array: Array) -> None:
+        """Take back a finished array."""
+        (self._folder / array.file).unlink()
+
     def describe(self, contents: Manifest) -> None:
         """Write the manifest, which completes the store."""
         try:

@@ -147,19 +147,3 @@ def test_matrix_market_agrees_with_scipy(importer, symmetry):
 )
 def test_a_bad_matrix_is_reported(importer, text, message):
     assert message in importer.error(importer.file("m.mtx", "%%MatrixMarket matrix " + text))
-
-
-@pytest.mark.parametrize(
-    ("labels", "y", "names"),
-    [
-        ([-1.0, 1.0, np.nan], [0, 1, -1], ["-1", "1"]),
-        ([-1, 1, 1], [0, 1, 1], ["-1", "1"]),
-        ([1, 1, 1], [1, 1, 1], None),
-        ([-1.0, 0.0, np.nan], [-1, 0, -1], None),
-        ([True, False, True], [1, 0, 1], None),
-    ],
-)
-def test_minus_one_is_a_class_only_beside_one_alone(importer, labels, y, names):
-    np.save("y.npy", labels)
-    g = importer(importer.file("e.csv", "0,1\n1,2\n"), "--label", "y.npy")
-    assert (g.y.tolist(), g.class_names) == (y, names)

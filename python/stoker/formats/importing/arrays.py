@@ -1,27 +1,25 @@
-"""Arrays in users' files, read some rows at a time: .npy, .npz and WholeGraph's parts."""
+"""Arrays in users' .npy and .npz files, read some rows at a time."""
 
-import math
 import re
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
-from tokenize import TokenError
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
 from stoker.formats.faults import quoted
-from stoker.formats.npy import CHUNK_BYTES, chunk_ranges
+from stoker.formats.importing.npy_file import NpyFile, keys_of
+from stoker.formats.importing.sparse import SparseFile, is_sparse
+from stoker.formats.npy import chunk_ranges
 
 _ARRAY = re.compile(r"(.*\.np[yz])(?::(.*))?", re.IGNORECASE)
-_PART = re.compile(r"(.*)_part_(\d+)_of_(\d+)")
-_MOST_CURSORS = 2
+
+Cells = tuple[NDArray[np.int64], NDArray[Any]]
+"""Places in a matrix, as a row of rows and a row of columns, and the values there."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class Rows:
     width: int
     dtype: np.dtype[Any]
     chunks: Callable[[], Iterator[NDArray[Any]]]
+    stored_bytes: int = 0  # on disk, perhaps compressed
 
     def whole(self) -> NDArray[Any]:
         return np.concatenate([np.empty((0, self.width), self.dtype), *self.chunks()])
@@ -42,58 +41,70 @@ class Rows:
             raise InputError(f"{self.name} has {self.count:,} rows, but there are {count:,} {noun}")
         return self
 
+    def column(self, index: int) -> "Rows":
+        def chunks() -> Iterator[NDArray[Any]]:
+            return (chunk[:, [index]] for chunk in self.chunks())
+
+        return Rows(self.name, self.count, 1, self.dtype, chunks, self.stored_bytes)
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The cells of a matrix that are not zero, row by row."""
+
+    name: str
+    shape: tuple[int, int]
+    stored_bytes: int
+    chunks: Callable[[], Iterator[Cells]]
+
 
 def names_array(argument: str) -> bool:
     return _ARRAY.fullmatch(argument) is not None
 
 
-def keys_of(path: Path) -> list[str]:
-    with _reading(str(path)), zipfile.ZipFile(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist()]
+def neighbours_of(argument: str) -> dict[str, str]:
+    """The arrays that share an archive with `FILE.npz:KEY`: for each key, its own argument."""
+    match = _ARRAY.fullmatch(argument)
+    keys = keys_of(Path(match[1])) if match and match[2] else []
+    return {key: f"{match[1]}:{key}" for key in keys if match}
 
 
 def open_array(argument: str, scratch: Path, *, pairs: bool = False) -> Rows:
     """Open `FILE.npy` or `FILE.npz:KEY`. With `pairs`, a [2, n] array is read as [n, 2]."""
-    match = _ARRAY.fullmatch(argument)
-    assert match
-    path, key = Path(match[1]), match[2]
-    if path.suffix.lower() == ".npz":
-        keys = keys_of(path)
-        if key is None and not pairs and {"format", "shape", "data"} <= set(keys):
-            return _sparse_rows(path)
-        key = keys[0] if key is None and len(keys) == 1 else key
-        if key not in keys:
-            raise InputError(f"{path} holds the arrays {keys}; name one, as in {path}:KEY")
-    elif key is not None:
-        raise InputError(f"{path} holds one array, so leave out {quoted(':' + key)}")
-    return _Npy(argument, path, key, scratch).rows(pairs)
+    file = _open(argument)
+    if pairs and (isinstance(file, SparseFile) or len(file.shape) < 2 or 2 not in file.shape):
+        square = file.shape[:1] == file.shape[1:]
+        raise InputError(
+            f"{argument} {'is sparse, with' if isinstance(file, SparseFile) else 'has'} shape "
+            f"{file.shape}, but edges are (2, E) or (E, 2)"
+            + ("; if it is an adjacency matrix, add --adjacency" if square else "")
+        )
+    if isinstance(file, SparseFile):
+        file.check_dense_size()
+        return Rows(file.name, *file.shape, file.dtype, file.dense_chunks, file.stored_bytes)
+    return _rows(file, scratch, turned=pairs and file.shape[0] == 2)
 
 
-def open_parts(argument: str, width: int, dtype_name: str) -> Rows:
-    """Open WholeGraph's `PREFIX_part_i_of_n` files, given the prefix or any of them."""
-    if not re.fullmatch(r"bfloat16|float(16|32|64)|int(8|16|32|64)", dtype_name):
-        raise InputError(f"--feature-dtype is {quoted(dtype_name)}; give one such as float32")
-    dtype = np.dtype("uint16" if dtype_name == "bfloat16" else dtype_name)
-    paths = _find_parts(Path(argument))
-    counts = []
-    for path in paths:
-        count, extra = divmod(path.stat().st_size, width * dtype.itemsize)
-        if extra:
-            raise InputError(
-                f"{path} has {path.stat().st_size:,} bytes, which is not whole rows of {width} "
-                f"{dtype_name}; check --feature-width and --feature-dtype"
-            )
-        counts.append(count)
+def open_along(argument: str, scratch: Path, count: int) -> Rows:
+    """Open an array, turned if that gives it `count` rows or makes one row a vector."""
+    file = _open(argument)
+    if isinstance(file, SparseFile):
+        raise InputError(f"{argument} is sparse, which only features and adjacency matrices may be")
+    length, width = (*file.shape, 1)[:2]
+    return _rows(file, scratch, turned=length != count and (width == count != 1 or length == 1))
 
-    def chunks() -> Iterator[NDArray[Any]]:
-        for path, count in zip(paths, counts, strict=True):
-            with _reading(str(path)), path.open("rb") as file:
-                for rows in chunk_ranges(count, width * 8):
-                    values = _read(file, dtype, len(rows) * width).reshape(-1, width)
-                    is_bits = dtype_name == "bfloat16"
-                    yield (values.astype(np.uint32) << 16).view(np.float32) if is_bits else values
 
-    return Rows(argument, sum(counts), width, dtype, chunks)
+def open_entries(argument: str, scratch: Path) -> Entries:
+    """Open a dense or sparse matrix, whose zeros are passed over."""
+    file = _open(argument)
+    if file.dtype.kind not in "biuf":
+        raise InputError(f"{argument} holds text, but a matrix must hold numbers")
+    if isinstance(file, SparseFile):
+        return Entries(file.name, file.shape, file.stored_bytes, partial(_sparse_cells, file))
+    rows = _rows(file, scratch, turned=False)
+    return Entries(
+        rows.name, (rows.count, rows.width), rows.stored_bytes, partial(_dense_cells, rows)
+    )
 
 
 def in_lengths(chunks: Iterable[NDArray[Any]]) -> Callable[[int], NDArray[Any]]:
@@ -110,131 +121,41 @@ def in_lengths(chunks: Iterable[NDArray[Any]]) -> Callable[[int], NDArray[Any]]:
     return take
 
 
-class _Npy:
-    """A .npy file, or one inside an archive, where it may be compressed and too large to unpack."""
-
-    def __init__(self, name: str, path: Path, key: str | None, scratch: Path) -> None:
-        self._name, self._path, self._key, self._scratch = name, path, key, scratch
-        with self._open() as (file, size):
-            old = np.lib.format.read_magic(file) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )
-            self._shape, self._by_column, self._dtype = read(file)
-            self._start = file.tell()
-        if self._dtype.kind not in "biufUS" or not self._dtype.itemsize:
-            raise InputError(
-                f"{name} holds {self._dtype} values, but must hold plain numbers or text; "
-                "pickled objects are never loaded, so convert with astype(float) or astype(str)"
-            )
-        if len(self._shape) not in (1, 2) or min(self._shape) < 0:
-            raise InputError(f"{name} has shape {self._shape}, but must have 1 or 2 dimensions")
-        expected = self._start + math.prod(self._shape) * self._dtype.itemsize
-        if size != expected:
-            raise InputError(
-                f"{name} has {size:,} bytes, but its shape {self._shape} needs {expected:,}; "
-                "it is truncated or damaged"
-            )
-
-    def rows(self, pairs: bool) -> Rows:
-        count, width = (*self._shape, 1)[:2]
-        by_column = self._by_column
-        if pairs and 2 not in self._shape[: 2 * (len(self._shape) - 1)]:
-            raise InputError(
-                f"{self._name} has shape {self._shape}, but edges are (2, E) or (E, 2)"
-            )
-        if pairs and count == 2:
-            count, width, by_column = width, count, not by_column
-        read = self._read_columns if by_column else self._read_rows
-        ranges = chunk_ranges(count if width else 0, width * max(8, self._dtype.itemsize))
-        return Rows(self._name, count, width, self._dtype, lambda: read(ranges, width))
-
-    def _read_rows(self, ranges: list[range], width: int) -> Iterator[NDArray[Any]]:
-        with self._open() as (file, _):
-            file.seek(self._start)
-            for rows in ranges:
-                yield _read(file, self._dtype, len(rows) * width).reshape(-1, width)
-
-    def _read_columns(self, ranges: list[range], width: int) -> Iterator[NDArray[Any]]:
-        with ExitStack() as stack:
-            # A compressed stream only goes forward, so each column needs its own, or a plain copy.
-            files = [stack.enter_context(self._open())[0] for _ in range(min(width, _MOST_CURSORS))]
-            if self._key is not None and width > _MOST_CURSORS:
-                copy = stack.enter_context(TemporaryFile(dir=self._scratch))
-                while data := files[0].read(CHUNK_BYTES):
-                    copy.write(data)
-                files = [copy]
-            for rows in ranges:
-                chunk = np.empty((len(rows), width), self._dtype)
-                for column in range(width):
-                    file = files[column % len(files)]
-                    first = column * ranges[-1].stop + rows.start
-                    file.seek(self._start + first * self._dtype.itemsize)
-                    chunk[:, column] = _read(file, self._dtype, len(rows))
-                yield chunk
-
-    @contextmanager
-    def _open(self) -> Iterator[tuple[IO[bytes], int]]:
-        with _reading(self._name):
-            if self._key is None:
-                with self._path.open("rb") as file:
-                    yield file, self._path.stat().st_size
-                return
-            with zipfile.ZipFile(self._path) as archive, archive.open(f"{self._key}.npy") as member:
-                yield member, archive.getinfo(member.name).file_size
+def _open(argument: str) -> NpyFile | SparseFile:
+    match = _ARRAY.fullmatch(argument)
+    assert match
+    path, key = Path(match[1]), match[2]
+    if path.suffix.lower() == ".npz":
+        keys = keys_of(path)
+        if key is None and is_sparse(keys):
+            return SparseFile(path)
+        key = keys[0] if key is None and len(keys) == 1 else key
+        if key not in keys:
+            raise InputError(f"{path} holds the arrays {keys}; name one, as in {path}:KEY")
+    elif key is not None:
+        raise InputError(f"{path} holds one array, so leave out {quoted(':' + key)}")
+    file = NpyFile(argument, path, key)
+    if len(file.shape) not in (1, 2):
+        raise InputError(f"{argument} has shape {file.shape}, but must have 1 or 2 dimensions")
+    return file
 
 
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (
-        ValueError,
-        KeyError,
-        EOFError,
-        SyntaxError,
-        TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise InputError(f"{name} is damaged, or is not a NumPy file ({error})") from None
+def _rows(file: NpyFile, scratch: Path, *, turned: bool) -> Rows:
+    count, width = (*file.shape, 1)[:2][:: -1 if turned else 1]
+    chunks = partial(file.chunks, scratch, turned=turned)
+    return Rows(file.name, count, width, file.dtype, chunks, file.stored_bytes)
 
 
-def _read(file: IO[bytes], dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-    return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
+def _dense_cells(rows: Rows) -> Iterator[Cells]:
+    start = 0
+    for chunk in rows.chunks():
+        row, column = np.nonzero(chunk)
+        yield np.stack([start + row, column]), chunk[row, column]
+        start += len(chunk)
 
 
-def _sparse_rows(path: Path) -> Rows:
-    """Open what `scipy.sparse.save_npz` wrote, as dense rows."""
-    import scipy.sparse
-
-    with _reading(str(path)):
-        matrix = scipy.sparse.load_npz(path).tocsr()
-        matrix.check_format()
-        count, width = matrix.shape
-
-    def chunks() -> Iterator[NDArray[Any]]:
-        for rows in chunk_ranges(count, width * 8):
-            yield matrix[rows.start : rows.stop].toarray()
-
-    return Rows(str(path), count, width, matrix.dtype, chunks)
-
-
-def _find_parts(path: Path) -> list[Path]:
-    prefix = match[1] if (match := _PART.fullmatch(path.name)) else path.name
-    names = (_PART.fullmatch(entry.name) for entry in path.parent.iterdir())
-    totals = {int(match[3])} if match else {int(n[3]) for n in names if n and n[1] == prefix}
-    if len(totals) != 1:
-        found = f"sets of {sorted(totals)} parts; name one file of the set" if totals else "none"
-        raise InputError(
-            f"--features {path} needs files {prefix}_part_I_of_N, and there are {found}"
-        )
-    (total,) = totals
-    paths = []
-    for index in range(total):
-        paths.append(path.with_name(f"{prefix}_part_{index}_of_{total}"))
-        if not paths[-1].is_file():
-            raise InputError(f"{paths[-1]} is missing; the features need all {total} parts")
-    return paths
+def _sparse_cells(file: SparseFile) -> Iterator[Cells]:
+    row, column, values = file.cells()
+    for cells in chunk_ranges(len(values), 24):
+        part = slice(cells.start, cells.stop)
+        yield np.stack([row[part], column[part]], dtype=np.int64), values[part]

@@ -1,8 +1,9 @@
-"""Turns labels of any kind into class numbers."""
+"""Turns labels of any kind into class numbers, and tells classes from marks for "no label"."""
 
-import math
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,17 @@ from numpy.typing import NDArray
 from stoker.errors import InputError
 from stoker.formats.faults import quoted
 from stoker.formats.importing.arrays import Rows
+from stoker.formats.importing.categories import MAX_CLASSES, Categories
+from stoker.formats.importing.missing import is_marker, missing_flag
 from stoker.formats.importing.values import is_exact_integer
 from stoker.formats.job import Job
 from stoker.formats.tables.dialect import is_missing
 
-MAX_CLASSES = 100_000
-_NAN = -2  # apart from -1, until it is known whether that is a class
+Missing = tuple[str, ...] | None
+
+_NUMBER = re.compile(r"[+\-−]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?", re.IGNORECASE)
+# An array's labels are held as `label + MAX_CLASSES`, which leaves 0 for none.
+_CODES = 2 * MAX_CLASSES
 
 
 @dataclass(frozen=True)
@@ -25,99 +31,124 @@ class Labels:
     names: list[str] | None = None
 
 
-class Categories:
-    """A column of text with few distinct values, held as one small code per row."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._codes: dict[str, int] = {}
-        self._chunks = [np.empty(0, np.int32)]
-
-    @classmethod
-    def of_array(cls, rows: Rows) -> "Categories":
-        column = cls(rows.name)
-        for chunk in rows.chunks():
-            text = np.char.decode(chunk, "utf-8", "replace") if chunk.dtype.kind == "S" else chunk
-            column.extend(np.char.strip(text).ravel().tolist())
-        return column
-
-    @property
-    def values(self) -> list[str]:
-        return list(self._codes)
-
-    def extend(self, values: Iterable[str]) -> None:
-        values = list(values)
-        for value in dict.fromkeys(values):
-            self._codes.setdefault(value, len(self._codes))
-        if len(self._codes) > MAX_CLASSES:
-            raise InputError(
-                f"{self.name} has over {MAX_CLASSES:,} distinct values, the limit for classes; "
-                "is it the right column?"
-            )
-        self._chunks.append(
-            np.fromiter(map(self._codes.__getitem__, values), np.int32, len(values))
-        )
-
-    def translate(self, numbers: dict[str, int]) -> NDArray[np.int32]:
-        """Return each row's entry in `numbers`, or -1."""
-        table = np.array([numbers.get(value, -1) for value in self._codes], np.int32)
-        return np.asarray(table[np.concatenate(self._chunks)])
-
-
-def labels_of_text(job: Job, column: Categories) -> Labels:
+def labels_of_text(job: Job, column: Categories, missing: Missing) -> Labels:
     """Number the classes in sorted order: by value if all are numbers, otherwise as text."""
-    names = sorted(value for value in column.values if value)
-    numbers = {
-        name: _number(name) for name in names if not is_missing(name) and name.lower() != "nan"
-    }
-    if numbers and not any(map(math.isnan, numbers.values())):
-        if _marks_unlabelled(set(numbers.values())):
-            numbers = {name: value for name, value in numbers.items() if value != -1}
-        if markers := [quoted(name) for name in names if name not in numbers]:
-            job.note(f"{column.name}: {' and '.join(markers)} is taken to mean unlabelled.")
-        names = sorted(numbers, key=numbers.__getitem__)
-    if not names:
-        raise InputError(f"{column.name} has no labels; is it the right column?")
-    return Labels(column.translate({name: index for index, name in enumerate(names)}), names)
+    counts = column.counts()
+    unlabelled = _unlabelled(job, column.name, counts, missing)
+    spellings: dict[Decimal | str, list[str]] = {}
+    for text in sorted(counts.keys() - unlabelled, key=lambda text: (len(text), text)):
+        spellings.setdefault(_meaning(text), []).append(text)
+    if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
+        job.note(f"{column.name}: equal numbers, like {_listing(merged[:2])}, are one class.")
+    numeric = all(isinstance(meaning, Decimal) for meaning in spellings)
+    classes = [spellings[key] for key in sorted(spellings)] if numeric else [*spellings.values()]
+    if not numeric:
+        classes.sort()
+    numbers = {text: index for index, texts in enumerate(classes) for text in texts}
+    return Labels(column.translate(numbers), [texts[0] for texts in classes])
 
 
-def labels_of_array(job: Job, rows: Rows) -> Labels:
-    """Keep class numbers as they are. NaN means unlabelled, as does -1 unless beside 1 alone."""
+def labels_of_array(job: Job, rows: Rows, missing: Missing = None) -> Labels:
+    """Keep class numbers as they are, unless some are negative. NaN is an empty cell."""
     if rows.width != 1:
         raise InputError(
             f"{rows.name} has {rows.width} columns, but labels are one class per node; "
             "for one-hot rows, save their argmax"
         )
     if rows.dtype.kind in "US":
-        return labels_of_text(job, Categories.of_array(rows))
-    y = np.concatenate([np.empty(0, np.int32), *(_classes(rows, c.ravel()) for c in rows.chunks())])
-    if y.max(initial=0) == 1 and not (y == 0).any() and (y == -1).any():
-        job.note(f"{rows.name}: -1 and 1 are taken as two classes.")
-        y[y == -1] = 0
-        return Labels(np.maximum(y, -1, out=y), ["-1", "1"])
-    return Labels(np.maximum(y, -1, out=y))
+        return labels_of_text(job, Categories.of_array(rows), missing)
+    listed = {
+        text: number for text in missing or () if isinstance(number := _meaning(text), Decimal)
+    }
+    counts = dict.fromkeys(listed, 0)
+    chunks, sizes = [np.empty(0, np.int32)], np.zeros(_CODES, np.int64)
+    for chunk in rows.chunks():
+        values = chunk.ravel()
+        absent = np.isnan(values)
+        for text, number in listed.items():
+            found = values == np.float64(number)
+            counts[text] += int(np.count_nonzero(found))
+            absent |= found
+        chunks.append(_codes(rows, values, absent))
+        sizes += np.bincount(chunks[-1], minlength=_CODES)
+    present = np.flatnonzero(sizes[1:]) + 1
+    counts |= {str(code - MAX_CLASSES): int(sizes[code]) for code in present}
+    counts[""] = rows.count - sum(counts.values())
+    unlabelled = _unlabelled(job, rows.name, {t: n for t, n in counts.items() if n}, missing)
+    classes = np.array([code for code in present if str(code - MAX_CLASSES) not in unlabelled])
+    signed = classes[0] < MAX_CLASSES
+    numbers = np.full(_CODES, -1, np.int32)
+    numbers[classes] = np.arange(len(classes)) if signed else classes - MAX_CLASSES
+    for codes in chunks:
+        codes[:] = numbers[codes]
+    names = [str(code - MAX_CLASSES) for code in classes] if signed else None
+    return Labels(np.concatenate(chunks), names)
 
 
-def _classes(rows: Rows, values: NDArray[Any]) -> NDArray[np.int32]:
-    exact, missing = is_exact_integer(values), np.isnan(values)
+def _codes(rows: Rows, values: NDArray[Any], absent: NDArray[np.bool_]) -> NDArray[np.int32]:
+    exact = is_exact_integer(values)
     classes = np.where(exact, values, 0).astype(np.int64)
-    bad = ~(exact | missing) | (classes < -1) | (classes >= MAX_CLASSES)
+    bad = ~absent & (~exact | (classes <= -MAX_CLASSES) | (classes >= MAX_CLASSES))
     if bad.any():
+        label = str(values[bad.argmax()])
         raise InputError(
-            f"{rows.name} holds the label {values[bad.argmax()]}, but class numbers run from 0 to "
-            f"{MAX_CLASSES - 1:,}, with -1 or NaN for none; save other labels as text"
+            f"{rows.name} holds the label {label}, but classes are whole numbers within "
+            f"±{MAX_CLASSES - 1:,}; if it means unlabelled, add {missing_flag([label])}, and "
+            "otherwise save the labels as text"
         )
-    classes[missing] = _NAN
-    return classes.astype(np.int32)
+    return np.where(absent, 0, classes + MAX_CLASSES).astype(np.int32)
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
+def _unlabelled(job: Job, name: str, counts: Mapping[str, int], missing: Missing) -> set[str]:
+    """Return the values that are no class, and say how many nodes hold each."""
+    listed = {"", *map(_meaning, missing or ())}
+    unlabelled = {text for text in counts if _meaning(text) in listed}
+    rest = [text for text in counts if text not in unlabelled]
+    gaps = {text for text in rest if is_missing(text) or text.lower() == "nan"}
+    numeric = all(text in gaps or isinstance(_meaning(text), Decimal) for text in rest)
+    if numeric and missing != ():  # NA and NaN are how programs write a gap among numbers
+        unlabelled |= gaps
+    if missing is None:
+        unlabelled |= _guess_marks(name, counts, counts.keys() - unlabelled)
+    elif kept := [text for text in counts.keys() - unlabelled if is_marker(text) or text == "-1"]:
+        job.note(f"{name}: kept as classes, as --missing leaves them out: {_listing(kept)}.")
+    if unlabelled >= counts.keys():
+        raise InputError(f"{name} has no labels; is it the right column?")
+    if unlabelled:
+        job.note(f"{name}: nodes left unlabelled: {_tally(counts, unlabelled)}.")
+    return unlabelled
 
 
-def _marks_unlabelled(values: set[float]) -> bool:
-    """Whether -1 stands apart from the classes, unlike in -1/1 or in a scale from -2 to 2."""
-    return min(values) == -1 and values != {-1, 1}
+def _guess_marks(name: str, counts: Mapping[str, int], texts: Collection[str]) -> set[str]:
+    """Return the spellings of -1 where it plainly means unlabelled. Raise where a value may."""
+    numbers = {text: n for text in texts if isinstance(n := _meaning(text), Decimal)}
+    negative = {text for text, number in numbers.items() if number < 0}
+    values, doubtful = set(numbers.values()), set(filter(is_marker, texts))
+    below = {number for number in values if number < 0}
+    words = len(numbers) + len(doubtful) < len(texts)
+    # Classes count up from 0 or 1, or lie evenly round 0. One negative number fits neither.
+    if len(below) == 1 and (words or values != {min(below), -min(below)}):
+        conventional = below == {-1} and len(values) > 2 and max(values) > 1 and not words
+        if conventional and not doubtful:
+            return negative
+        doubtful |= negative if not words or values == {-1} else set()
+    if doubtful:
+        raise InputError(
+            f"{name} has labels that could be classes or could mean unlabelled: "
+            f"{_tally(counts, doubtful)}. Add {missing_flag(sorted(doubtful))} to leave those "
+            "nodes unlabelled, or --missing '' if only an empty cell is unlabelled"
+        )
+    return set()
+
+
+def _meaning(text: str) -> Decimal | str:
+    """What a label stands for, so that 1, +1 and 1.0 are equal."""
+    return Decimal(text.replace("−", "-")) if _NUMBER.fullmatch(text) else text
+
+
+def _listing(texts: Iterable[str]) -> str:
+    return " and ".join(map(quoted, sorted(texts)))
+
+
+def _tally(counts: Mapping[str, int], texts: Iterable[str]) -> str:
+    return ", ".join(f"{quoted(t) if t else 'empty'} ({counts[t]:,})" for t in sorted(texts))

@@ -5,16 +5,21 @@ from pathlib import Path
 
 from stoker.errors import InputError
 from stoker.formats.faults import quoted
-from stoker.formats.importing import splits
-from stoker.formats.importing.arrays import Rows, names_array, open_array, open_parts
+from stoker.formats.importing import split_arrays, splits
+from stoker.formats.importing.arrays import Rows, names_array, open_array
 from stoker.formats.importing.edges import check_node_count
-from stoker.formats.importing.labels import labels_of_array, labels_of_text
-from stoker.formats.importing.node_table import NodeColumns, NodeTable, read_node_table
+from stoker.formats.importing.features import write_features
+from stoker.formats.importing.labels import labels_of_array
+from stoker.formats.importing.node_table import NodeColumns, NodeTable
 from stoker.formats.importing.request import Request
-from stoker.formats.importing.values import write_features
+from stoker.formats.importing.wholegraph import open_parts
 from stoker.formats.job import Job
 from stoker.formats.manifest import NODE_TYPE, Ids, Nodes
 from stoker.formats.writer import StoreWriter
+
+# A compressed or sparse array can claim any number of rows, so it vouches for only so many.
+_FREE_ROWS = 10_000_000
+_ROWS_PER_BYTE = 100
 
 
 class NodeData:
@@ -23,47 +28,52 @@ class NodeData:
     def __init__(self, job: Job, store: StoreWriter, request: Request) -> None:
         self._job, self._store, self._request = job, store, request
         self._features = self._open_features()
-        self._label = self._open(request.label)
-        parts = re.split(r",(?=[^,]*\.np[yz])", request.split or "")
-        self._split = [open_array(part, job.scratch) for part in parts if names_array(part)]
+        label = self._open(request.label)
         self._shares = request.split if splits.names_shares(request.split or "") else None
         splits.parse_shares(self._shares)
-        self._table = self._read_table(
+        parts = re.split(r",(?=[^,]*\.np[yz])", request.split or "")
+        self._split_arrays = list(filter(names_array, parts))
+        for argument in self._split_arrays:
+            open_array(argument, job.scratch)
+        self._table = table = self._read_table(
             NodeColumns(
                 request.id,
-                None if self._label else request.label,
-                None if self._split or self._shares else request.split,
+                None if label else request.label,
+                "" if self._split_arrays or self._shares else request.split,
                 "" if self._features else request.features,
             )
         )
+        if request.split is None and not (table and table.split is not None):
+            self._split_arrays = split_arrays.beside(job, request.label or "", request.split_index)
+        if not self._split_arrays:
+            request.refuse("it chooses among several masks in the arrays of --split", "split_index")
 
         self.count: int | None = None
         """How many nodes there are, if the node data says."""
         self.origin = ""
         """The file that says so."""
-        if self._table:
-            self.count, self.origin = self._table.count, str(request.nodes)
-        for rows in filter(None, (self._features, self._label)):
+        if table:
+            self.count, self.origin = table.count, str(request.nodes)
+        arrays = list(filter(None, (self._features, label)))
+        for rows in arrays:
             if self.count is None:
-                self.count, self.origin = check_node_count(rows.name, rows.count), rows.name
+                self.count, self.origin = _vouched_count(rows, arrays), rows.name
             rows.require(self.count, f"nodes in {self.origin}")
+        self._labels = table.labels if table else None
+        if label:
+            self._labels = labels_of_array(job, label, request.missing)
+        self._x = table.finish_features(self._labels) if table else None
 
     def write(self, num_nodes: int, ids: Ids | None, name: str | None = None) -> Nodes:
         """A set that has a `name` is one of several, and gets a split only if it has labels."""
-        job, table = self._job, self._table
-        labels = labels_of_array(job, self._label) if self._label else None
-        if table and table.label:
-            labels = labels_of_text(job, table.label)
-        split = None
-        if table and table.split:
-            split = splits.split_of_text(table.split)
-        elif self._split:
-            split = splits.split_of_arrays(self._split, num_nodes)
-        elif name is None or labels or self._shares:
-            split = splits.random_split(job, num_nodes, labels, self._shares, self._request.seed)
-        x = table.x if table else None
+        job, request, labels, x = self._job, self._request, self._labels, self._x
+        split = self._table.split if self._table else None
+        if self._split_arrays:
+            split = split_arrays.read(job, self._split_arrays, num_nodes, request.split_index)
+        elif split is None and (name is None or labels or self._shares):
+            split = splits.random_split(job, num_nodes, labels, self._shares, request.seed)
         if self._features:
-            x = write_features(job, self._store, self._features, self._request.dtype)
+            x = write_features(job, self._store, self._features, request.dtype)
         attributes = ({"x": x} if x else {}) | splits.write_targets(job, self._store, labels, split)
         return Nodes(
             name or NODE_TYPE, num_nodes, attributes, ids, labels.names if labels else None
@@ -90,10 +100,7 @@ class NodeData:
     def _read_table(self, columns: NodeColumns) -> NodeTable | None:
         request = self._request
         if request.nodes is not None:
-            path = Path(request.nodes)
-            return read_node_table(
-                self._job, self._store, path, request.nodes_text, columns, request.dtype
-            )
+            return NodeTable(self._job, self._store, Path(request.nodes), request, columns)
         for flag, column in vars(columns).items():
             if column:
                 raise InputError(
@@ -101,3 +108,14 @@ class NodeData:
                     "column of the node table; give that table with --nodes"
                 )
         return None
+
+
+def _vouched_count(rows: Rows, arrays: list[Rows]) -> int:
+    size = sum(array.stored_bytes for array in arrays)
+    if rows.count > _FREE_ROWS + _ROWS_PER_BYTE * size:
+        raise InputError(
+            f"{rows.name} claims {rows.count:,} nodes in {rows.stored_bytes:,} bytes, and the "
+            f"limit is {_FREE_ROWS:,} plus {_ROWS_PER_BYTE} per byte; if its shape is right, save "
+            "it as a plain .npy file"
+        )
+    return check_node_count(rows.name, rows.count)

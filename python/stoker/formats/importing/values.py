@@ -9,22 +9,25 @@ from numpy.typing import NDArray
 from stoker.errors import InputError
 from stoker.formats.faults import Faults
 from stoker.formats.importing.arrays import Rows
-from stoker.formats.job import Job
-from stoker.formats.manifest import Array
-from stoker.formats.writer import StoreWriter, feature_bytes
+
+_LARGEST = np.finfo(np.float32).max
 
 
-def finite_chunks(rows: Rows, noun: str) -> Iterator[NDArray[np.float32]]:
-    """Yield the rows as float32. Values that are not finite there are raised at the end."""
+def finite_chunks(
+    rows: Rows, noun: str, dtype: type[np.floating[Any]] = np.float32
+) -> Iterator[NDArray[Any]]:
+    """Yield the rows as `dtype`. Values that are not finite in float32 are raised at the end."""
     _require_numbers(rows, noun)
     faults, start = Faults(rows.name), 0
     for chunk in rows.chunks():
-        with np.errstate(over="ignore"):
-            values = chunk.astype(np.float32, copy=False)
-        bad = ~np.isfinite(values)
-        _report(faults, f"{noun} that are not finite float32 numbers", bad, chunk, start)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = chunk.astype(dtype, copy=False)
+        if not -_LARGEST <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST:
+            bad = ~(np.abs(values) <= _LARGEST)
+            _report(faults, f"{noun} that are not finite float32 numbers", bad, chunk, start)
+            values = np.where(bad, 0, values)
         start += len(chunk)
-        yield np.where(bad, 0, values) if bad.any() else values
+        yield values
     faults.check()
 
 
@@ -50,19 +53,8 @@ def is_exact_integer(values: NDArray[Any]) -> NDArray[np.bool_]:
             values.astype(np.int64) >= 0 if values.dtype.kind == "u" else values == values
         )
     limit = 2.0 ** min(62, np.finfo(values.dtype).nmant + 1)
-    return np.asarray((np.abs(values) < limit) & (values == np.trunc(values)))
-
-
-def write_features(job: Job, store: StoreWriter, rows: Rows, dtype: str, name: str = "x") -> Array:
-    if not rows.width:
-        raise InputError(f"{rows.name} has no columns")
-    store.require_space(rows.count * feature_bytes(rows.width, dtype))
-    array = store.begin_features(name, rows.width, dtype)
-    with job.progress(f"Writing {name}", rows.count) as advance:
-        for chunk in finite_chunks(rows, "features"):
-            array.append(chunk)
-            advance(len(chunk))
-    return array.finish()
+    with np.errstate(invalid="ignore"):
+        return np.asarray((np.abs(values) < limit) & (values == np.trunc(values)))
 
 
 def _require_numbers(rows: Rows, noun: str) -> None:

@@ -1,0 +1,74 @@
+"""The columns of a table that hold its split: one of names, or a mask for each part."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from stoker.errors import InputError
+from stoker.formats.importing import splits
+from stoker.formats.importing.categories import Categories
+from stoker.formats.importing.names import words_of
+from stoker.formats.manifest import MASKS
+from stoker.formats.tables import Table
+
+
+@dataclass(frozen=True)
+class SplitColumns:
+    names: int | None = None
+    masks: Sequence[int | None] = ()  # in the order of MASKS
+
+    @property
+    def columns(self) -> list[int]:
+        return [column for column in (self.names, *self.masks) if column is not None]
+
+    def split(self, read: Mapping[int, Categories], missing: Sequence[str]) -> splits.Split | None:
+        if self.names is not None:
+            return splits.split_of_text(read[self.names], missing)
+        masks = [None if column is None else read[column] for column in self.masks]
+        return splits.split_of_mask_columns(masks) if masks else None
+
+
+def requested_columns(table: Table, argument: str) -> SplitColumns:
+    """Find `COLUMN`, or `TRAIN,VAL,TEST`, of which any may be left empty."""
+    items = argument.split(",")
+    if len(items) != len(MASKS) or not any(items) or argument in table.names:
+        return SplitColumns(names=table.column(argument, "--split"))
+    return SplitColumns(masks=[table.column(item, "--split") if item else None for item in items])
+
+
+def likely_columns(table: Table, free: Sequence[int]) -> list[int]:
+    """Those of `free` that hold a split or a part of one, judging by their names and first rows."""
+    found = [c for c in free if splits.holds_split(table.names[c], _values(table, c))]
+    masks = [
+        column
+        for column in free
+        if splits.part_named(table.names[column]) is not None
+        and all(map(splits.is_mask_value, _values(table, column)))
+    ]
+    # Alone, a column of 0 and 1 that is called `test` or `valid` is more likely a fact.
+    parts = {splits.part_named(table.names[column]) for column in masks}
+    words = {word for column in masks for word in words_of(table.names[column])}
+    flagged = "mask" in words or (not words.isdisjoint(("is", "set", "split")) and parts != {1})
+    return sorted({*found, *(masks if flagged or (0 in parts and len(parts) > 1) else ())})
+
+
+def default_columns(table: Table, likely: Sequence[int]) -> SplitColumns:
+    """Use the split that the table holds, if there is one way to read it."""
+    if not likely:
+        return SplitColumns()
+    parts = {splits.part_named(table.names[column]): column for column in likely}
+    if len(likely) == 1 and splits.names_parts(_values(table, likely[0])):
+        chosen = SplitColumns(names=likely[0])
+    elif len(parts) == len(likely) > 1 and 0 in parts and None not in parts:
+        chosen = SplitColumns(masks=[parts.get(part) for part in range(len(MASKS))])
+    else:
+        raise InputError(
+            f"{table.path}: {table.listing(likely)} may hold the split, but not as one column of "
+            "train, val and test, nor as one mask for each. Choose with --split COLUMN or --split "
+            "TRAIN,VAL,TEST, or give shares for a random split, like --split 60/20/20"
+        )
+    table.job.note(f"{table.path}: the split is in {table.listing(likely)}; --split changes it.")
+    return chosen
+
+
+def _values(table: Table, column: int) -> list[str]:
+    return [row[column] for row in table.sample]
