@@ -1,6 +1,7 @@
 #include "core/text_scan.h"
 
 #include <algorithm>
+#include <array>
 
 namespace stoker {
 
@@ -31,6 +32,21 @@ bool only_integers(std::string_view text, char delimiter) {
   if (text.size() < 2 || !text.ends_with('\n')) return false;
   uint8_t found = wrong('\n', text[0], text[1]) | wrong(text[text.size() - 2], '\n', '\n');
   for (size_t i = 1; i + 1 < text.size(); ++i) found |= wrong(text[i - 1], text[i], text[i + 1]);
+  return found == 0;
+}
+
+bool has_width(std::string_view text, char delimiter, int64_t width) {
+  std::array<int64_t, 256> gain{};
+  std::array<int64_t, 256> mask{};
+  gain[static_cast<uint8_t>(delimiter)] = 1;
+  gain['\n'] = 1 - width;
+  mask['\n'] = -1;
+  int64_t surplus = 0;
+  int64_t found = 0;
+  for (const uint8_t c : text) {
+    surplus += gain[c];
+    found |= surplus & mask[c];
+  }
   return found == 0;
 }
 

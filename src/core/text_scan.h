@@ -1,4 +1,4 @@
-// Questions about a block of text that take one vectorised pass over it.
+// Questions about a block of text that take one pass, without branches, over it.
 #pragma once
 
 #include <cstdint>
@@ -16,5 +16,8 @@ LineCounts count_lines(std::string_view text);
 // Whether the text is only runs of digits without leading zeros, each followed by one delimiter or
 // newline.
 bool only_integers(std::string_view text, char delimiter);
+
+// Whether every line has `width` - 1 delimiters.
+bool has_width(std::string_view text, char delimiter, int64_t width);
 
 }  // namespace stoker

@@ -68,10 +68,15 @@ class Job:
         while pending:
             yield pending.popleft().result()
 
-    def query(self, sql: str) -> list[NDArray[Any]]:
-        """Return a query's columns, masked where they are NULL. Any thread may call this."""
+    def query(self, sql: str, **views: object) -> list[NDArray[Any]]:
+        """Return a query's columns, masked where they are NULL. Any thread may call this.
+
+        The query may read each of `views`, an Arrow stream, by its name.
+        """
         with self.db.cursor() as cursor:
             cursor.execute("SET enable_progress_bar = false")
+            for name, view in views.items():
+                cursor.register(name, view)
             rows = cursor.sql(sql) if len(sql) < _LONG_STATEMENT else cursor.execute(sql)
             columns: dict[str, Any] = {} if rows is None else rows.fetchnumpy()
         return list(columns.values())

@@ -1,4 +1,6 @@
 import gzip
+import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +94,11 @@ def test_a_download_with_several_types(importer):
         ({"raw/num-node-list": [10**15]}, "limit"),
         ({"split/time/test": [9]}, "1. The first is 9"),
         (split("other"), "['other', 'time']"),
+        ({"split/time/test": [2, 3]}, "also in an earlier split: 1."),
+        ({"split/time/test": [2] * 5}, "more nodes than the 4"),
+        ({"raw/edge": ["3,0", "1,NA", "0,2"]}, "The first is 'NA' at line 2"),
+        ({"raw/num-node-list": ["9" * 5000]}, "one count"),
+        ({"raw/num-node-dict": ["a,a", "4,4"]}, "different node types"),
     ],
 )
 def test_a_broken_download_is_reported(importer, change, message):
@@ -103,3 +110,60 @@ def test_options_that_cannot_apply_are_refused(importer):
     write(CSV_FORM)
     assert "--label cannot" in importer.error("ogb", "--label", "y.npy")
     assert "not an OGB download" in importer.error("ogb/raw")
+
+
+def test_only_nan_and_empty_labels_are_unlabelled(importer):
+    write(CSV_FORM | {"raw/node-label": ["1.0", '""', "nan", "0.0"]})
+    assert importer("ogb").y.tolist() == [1, -1, -1, 0]
+    write({"raw/node-label": [1, "unknown", 2, 0]})
+    assert "--missing: 1. The first is 'unknown' at line 2" in importer.error("ogb")
+    assert importer("ogb", "--missing", "unknown").y.tolist() == [1, -1, 2, 0]
+
+
+def test_labels_of_either_sign_keep_their_names(importer):
+    names = ["label idx,name", "-1,against", "1,for"]
+    write(CSV_FORM | {"raw/node-label": [1, -1, -1, 1], "mapping/labelidx2name": names})
+    g = importer("ogb")
+    assert [g.class_names[y] for y in g.y] == ["for", "against", "against", "for"]
+
+
+def test_times_that_float32_would_merge_are_kept(importer):
+    times = 1.7e9 + np.arange(4)[:, None]
+    write(CSV_FORM | {"raw/node-feat": times})
+    assert importer("ogb").x.tolist() == times.tolist()
+
+
+def test_a_wide_table_of_integers_is_exact(importer):
+    counts = 2**60 + np.arange(4 * 3000).reshape(4, -1)
+    write(CSV_FORM | {"raw/node_counts": counts})
+    assert np.array_equal(importer("ogb", "--memory", "512MiB").node_counts, counts)
+
+
+@pytest.mark.parametrize(
+    ("kept", "message"),
+    [("raw/node_year", "node_year.csv.gz has 4 rows"), ("raw/edge", "edge.csv.gz has 3 rows")],
+)
+def test_declared_sizes_take_no_memory_until_rows_bear_them_out(importer, kept, message):
+    sizes = {"raw/num-node-list": [2 * 10**9], "raw/num-edge-list": [10**10]}
+    write({"raw/edge": EDGES, kept: CSV_FORM[kept]} | sizes)
+    tracemalloc.start()
+    try:
+        assert message in importer.error("ogb")
+        assert tracemalloc.get_traced_memory()[1] < 2**28
+    finally:
+        tracemalloc.stop()
+
+
+class Trap:
+    def __reduce__(self):
+        return open, ("sprung", "w")
+
+
+def test_nothing_is_unpickled(importer):
+    write(CSV_FORM)
+    Path("ogb/split/time").mkdir(parents=True)
+    Path("ogb/split/time/split_dict.pt").write_bytes(pickle.dumps(Trap()))
+    assert "split_dict.pt is a pickle" in importer.error("ogb")
+    np.savez("ogb/raw/data.npz", edge_index=EDGES.T, num_nodes_list=[4], node_feat=[Trap()] * 4)
+    assert "never loaded" in importer.error("ogb")
+    assert not Path("sprung").exists()

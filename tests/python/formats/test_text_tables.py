@@ -1,5 +1,7 @@
 import gzip
+import tracemalloc
 
+import numpy as np
 import pytest
 
 from stoker.formats.tables import lines
@@ -175,3 +177,77 @@ def test_a_block_never_ends_inside_quotes(importer, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 50)
     text = "from,to,note\n" + "".join(f'{i},0,"one\ntwo\nthree"\n' for i in range(20))
     assert importer(importer.file("e.csv", text)).edges == [(i, 0) for i in range(20)]
+
+
+def test_a_lone_quote_does_not_hide_comments_or_move_the_ends_of_blocks(importer, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 40)
+    rows = "".join(f'{i},0,5" disk\n# checked\n{i},0,"one\ntwo"\n' for i in range(6))
+    g = importer(importer.file("e.csv", "from,to,note\n" + rows))
+    assert g.edges == [(i // 2, 0) for i in range(12)]
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", " "])
+def test_quotes_keep_every_space(importer, delimiter):
+    ids = ["a", "a ", " a", "a b", "a  b", "a \tb", "a,\tb", "a\nb", "a \nb", "a\n b", "a\xa0"]
+    ids += ['a,  "b"', 'a, "b"', "a\n,\nb", "a\n\nb"]
+    rows = (f'"{id.replace(chr(34), 2 * chr(34))}"{delimiter}z\n' for id in ids)
+    g = importer(importer.file("e.csv", f"from{delimiter}to\n" + "".join(rows)))
+    assert g.edges == [(id, "z") for id in ids]
+
+
+def test_spaces_in_quotes_only_align_numbers_and_labels(importer):
+    nodes = importer.file("n.csv", 'id,label\n" 1","cat "\n"10","cat"\n')
+    g = importer(importer.file("e.csv", '"1","10"\n'), "--nodes", nodes, "--label", "label")
+    assert (g.edges, g.class_names) == ([(1, 10)], ["cat"])
+
+
+@pytest.mark.parametrize(
+    "text", ["7,1.23457E+15\n", "7,2\n7,1e+16\n", "7,2.0\n7,9007199254740992.0\n", "7;1,235E+11\n"]
+)
+def test_ids_that_have_lost_digits_are_refused(importer, text):
+    assert "lost digits" in importer.error(importer.file("e.csv", text))
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_value_may_fill_its_line(importer, quote):
+    long = "x" * 131_073, "y" * (lines.MAX_LINE_BYTES - 4)
+    path = importer.file("e.csv", "".join(f"{quote}{id}{quote},z\n" for id in long))
+    assert importer(path, "--no-header").edges == [(id, "z") for id in long]
+
+
+@pytest.mark.parametrize(
+    ("start", "flags"),
+    [('1,2,5" disk\n', []), ('1,2,"open\n', []), ("title\n", ["--skip", 2]), ("1,2,3\r", [])],
+)
+def test_a_long_line_is_refused_before_it_is_read(importer, start, flags):
+    mebibyte = gzip.compress(b"x" * 2**20)
+    rows = "1,2,3\n" * (lines.BLOCK_BYTES // 6 if '"' in start else 0)
+    path = importer.file("e.csv.gz", gzip.compress((start + rows).encode()) + mebibyte * 1024)
+    tracemalloc.start()
+    try:
+        error = importer.error(path, "--no-header", *flags)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert f"line {2 + len(rows) // 6:,} has over 1,048,576 bytes" in error
+    assert peak < 2**28
+
+
+def test_rows_may_follow_any_number_of_comments(importer, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 40)
+    assert importer(importer.file("e.csv", "# licence\n" * 40 + "1,2\n")).edges == [(1, 2)]
+
+
+def test_the_widest_table_fits_the_least_memory(importer):
+    x = np.random.default_rng(0).integers(0, 10, (40, 9_999))
+    edges, nodes = importer.file("e.csv", "1,2\n"), "n.csv"
+    header = ",".join(["id", *(f"f{column}" for column in range(x.shape[1]))])
+    np.savetxt(nodes, np.c_[np.arange(len(x)), x], "%d", ",", header=header, comments="")
+    assert np.array_equal(importer(edges, "--nodes", nodes, "--memory", "512MiB").x, x)
+    wider = importer.file("wider.csv", "1," * 10_000 + "1\n")
+    assert "10,001 columns, and the limit is 10,000" in importer.error(edges, "--nodes", wider)
+
+
+@pytest.mark.parametrize("header", ["subject,object", "userId,friendId", "follower,followee"])
+def test_usual_names_above_text_are_a_header(importer, header):
+    assert importer(importer.file("e.csv", f"{header}\nal,bo\n"), "--one-type").ids == ["al", "bo"]

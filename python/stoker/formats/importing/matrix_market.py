@@ -9,6 +9,7 @@ import numpy as np
 
 from stoker.errors import InputError
 from stoker.formats.faults import quoted
+from stoker.formats.importing.edge_columns import EdgeColumns
 from stoker.formats.importing.edge_table import EdgeTable, TextId
 from stoker.formats.importing.edges import Chunk, check_node_count, within
 from stoker.formats.importing.node_data import NodeData
@@ -18,7 +19,7 @@ from stoker.formats.job import Job
 from stoker.formats.manifest import Ids, Manifest
 from stoker.formats.npy import chunk_ranges
 from stoker.formats.tables import TextOptions, TextTable
-from stoker.formats.tables.lines import WHITESPACE, first_bytes, read_lines
+from stoker.formats.tables.lines import WHITESPACE, first_bytes, read_head
 from stoker.formats.writer import StoreWriter
 
 _BANNER = re.compile(
@@ -59,14 +60,14 @@ def import_matrix_market(job: Job, store: StoreWriter, request: Request) -> Mani
         raise InputError(
             f"{name} has {table.width} numbers to an entry, which does not suit its first line"
         )
-    entries = EdgeTable(table, [0, 1], 2 if head.has_values else None)
+    entries = EdgeTable(table, EdgeColumns(0, 1, 2 if head.has_values else None))
     chunks = _declared(name, entries.integers(), head.entries)
     chunks = within(name, chunks, (head.size, head.size), f"indices run from 1 to {head.size}", 1)
     if head.symmetry != "general" and not request.undirected:
         job.note(f"{name} is {head.symmetry}, so each entry off the diagonal gives two edges.")
         sign = -1 if head.symmetry == "skew-symmetric" else 1
-        chunks = (chunk.mirrored(sign) for chunk in chunks)
-    ordered = SortedEdges.of_one_type(job, chunks, entries.width, request.undirected)
+        chunks = (chunk.mirrored(sign) for chunk in _one_triangle(name, head.symmetry, chunks))
+    ordered = SortedEdges.of_one_type(job, chunks, entries.values, request.undirected)
     edges = ordered.write(store, head.size)
     indices = (np.arange(r.start + 1, r.stop + 1) for r in chunk_ranges(head.size, 8))
     ids = Ids(store.write_chunks("ids", "int64", indices))
@@ -85,20 +86,37 @@ def _declared(name: str, chunks: Iterator[Chunk], declared: int) -> Iterator[Chu
         raise InputError(f"{name} has {count:,} entries, but declares {declared:,}")
 
 
+def _one_triangle(name: str, symmetry: str, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Refuse a file that lists both halves, whose every edge mirroring would double."""
+    below = above = False
+    for chunk in chunks:
+        rows, columns = chunk.ends
+        below, above = below or (rows > columns).any(), above or (rows < columns).any()
+        if below and above:
+            raise InputError(
+                f"{name} is {symmetry}, so it must list one triangle, but it has entries on both "
+                "sides of the diagonal; add --undirected to give each pair both directions once, "
+                "or write general in its first line to keep the entries as they are"
+            )
+        yield chunk
+
+
 def _read_preamble(path: Path, options: TextOptions) -> _Preamble:
-    text = next((piece.data.decode() for piece in read_lines(path, options)), "")
-    first_line = text.lstrip().partition("\n")[0]
+    first_line = read_head(path, replace(options, comment="")).data.decode().lstrip()
+    first_line = first_line.partition("\n")[0]
     if not (banner := _BANNER.fullmatch(first_line)):
         raise InputError(
             f"{path} starts with {quoted(first_line)}, but a graph needs '%%MatrixMarket matrix "
             "coordinate', then pattern, integer or real, then general, symmetric or skew-symmetric"
         )
-    size_line = re.search(r"^[ \t]*[^%\s].*", text, re.MULTILINE)
-    sizes = size_line[0].split() if size_line else []
-    if not size_line or len(sizes) != 3 or not all(re.fullmatch(r"[0-9]{1,30}", n) for n in sizes):
+    options = replace(options, comment="%")
+    head = read_head(path, options)
+    found = options.dialect(WHITESPACE).first_rows(head.data, 1, 1, 0)
+    sizes = found[0].values if found else []
+    if len(sizes) != 3 or not all(re.fullmatch(r"[0-9]{1,30}", n) for n in sizes):
         raise InputError(f"{path} needs a line of rows, columns and entries after its comments")
     rows, columns, entries = map(int, sizes)
     if rows != columns:
         raise InputError(f"{path} is {rows:,} by {columns:,}, but a graph's matrix is square")
-    lines = options.skip + text.count("\n", 0, size_line.end()) + 1
+    lines = head.first + found[0].line
     return _Preamble(banner[1].lower() != "pattern", banner[2].lower(), rows, entries, lines)

@@ -1,19 +1,27 @@
-"""Tables as users have them, delimited text or Parquet, read strictly through DuckDB."""
+"""Tables as users have them, delimited text or Parquet, read strictly and queried in SQL."""
 
 from collections.abc import Collection
 from pathlib import Path
 
 from stoker.formats.job import Job
-from stoker.formats.tables.base import Block, Table, integer_of
+from stoker.formats.tables.base import Block, Table, Vectors
 from stoker.formats.tables.lines import TextOptions, first_bytes
-from stoker.formats.tables.parquet import ParquetTable
+from stoker.formats.tables.networkx import open_networkx
+from stoker.formats.tables.sql import integer_of
 from stoker.formats.tables.text import TextTable
 
-__all__ = ["Block", "Table", "TextOptions", "TextTable", "integer_of", "open_table"]
+__all__ = ["Block", "Table", "TextOptions", "TextTable", "Vectors", "integer_of", "open_table"]
 
 
 def open_table(job: Job, path: Path, options: TextOptions, asked: Collection[str] = ()) -> Table:
     """Open a table by its content. `asked` are names that the user expects in a header."""
-    if first_bytes(path).startswith(b"PAR1"):
+    if _is_parquet(path):
+        from stoker.formats.tables.parquet import ParquetTable  # pyarrow is slow to load
+
         return ParquetTable(job, path)
-    return TextTable(job, path, options, asked)
+    return open_networkx(job, path, options) or TextTable(job, path, options, asked)
+
+
+def _is_parquet(path: Path) -> bool:
+    start = first_bytes(path)  # text, which has no zero bytes, may begin with the gene PAR1
+    return start.startswith(b"PAR1") and (b"\0" in start or path.suffix.lower() == ".parquet")

@@ -2,27 +2,28 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from unicodedata import normalize
 
+import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.errors import InputError
 from stoker.formats.faults import Faults, quoted
 from stoker.formats.job import Job
+from stoker.formats.tables.sql import REFUSAL
 
 T = TypeVar("T")
 
+MAX_COLUMNS = 10_000
+SAMPLE_ROWS = 1000
+FEWEST_SAMPLE_ROWS = 31  # however wide the table is
 _POSITION = r"[+-]?\d{1,9}"
-
-
-class Number(NamedTuple):
-    """A FLOAT expression, and the column that it reads."""
-
-    column: int
-    sql: str
 
 
 class Block(ABC):
@@ -38,7 +39,11 @@ class Block(ABC):
 
     @abstractmethod
     def integer(self, column: int) -> str:
-        """SQL for a column as BIGINT; NULL unless the integer says all that the value did."""
+        """SQL for a column of ids as BIGINT; NULL unless the integer says all that the id did."""
+
+    @abstractmethod
+    def matrix(self, columns: Sequence[int], number: Callable[[str], str]) -> NDArray[Any]:
+        """These columns side by side. `number` gives the SQL that reads a value that is text."""
 
     def fetch(self, expressions: Sequence[str]) -> list[NDArray[Any]]:
         return self.run("SELECT " + ", ".join(f"{e} AS v{i}" for i, e in enumerate(expressions)))
@@ -47,11 +52,22 @@ class Block(ABC):
         self.run(f"INSERT INTO {table} SELECT {', '.join(expressions)}")
 
 
+class Vectors(NamedTuple):
+    """Some columns as a matrix of unrounded floats, with NaN where a value is not a number."""
+
+    columns: list[int]  # where each column of the matrix comes from; a list gives several
+    read: Callable[[Block], NDArray[Any]]
+
+
 class Table(ABC):
     """A table that is read in blocks, as many times as needed."""
 
     names: list[str]
     """Empty strings where there is no header."""
+    sample: list[list[str]]
+    """The first rows, as trimmed text."""
+    index: Sequence[int] = ()
+    """The columns that the file itself says are its row index."""
 
     def __init__(self, job: Job, path: Path) -> None:
         self.job = job
@@ -59,44 +75,63 @@ class Table(ABC):
         self.faults = Faults(str(path))
 
     @abstractmethod
-    def scan(self, work: Callable[[Block], T]) -> Iterator[tuple[Block, T]]:
+    def scan(
+        self, work: Callable[[Block], T], columns: Sequence[int] | None = None
+    ) -> Iterator[tuple[Block, T]]:
         """Call `work` on every block, on worker threads, and yield the results in order.
 
-        At the end, any faults found meanwhile are raised.
+        The blocks need hold only `columns`. At the end, any faults found meanwhile are raised.
         """
 
     @abstractmethod
     def text(self, column: int) -> str:
-        """SQL for a column as trimmed text; NULL where it is empty."""
+        """SQL for a column as trimmed text in composed Unicode; NULL where it is empty."""
 
     @abstractmethod
-    def numbers(self, columns: Sequence[int]) -> list[Number]:
-        """SQL for these columns as FLOAT, NaN where they are not. A list column gives several."""
+    def id(self, column: int) -> str:
+        """Like `text`, but different ids stay different: it keeps spaces, or stops the import."""
+
+    @abstractmethod
+    def number(self, column: int) -> str:
+        """SQL for a column as DOUBLE, NaN where it is not."""
+
+    @abstractmethod
+    def vectors(self, columns: Sequence[int]) -> Vectors:
+        """Prepare to read any number of columns, at a cost that follows the values alone."""
 
     @abstractmethod
     def is_numeric(self, column: int) -> bool:
-        """Whether the column is meant to hold numbers; `matrix` checks that it does."""
+        """Whether the column is meant to hold numbers; `finite` checks that it does."""
 
     def filled_columns(self) -> list[int]:
-        """The columns, less those that a spreadsheet left blank."""
+        """The columns, less those that a spreadsheet left blank or that pandas added."""
         return list(range(len(self.names)))
 
+    def query(self, sql: str, **views: object) -> list[NDArray[Any]]:
+        """Run a query of this table's values, which `sql.refusal` may stop."""
+        try:
+            return self.job.query(sql, **views)
+        except duckdb.InvalidInputException as error:
+            if not str(error).startswith(REFUSAL):
+                raise
+            raise InputError(f"{self.path}: {str(error).removeprefix(REFUSAL)}") from None
+
     def column(self, wanted: str, flag: str) -> int:
-        """Find a column by name, in any letter case, or else by position."""
+        """Find a column by its exact name, or in any letter case, or else by position."""
         wanted = wanted.strip()
         found = self._named(wanted)
         if len(found) > 1:
             raise InputError(
                 f"{flag} {quoted(wanted)} names columns {found} of {self.path}; give a position"
             )
-        width = len(self.names)
+        width = self._positions()
         if not found and re.fullmatch(_POSITION, wanted) and -width <= int(wanted) < width:
             return int(wanted) % width
         if not found:
-            names = f": {self.listing(range(width))}" if any(self.names) else ", and no header"
+            names = f": {self.listing(range(len(self.names)))}"
             raise InputError(
                 f"{flag} {quoted(wanted)} is not in {self.path}, which has {width} columns "
-                f"(positions 0 to {width - 1}){names}"
+                f"(positions 0 to {width - 1}){names if any(self.names) else ', and no header'}"
             )
         return found[0]
 
@@ -124,46 +159,44 @@ class Table(ABC):
         def example() -> str:
             row, index = divmod(int(bad.argmax()), len(columns))
             place, value = block.cell(row, columns[index])
-            fix = "; if its comma is right, give --decimal" if "," in value else ""
+            is_grouped = re.fullmatch(r"[-+\d.]*,[\d.,]+", value)
+            fix = "; if its comma is right, give --decimal" if is_grouped else ""
             return f"{quoted(value)} at {place}, {self.title(columns[index])}{fix}"
 
         self.faults.add(problem, int(np.count_nonzero(bad)), example)
 
-    def matrix(
-        self, block: Block, values: Sequence[NDArray[Any]], numbers: Sequence[Number], noun: str
-    ) -> NDArray[np.float32]:
-        """Join the fetched `numbers` into rows, and record those that are not finite."""
-        rows = np.stack(values, axis=1)
-        bad = ~np.isfinite(rows)
-        self.report(
-            f"{noun} that are empty or not finite float32 numbers",
-            block,
-            bad,
-            [number.column for number in numbers],
-        )
-        rows[bad] = 0
-        return rows
+    def finite(
+        self, block: Block, rows: NDArray[Any], columns: Sequence[int], noun: str
+    ) -> NDArray[Any]:
+        """Record the values of `rows` that float32 cannot hold, and give 0 for them."""
+        with np.errstate(over="ignore"):
+            bad = ~np.isfinite(rows.astype(np.float32, copy=False))
+        self.report(f"{noun} that are empty or not finite float32 numbers", block, bad, columns)
+        return np.where(bad, 0, rows) if bad.any() else rows
+
+    def _require_width(self, width: int) -> None:
+        if width > MAX_COLUMNS:
+            raise InputError(
+                f"{self.path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}; "
+                "give wide features as a .npy file"
+            )
+
+    def _positions(self) -> int:
+        """How many columns have a position; any after them have only a name."""
+        return len(self.names)
 
     def _named(self, wanted: str) -> list[int]:
-        exact = [i for i, name in enumerate(self.names) if name and name == wanted]
-        folded = wanted.casefold()
-        return exact or [
-            i for i, name in enumerate(self.names) if name and name.casefold() == folded
-        ]
+        alike = self._by_folded_name.get(_folded(wanted), [])
+        return [column for column in alike if self.names[column] == wanted] or alike
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[int]]:
+        columns = defaultdict(list)
+        for column, name in enumerate(self.names):
+            if name:
+                columns[_folded(name)].append(column)
+        return columns
 
 
-def integer_of(text: str) -> str:
-    """SQL for `text` as BIGINT, or NULL if, like 007 or 1.7, it would not come back the same."""
-    return f"CASE WHEN TRY_CAST({text} AS BIGINT)::VARCHAR = {text} THEN {text}::BIGINT END"
-
-
-def is_whole(number: str, exact_below: int) -> str:
-    return f"abs({number}) < {exact_below} AND {number} = trunc({number})"
-
-
-def trimmed(text: str) -> str:
-    return f"nullif(trim({text}), '')"
-
-
-def float_of(value: str) -> str:
-    return f"coalesce(TRY_CAST({value} AS FLOAT), 'nan'::FLOAT)"
+def _folded(name: str) -> str:
+    return normalize("NFC", name).casefold()

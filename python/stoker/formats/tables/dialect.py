@@ -7,12 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from stoker._native.importing import Dialect, TextRow
 from stoker.errors import InputError
 from stoker.formats.faults import quoted
-from stoker.formats.tables.lines import WHITESPACE, TextOptions, even_spacing, split_rows
+from stoker.formats.tables.base import FEWEST_SAMPLE_ROWS, SAMPLE_ROWS
+from stoker.formats.tables.lines import WHITESPACE, TextOptions
 
-_SAMPLE_ROWS = 1000
-_SAMPLE_CHARACTERS = 1 << 18
+_SAMPLE_BYTES = 1 << 18
 _NUMBER = re.compile(r"[+-]?((\d+([.,]\d+)*\.?|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.I | re.A)
 _THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"))
@@ -22,10 +23,14 @@ class Sample(NamedTuple):
     """The first rows, as one delimiter splits them."""
 
     delimiter: str
-    lines: list[int]
-    rows: list[list[str]]
+    found: list[TextRow]
+    rows: list[list[str]]  # their values, trimmed
     width: int
     fitting: int  # how many rows have that width
+
+    @property
+    def merit(self) -> tuple[int, int]:
+        return self.fitting, -sum(row.is_misquoted for row in self.found)
 
 
 def is_number(value: str) -> bool:
@@ -46,11 +51,15 @@ def fits(row: Sequence[str], width: int) -> bool:
     return len(row) >= width and not any(row[width:])
 
 
-def take_sample(path: Path, text: str, options: TextOptions) -> Sample:
-    """Split the start of `text`, whose comments are blank, at the delimiter that suits it."""
+def first_rows(text: bytes, dialect: Dialect) -> list[TextRow]:
+    return dialect.first_rows(text, FEWEST_SAMPLE_ROWS, SAMPLE_ROWS, _SAMPLE_BYTES)
+
+
+def take_sample(path: Path, text: bytes, options: TextOptions, most_values: int = 0) -> Sample:
+    """Split the start of `text` at the delimiter that suits it."""
     if options.delimiter:
-        return _split(text, options.delimiter, options.quote)
-    samples = {d: _split(text, d, options.quote) for d in ("\t", ";", "|", ",", WHITESPACE)}
+        return _split(text, options.dialect(options.delimiter, most_values))
+    samples = {d: _split(text, options.dialect(d)) for d in ("\t", ";", "|", ",", WHITESPACE)}
     best = max((sample.fitting for sample in samples.values() if sample.width > 1), default=0)
     rivals = {
         delimiter: sample
@@ -63,9 +72,9 @@ def take_sample(path: Path, text: str, options: TextOptions) -> Sample:
         del rivals["\t"]
     if len(rivals) > 1:  # values often hold spaces
         rivals.pop(WHITESPACE, None)
-    ranked = sorted(rivals.values(), key=lambda sample: -sample.fitting) or [samples[","]]
-    first = ranked[0]
-    if len(ranked) > 1 and first.fitting == ranked[1].fitting and first.delimiter != "\t":
+    ranked = sorted(rivals.values(), key=lambda sample: sample.merit, reverse=True)
+    first = ranked[0] if ranked else samples[","]
+    if len(ranked) > 1 and first.merit == ranked[1].merit and first.delimiter != "\t":
         raise InputError(
             f"{path} could be split at {first.delimiter!r} or at {ranked[1].delimiter!r}; "
             "say which with --delimiter"
@@ -89,23 +98,17 @@ def decimal_mark(path: Path, values: Iterable[str]) -> str:
     return ","
 
 
-def _split(text: str, delimiter: str, quote: str) -> Sample:
-    end = 0
-    for count in range(_SAMPLE_ROWS):
-        if end > _SAMPLE_CHARACTERS and count > 30:
-            break
-        found = re.compile(r"\S.*\n").search(text, end)
-        end = found.end() if found else len(text)
-    found_rows = list(split_rows(even_spacing(text[:end], delimiter, quote), delimiter, quote))
-    lines, rows = [line for line, _ in found_rows], [row for _, row in found_rows]
+def _split(text: bytes, dialect: Dialect) -> Sample:
+    found = first_rows(text, dialect)
+    rows = [[value.strip() for value in row.values] for row in found]
     # Titles are narrow and come first, so in a short file they must not outvote the rows.
     widths = Counter(len(row) for row in reversed(rows) if len(row) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
     if 3 * count < len(rows):
         width = 1
-    while width > 1 and not any(any(row[width - 1 : width]) for row in rows):
-        width -= 1  # a delimiter ends every line
-    return Sample(delimiter, lines, rows, width, sum(fits(row, width) for row in rows))
+    # Delimiters may end every line.
+    width = 1 + max((c for row in rows for c, value in enumerate(row[:width]) if value), default=0)
+    return Sample(dialect.delimiter, found, rows, width, sum(fits(row, width) for row in rows))
 
 
 def _end_values(sample: Sample, mark: str) -> bool:

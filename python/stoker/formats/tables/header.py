@@ -14,7 +14,10 @@ _MOST_TITLES = 30
 _USUAL_NAME = re.compile(
     r"(source|src|target|tgt|dst|dest|destination|from|to|start|end|head|tail|node|vertex)"
     r"[ _]?(node)?[ _]?(id)?[ _]?[12ab]?|id[ _]?[12ab]?|\w+_id|name|label|class|split|weight"
+    r"|subject|predicate|object|relation|rel|type|user|item|follower|followee|citing|cited"
+    r"|sender|receiver|recipient|unnamed: \d+"
 )
+_CAMEL_CASE_ID = re.compile(r"[A-Za-z]*[a-z]I[dD]")
 
 
 class Kind(Enum):
@@ -96,7 +99,8 @@ class _Judge:
 
     def _is_name(self, value: str) -> bool:
         name = value.casefold()
-        return name in self._asked or _USUAL_NAME.fullmatch(name) is not None
+        is_usual = _USUAL_NAME.fullmatch(name) or _CAMEL_CASE_ID.fullmatch(value)
+        return name in self._asked or bool(is_usual)
 
     def _has_names(self, row: list[str], words: list[str]) -> bool:
         if self._like_an_id(row[0]):  # node1,node2 above node7,node9

@@ -1,18 +1,18 @@
-"""Cuts a text file into blocks of whole lines, and blanks the lines that are not rows."""
+"""Cuts a text file, in any encoding and perhaps gzipped, into blocks of whole lines."""
 
 import codecs
-import csv
 import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from stoker._native.importing import count_lines
+from stoker._native.importing import Dialect, count_lines
 from stoker.errors import InputError
 
 BLOCK_BYTES = 4 << 20
@@ -42,17 +42,30 @@ class TextOptions:
             raise InputError(f"--quote is {self.quote!r}, but must be \", ' or empty")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal is {self.decimal!r}, but must be . or ,")
+        if not self.markers.isprintable():
+            raise InputError(f"--comment is {self.comment!r}, but must be printable characters")
 
     @property
     def markers(self) -> str:
         """The characters that start a comment."""
         return "#%" if self.comment is None else self.comment
 
+    def dialect(self, delimiter: str, most_values: int = 0) -> Dialect:
+        """With `most_values`, the last of so many in a row is the rest of its line."""
+        return Dialect(delimiter, self.quote or None, [*self.markers], most_values, MAX_LINE_BYTES)
+
 
 class Lines(NamedTuple):
     data: bytes  # UTF-8, with \n ending every line
     first: int  # the number of its first line
     file_bytes: int
+
+    def start_at(self, line: int) -> "Lines":
+        """Leave out the lines before this one."""
+        if line <= self.first:
+            return self
+        rest = self.data.split(b"\n", min(line - self.first, len(self.data)))[-1]
+        return Lines(rest, line, self.file_bytes)
 
 
 @contextmanager
@@ -73,59 +86,96 @@ def first_bytes(path: Path) -> bytes:
 
 
 def read_lines(path: Path, options: TextOptions) -> Iterator[Lines]:
-    """Yield the file after `options.skip` lines. Blocks end with a newline outside quotes."""
+    """Yield the file after `options.skip` lines."""
+    line, rest, size = 1, b"", 0
+    for data, file_bytes in _read_text(path, options.encoding):
+        data, size = rest + data, size + file_bytes
+        _check_lengths(path, data, line)
+        end = data.rfind(b"\n") + 1
+        data, rest = data[:end], data[end:]
+        if (piece := Lines(data, line, size).start_at(options.skip + 1)).data:
+            yield piece
+            size = 0
+        line += count_lines(data)[0]
+    if rest and line > options.skip:
+        yield Lines(rest + b"\n", line, size)
+
+
+def read_head(path: Path, options: TextOptions) -> Lines:
+    """Return the first block that has more than comments, or else the last, if there is one."""
+    dialect, piece = options.dialect(WHITESPACE, most_values=1), Lines(b"", 1, 0)
+    pieces = read_lines(path, options)
+    for piece in pieces:
+        if dialect.first_rows(piece.data, 1, 1, 0):
+            break
+    if len(piece.data) < BLOCK_BYTES // 2:  # it may lack just a last line that has no end
+        return piece._replace(data=piece.data + b"".join(p.data for p in islice(pieces, 1)))
+    return piece
+
+
+def whole_rows(path: Path, pieces: Iterator[Lines], dialect: Dialect) -> Iterator[Lines]:
+    """Move the ends of blocks so that none falls inside quotes."""
+    rest = Lines(b"", 0, 0)
+    for data, first, size in pieces:
+        if rest.data:
+            data, first = rest.data + data, rest.first
+        end = dialect.whole_rows(data)
+        yield Lines(data[:end], first, size)
+        rest = Lines(data[end:], first + (count_lines(data[:end])[0] if data[end:] else 0), 0)
+        if len(rest.data) > 2 * MAX_LINE_BYTES:
+            raise _too_long(path, f"the row at line {rest.first:,}")
+    if rest.data:
+        yield rest
+
+
+def _read_text(path: Path, encoding: str) -> Iterator[tuple[bytes, int]]:
+    """Yield UTF-8 with \\n for every line end, and how many bytes of the file each piece took."""
     with _open(path) as (content, file):
-        line, position = 1, 0
+        decoder, position, carried = _decoder(encoding), 0, b""
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
         try:
-            # Decoding costs as much as parsing, so the usual file goes through as it is.
-            as_is = codecs.lookup(options.encoding).name == "utf-8" and b"\n" in content.peek(1)
-            stream = content if as_is else _Recoded(content, options.encoding)
-            while line <= options.skip and stream.readline(MAX_LINE_BYTES):
-                line += 1
-            while data := _read_block(stream, path, options.quote.encode()):
-                yield Lines(data, line, file.tell() - position)
-                line, position = line + count_lines(data)[0], file.tell()
-        except LookupError:
-            raise InputError(f"--encoding {options.encoding} is not a known encoding") from None
+            while data := content.read(BLOCK_BYTES):
+                # Decoding costs as much as parsing, so the usual file goes through as it is.
+                if not (is_utf8 and data.isascii() and not decoder.getstate()[0]):
+                    data = decoder.decode(data).replace("\ufeff", "").encode()
+                if b"\0" in data:
+                    raise _not_text(path, "holds zero bytes, which text does not")
+                data = data.removeprefix(carried)
+                carried = b"\n" if data.endswith(b"\r") else b""
+                if b"\r" in data:
+                    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                yield data, file.tell() - position
+                position = file.tell()
+            yield decoder.decode(b"", final=True).encode(), 0
         except UnicodeError as error:
             near = ""
             if isinstance(error, UnicodeDecodeError):
                 near = f" near {error.object[max(0, error.start - 15) : error.end + 15]!r}"
-            raise _not_text(path, f"is not {options.encoding} text{near}") from None
+            raise _not_text(path, f"is not {encoding} text{near}") from None
 
 
-class _Recoded:
-    """Gives text in any encoding, with any line ends, as UTF-8."""
-
-    def __init__(self, content: IO[bytes], encoding: str) -> None:
-        self._text = io.TextIOWrapper(content, encoding)
-
-    def read(self, size: int) -> bytes:
-        return self._text.read(size).encode()
-
-    def readline(self, size: int = -1) -> bytes:
-        return self._text.readline(size).encode()
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        "".encode(encoding)  # refuses codecs that are not for text, such as zip
+        return codecs.getincrementaldecoder(encoding)()
+    except (LookupError, ValueError):
+        raise InputError(f"--encoding {encoding} is not a known encoding") from None
 
 
-def _read_block(stream: IO[bytes] | _Recoded, path: Path, quote: bytes) -> bytes:
-    parts = [stream.read(BLOCK_BYTES), stream.readline(MAX_LINE_BYTES)]
-    if b"\0" in parts[0]:
-        raise _not_text(path, "holds zero bytes, which text does not")
-    if len(parts[1]) >= MAX_LINE_BYTES:
-        raise InputError(f"{path} has a line of over {MAX_LINE_BYTES:,} bytes, which is the limit")
-    # A lone quote, as in 5" disk, never closes. If giving up cuts a value, DuckDB refuses it.
-    inside = bool(quote) and sum(part.count(quote) for part in parts if quote in part) % 2 == 1
-    room = BLOCK_BYTES + MAX_LINE_BYTES
-    while inside and room > 0 and parts[-1]:
-        parts.append(stream.readline())
-        inside ^= parts[-1].count(quote) % 2 == 1
-        room -= len(parts[-1])
-    data = b"".join(parts)
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if not data.isascii():
-        data = data.decode().replace("\ufeff", "").encode()
-    return data if data.endswith(b"\n") or not data else data + b"\n"
+def _check_lengths(path: Path, data: bytes, first_line: int) -> None:
+    start = 0
+    while len(data) - start > MAX_LINE_BYTES:
+        end = data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
+        if end < 0:
+            raise _too_long(path, f"line {first_line + count_lines(data[:start])[0]:,}")
+        start = end + 1
+
+
+def _too_long(path: Path, place: str) -> InputError:
+    return InputError(
+        f"{path}: {place} has over {MAX_LINE_BYTES:,} bytes, which is the limit; shorten it, or "
+        "save the table as Parquet"
+    )
 
 
 def _not_text(path: Path, problem: str) -> InputError:
@@ -133,59 +183,3 @@ def _not_text(path: Path, problem: str) -> InputError:
         f"{path} {problem}; name its --encoding (such as utf-16 or cp1252), or, if it is a "
         "workbook or an archive, save the table in it as CSV"
     )
-
-
-def blank_comments(text: str, options: TextOptions, seen: Callable[[str], None]) -> str:
-    """Empty each comment line, passing it to `seen`. Line numbers do not change."""
-    if not any(marker in text for marker in options.markers):
-        return text
-    position, inside = 0, False
-
-    def blank(match: re.Match[str]) -> str:
-        nonlocal position, inside
-        if options.quote:
-            inside ^= match.string.count(options.quote, position, match.start()) % 2 == 1
-        position = match.start() if inside else match.end()
-        if inside:
-            return match[0]
-        seen(match[0].strip())
-        return "\n"
-
-    return re.sub(rf"\n[ \t]*[{re.escape(options.markers)}].*", blank, "\n" + text)[1:]
-
-
-def even_spacing(text: str, delimiter: str, quote: str) -> str:
-    """Empty the rows that hold no value, and remove the padding that DuckDB would trip on."""
-    text = "\n" + text
-    for padding in "\xa0" if delimiter in ("\t", WHITESPACE) else "\xa0\t":  # SQL trims only spaces
-        if padding in text:
-            edge = rf"[ \n{re.escape(delimiter)}]"
-            text = re.sub(rf"(?<={edge}){padding}+|(?<!{padding}){padding}+(?={edge})", "", text)
-    if delimiter == WHITESPACE and ("\t" in text or "  " in text):
-        if quote and quote in text:
-            value = "{0}[^{0}\n]*{0}".format(re.escape(quote))
-            text = re.sub(rf"({value})|[ \t]+", lambda match: match[1] or " ", text)
-        else:
-            text = re.sub("  +", " ", text.replace("\t", " "))
-    if delimiter == WHITESPACE:
-        text = text.replace("\n ", "\n")
-    elif quote and f"  {quote}" in text:
-        text = re.sub(rf"(?<=[\n{re.escape(delimiter)}])  +(?={re.escape(quote)})", " ", text)
-    if " \n" in text:
-        text = re.sub(r"(?<! ) +\n", "\n", text)
-    return re.sub(rf'\n(?:[ \t{re.escape(delimiter)}]|"")+(?=\n)', "\n", text)[1:]
-
-
-def split_rows(text: str, delimiter: str, quote: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's line, from 0, and values: for sniffing and messages, not for the data."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, quotechar=quote or None, skipinitialspace=True
-    )
-    line = 0
-    try:
-        for row in reader:
-            if row:
-                yield line, [value.strip() for value in row]
-            line = reader.line_num
-    except csv.Error:  # a wrong delimiter or an open quote made a value too long
-        return

@@ -1,101 +1,89 @@
-"""One block of a text table, as DuckDB reads it."""
+"""One block of a text table. The core splits it, and DuckDB gets just the columns in a query."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 from numpy.typing import NDArray
 
-from stoker._native.importing import count_lines, only_integers
-from stoker.errors import InputError
+from stoker._native.importing import BrokenRows, TextCells, count_lines, has_width, only_integers
 from stoker.formats.faults import quoted
-from stoker.formats.tables import lines
-from stoker.formats.tables.base import Block, T, integer_of
+from stoker.formats.tables import sql
+from stoker.formats.tables.base import Block, T
 from stoker.formats.tables.lines import Lines
 
 if TYPE_CHECKING:
     from stoker.formats.tables.text import TextTable
 
+# DuckDB sets aside memory for every column of a file, whichever it is asked for.
+_NARROW = 16
+_TRAILING_COMMENT = re.compile(rb"(?<=\d)[ \t]+#(?=\s).*")
+
 
 class TextBlock(Block):
     def __init__(self, table: "TextTable", piece: Lines) -> None:
         self.piece = piece
-        self.comments: list[str] = []
-        self.extra_lines = 0
-        self.repeated_headers = 0
         self._table = table
-        self._broken: list[tuple[int, str, str]] = []
-        self._data = piece.data
-        # Most large edge lists are like this, and need neither tidying nor a check of each id.
-        self._only_integers = only_integers(self._data, table.delimiter)
-        if not self._only_integers:
-            text, self.repeated_headers = table.tidy(piece.data.decode(), self.comments)
-            self._data = text.encode()
+        self._split_cells: TextCells | None = None
+        # Most large edge lists are like this, and need neither splitting nor a check of each id.
+        self._is_plain = (
+            table.width <= _NARROW
+            and only_integers(piece.data, table.delimiter)
+            and has_width(piece.data, table.delimiter, table.width)
+        )
+        self.num_rows = count_lines(piece.data)[0] if self._is_plain else self._cells.num_rows
 
-    def attempt(self, work: Callable[[Block], T]) -> list[T]:
-        """Return `[work(self)]`, or nothing if rows are broken; `report_faults` then says how."""
+    def attempt(self, work: Callable[[Block], T]) -> T:
         try:
-            return [work(self)]
+            return work(self)
         except duckdb.ConversionException:
-            if not self._only_integers:
+            if not self._is_plain:
                 raise
-            self._only_integers = False  # one is past 64 bits
-            return self.attempt(work)
-        except duckdb.InvalidInputException:
-            if not self._find_broken_rows():
-                raise
-            return []
-
-    def fetch(self, expressions: Sequence[str]) -> list[NDArray[Any]]:
-        """Also account for every line: DuckDB has been seen to drop rows without a word."""
-        columns = super().fetch(expressions)
-        self.extra_lines = count_lines(self._data)[1] - len(columns[0])
-        if self.extra_lines and sum(1 for _ in self._rows()) != len(columns[0]):
-            raise InputError(
-                f"{self._table.path}: from line {self.piece.first:,} on, some lines do not form "
-                "rows; look for a stray quote, and if quotes are plain text, add --quote ''"
-            )
-        return columns
+            self._is_plain = False  # an integer is past 64 bits
+            return work(self)
 
     def run(self, statement: str) -> list[NDArray[Any]]:
-        return self._table.job.query(f"{statement} FROM {self._source()}")
+        columns = sql.columns_in(statement, len(self._table.names))
+        return self._table.query(f"{statement} FROM {self._source(columns)}")
+
+    def fetch(self, expressions: Sequence[str]) -> list[NDArray[Any]]:
+        columns = super().fetch(expressions)
+        assert len(columns[0]) == self.num_rows
+        return columns
+
+    def matrix(self, columns: Sequence[int], number: Callable[[str], str]) -> NDArray[Any]:
+        # As one long column, the values need one expression, however wide the table is.
+        source = self._read_csv(self._cells.csv(columns, "\n"), [0])
+        (values,) = self._table.query(f"SELECT {number('c0')} AS v FROM {source}")
+        return values.reshape(self.num_rows, len(columns))
 
     def cell(self, row: int, column: int) -> tuple[str, str]:
-        line, values = next(islice(self._rows(), row, None), (0, []))
-        return f"line {self.piece.first + line:,}", "".join(values[column : column + 1])
+        return f"line {self.piece.first + self._cells.line(row):,}", self._value(row, column)
 
     def integer(self, column: int) -> str:
-        if self._only_integers:
+        if self._is_plain:
             return f"c{column}::BIGINT"
-        return f"coalesce({integer_of(f'c{column}')}, {integer_of(self._table.text(column))})"
+        return f"coalesce({sql.integer_of(f'c{column}')}, {sql.integer_of(self._table.id(column))})"
 
-    def _find_broken_rows(self) -> bool:
-        """Read the block again, to list every row that DuckDB refuses."""
-        source = self._source(", store_rejects = true")
-        with self._table.job.db.cursor() as db:
-            db.execute(f"SELECT count(c0) FROM {source}").fetchall()
-            self._broken = db.execute(
-                "SELECT line, min(error_type::VARCHAR), trim(min(csv_line), chr(10)) "
-                "FROM reject_errors GROUP BY line ORDER BY line"
-            ).fetchall()
-        return bool(self._broken)
-
-    def report_faults(self) -> None:
-        table = self._table
-        ragged = [row for row in self._broken if row[1].endswith("COLUMNS")]
-        table.faults.add(
-            f"ragged rows, without {table.width} columns",
-            len(ragged),
-            lambda: self._show(ragged[0]) + "; mend them, or check --delimiter and --skip",
-        )
-        misquoted = [row for row in self._broken if not row[1].endswith("COLUMNS")]
-        table.faults.add(
+    def account(self) -> Counter[str]:
+        """Record the lines that should have been rows, and count the others that are not."""
+        if self._is_plain:
+            return Counter()
+        table, left_out = self._table, self._cells.left_out
+        self._report(
             "rows with a quote that does not close at the end of a value",
-            len(misquoted),
-            lambda: self._show(misquoted[0]) + "; if quotes are plain text, add --quote ''",
+            left_out.misquoted,
+            "if quotes are plain text, add --quote ''",
         )
-        doubtful = [comment for comment in self.comments if table.could_be_row(comment)]
+        self._report(
+            f"ragged rows, without {table.width} columns",
+            left_out.ragged,
+            "mend them, or check --delimiter and --skip",
+        )
+        comments = [comment.strip() for comment in left_out.comments]
+        doubtful = list(filter(table.could_be_row, comments))
         table.faults.add(
             "lines that could be comments or rows",
             len(doubtful),
@@ -104,27 +92,46 @@ class TextBlock(Block):
                 f"--comment '{doubtful[0][0]}' to pass over them"
             ),
         )
+        return Counter(
+            {
+                "comment lines passed over": len(comments),
+                "repeats of the header passed over": left_out.headers,
+                "lines that continue a quoted value": left_out.extra_lines,
+            }
+        )
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        table = self._table
-        return lines.split_rows(self._data.decode(), table.delimiter, table.options.quote)
+    @property
+    def _cells(self) -> TextCells:
+        # Before Python 3.12, `cached_property` would let only one block split at a time.
+        self._split_cells = self._split_cells or self._split()
+        return self._split_cells
 
-    def _show(self, broken: tuple[int, str, str]) -> str:
-        # DuckDB counts a row as one line, however many it spans.
-        text = broken[2].partition("\n")[0]
-        before = (b"\n" + self._data).find(f"\n{text}\n".encode())
-        line = self._data.count(b"\n", 0, before) if before >= 0 else broken[0] - 1
-        return f"{quoted(text)} at line {self.piece.first + line:,}"
+    def _split(self) -> TextCells:
+        table, data = self._table, self.piece.data
+        if table.is_all_numeric and "#" in table.options.markers and b"#" in data:
+            data = _TRAILING_COMMENT.sub(b"", data)
+        return TextCells(data, table.dialect, table.width, table.header, table.keeps_empty_rows)
 
-    def _source(self, extra: str = "") -> str:
-        table = self._table
-        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(table.width))
-        delimiter, quote = (c.replace("'", "''") for c in (table.delimiter, table.options.quote))
-        size = len(self._data) + 1024
+    def _value(self, row: int, column: int) -> str:
+        return self._cells.value(row, column)
+
+    def _report(self, problem: str, rows: BrokenRows, remedy: str) -> None:
+        line = self.piece.first + rows.first_line
+        example = f"{quoted(rows.first_text)} at line {line:,}; {remedy}"
+        self._table.faults.add(problem, rows.count, lambda: example)
+
+    def _source(self, columns: Sequence[int]) -> str:
+        if self._is_plain:
+            return self._read_csv(self.piece.data, range(self._table.width), self._table.delimiter)
+        return self._read_csv(self._cells.csv(columns, ","), columns)
+
+    def _read_csv(self, data: bytes, columns: Sequence[int], delimiter: str = ",") -> str:
+        types = ", ".join(f"c{column}: 'VARCHAR'" for column in columns)
+        quote = "" if delimiter == '"' else '"'
+        size = len(data) + 1024
         return (
-            f"read_csv('{table.job.as_file(self._data)}', auto_detect = false, header = false, "
-            f"delim = '{delimiter}', quote = '{quote}', escape = '{quote}', new_line = '\\n', "
-            f"columns = {{{columns}}}, allow_quoted_nulls = false, "
-            f"buffer_size = {size}, max_line_size = {size}{extra})"
-            + (" WHERE c0 IS NOT NULL" if table.width == 1 else "")  # its blank lines are NULLs
+            f"read_csv('{self._table.job.as_file(data)}', auto_detect = false, header = false, "
+            f"delim = {sql.literal(delimiter)}, quote = '{quote}', escape = '{quote}', "
+            f"new_line = '\\n', columns = {{{types}}}, "
+            f"buffer_size = {size}, max_line_size = {size})"
         )
