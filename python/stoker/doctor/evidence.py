@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from stoker.doctor.trace import Trace
+from stoker.errors import InputError
 from stoker.monitor.history import Readings, Series
 from stoker.monitor.readings import Gpu
 from stoker.monitor.schema import build
@@ -12,6 +15,8 @@ from stoker.profiler.failure import without_message
 from stoker.profiler.summary import Profile, Timing
 from stoker.profiler.timeline import Span
 
+_ROUNDING = 1e-6  # seconds
+_LAST_TIME = 1e11  # the year 5138
 _SOME_GPUS = (
     "the file does not account for all of its machine's GPUs, as when they are chosen with `-i`; "
     "it tells neither their indices nor the health of any others"
@@ -76,7 +81,7 @@ class Evidence:
     def from_dict(cls, data: dict[str, Any]) -> Self:
         """From JSON that anyone may have written. Raises at what `to_dict` would not write."""
         evidence = cls(
-            None if data["readings"] is None else Readings.from_dict(data["readings"]),
+            None if data["readings"] is None else _readings_in(data["readings"]),
             build(list[Profile], data["profiles"], "profiles"),
             build(list[Trace], data["traces"], "traces"),
             build(Machine | None, data["machine"], "machine"),
@@ -84,6 +89,11 @@ class Evidence:
         )
         for profile in evidence.profiles:
             profile.error = profile.error and without_message(profile.error)
+            if profile.period is not None and len(profile.period) != 2:
+                raise InputError("the run is damaged: a profile's period is not a start and an end")
+        timings = [part.timing for part in evidence.profiles] + [t.timing for t in evidence.traces]
+        if any(seconds < -_ROUNDING for timing in timings for seconds in timing.stages.values()):
+            raise InputError("the run is damaged: a stage takes less than no time")
         return evidence
 
     def to_dict(self) -> dict[str, Any]:
@@ -137,3 +147,19 @@ class Evidence:
         affinity = len({core for profile in self.profiles for core in profile.cores})
         limits = [affinity or self.host.peak("cpu.cores"), self.host.peak("cpu.quota")]
         return min(filter(None, limits), default=None)
+
+
+def _readings_in(data: dict[str, Any]) -> Readings:
+    with np.errstate(over="raise"):
+        readings = Readings.from_dict(data)
+    for device, series in readings.series.items():
+        arrays = [series.time, *series.columns.values()]
+        if (
+            not series.time.size
+            or any(array.shape != (series.time.size,) or np.isinf(array).any() for array in arrays)
+            or ((series.time < 0) | (series.time > _LAST_TIME)).any()
+        ):
+            raise InputError(
+                f"the run is damaged: device {device!r:.40} lacks one number for each time"
+            )
+    return readings

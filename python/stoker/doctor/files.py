@@ -12,6 +12,7 @@ from stoker.doctor.trace_events import Events
 from stoker.errors import InputError
 from stoker.formats.atomic import staged_file
 from stoker.monitor.saved import opened, parse_readings
+from stoker.monitor.schema import build
 
 _VERSION = 1
 _COUNTERS = ("utilization.gpu", "memory.used", "power.draw", "cpu.utilization")
@@ -20,13 +21,13 @@ _COUNTERS = ("utilization.gpu", "memory.used", "power.draw", "cpu.utilization")
 def read_evidence(path: Path, columns: str | None = None) -> Evidence:
     """From a saved run, a `torch.profiler` trace, a recording or nvidia-smi's output."""
     with opened(path) as (head, rest):
-        if "".join(head[:200].split())[:2] not in ('{"', "[{", "{}", "[]"):
+        if "".join(head[:200].split())[:2] not in ('{"', "[{", "[[", "{}", "[]"):
             return Evidence(parse_readings(head, rest, columns))
         try:
             return _read_json(JsonStream(head, rest))
         except InputError:
             raise
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"this JSON is damaged, or is not a trace from torch.profiler ({error!r:.100})"
             ) from None
@@ -71,7 +72,7 @@ def _read_json(stream: JsonStream) -> Evidence:
             continue
         value = stream.value()
         if key == "distributedInfo":
-            rank = int(value.get("rank", 0))
+            rank = build(int, int(value.get("rank", 0)), "its rank")
         elif key == "stoker":
             if value["format"] != _VERSION:
                 raise InputError(f"this run has format {value['format']!r:.20}; upgrade Stoker")

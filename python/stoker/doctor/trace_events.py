@@ -4,7 +4,6 @@ import re
 from array import array
 from collections import Counter, defaultdict
 from functools import lru_cache
-from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ _WAITING_CALLS = {
     "cudaMemcpy",
 }
 _WAITING_OPERATORS = {"aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::to"}
+_LARGEST = 1e19  # the profiler counts time and bytes in 64 bits
 _LOADER_RANGES = ("enumerate(DataLoader)", TRACE_RANGE)
 _SOURCE_LINE = re.compile(r"(\.py|>)\(\d+\): ")
 _LIBRARY = re.compile(r"(site|dist)-packages/|^torch(_geometric)?/|^<frozen|/lib/python3")
@@ -69,8 +69,8 @@ class Events:
         category, name = event.get("cat", "").lower(), event.get("name", "")
         start = float(event["ts"])
         end = start + float(event.get("dur", 0))
-        if not isfinite(end):
-            raise ValueError(f"an event ends at {end}")
+        if not abs(start) + abs(end) < _LARGEST:
+            raise ValueError(f"an event lasts from {start} to {end}")
         if category in _DEVICE_WORK:
             self._add_work(event, category, name, start, end)
         elif category in _RUNTIME:
@@ -87,7 +87,9 @@ class Events:
             kind = "communication" if name[:4].lower() == "nccl" else "kernel"
         elif "HtoD" in name or "DtoH" in name:
             kind = "copy"
-            self.copied["pageable" if "Pageable" in name else "pinned"] += arguments.get("bytes", 0)
+            if not 0 <= (size := int(arguments.get("bytes", 0))) < _LARGEST:
+                raise ValueError(f"a copy moves {size} bytes")
+            self.copied["pageable" if "Pageable" in name else "pinned"] += size
         else:
             kind = "fill"
         self.devices[str(arguments.get("device", event.get("pid")))][kind].add(start, end)

@@ -93,7 +93,7 @@ def test_any_other_command_gets_the_readings():
 
 
 def test_a_gpu_that_dies_under_the_command_is_reported():
-    script = "gpus=2 1.processes=4000001:900 1.lost@0.4=1"
+    script = "gpus=2 1.processes=4000001:900 1.all@0.4=!15"
     findings, _, _ = doctor("sleep", "1.3", environment=nvml.environment(script))
     assert findings["no-gpu"]["evidence"].startswith("GPU 1: earlier in these readings, lost")
 

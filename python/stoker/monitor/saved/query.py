@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from stoker.errors import InputError
@@ -13,7 +13,7 @@ from stoker.monitor.saved.faults import Complaints
 from stoker.monitor.saved.sections import attached_in, snapshot_of
 from stoker.monitor.saved.trees import Tree, text_trees, xml_trees
 
-_MOST_GPUS = 100_000
+_MOST_LISTINGS = 250_000  # of a GPU in a reading
 _PROSE = re.compile(r"^(?:Unable|No devices|Failed|NVIDIA-SMI)\b.{0,200}", re.MULTILINE)
 
 _Key = tuple[str | None, int]
@@ -39,12 +39,10 @@ def read_text(text: str) -> Readings:
 def _readings(kind: str, trees: Iterable[Tree], text: str, last_part: str) -> Readings:
     complaints = Complaints.among(_PROSE.findall(text))
     at_the_end = Complaints.among(_PROSE.findall(last_part))
-    readings = [_reading(tree) for tree in trees]
+    readings = [_reading(tree) for tree in _limited(trees)]
     latest = {key: gpu for reading in readings for key, gpu in reading.gpus.items()}
     if not readings or (not latest and readings[-1].is_cut and not complaints):
         raise InputError(f"the {kind} is incomplete: it has no whole GPU; save it again")
-    if len(latest) > _MOST_GPUS:
-        raise InputError(f"it lists over {_MOST_GPUS:,} GPUs; save each machine's output apart")
 
     for place, gpu in enumerate(latest.values()):
         gpu.index = place
@@ -70,6 +68,18 @@ def _readings(kind: str, trees: Iterable[Tree], text: str, last_part: str) -> Re
     snapshot = replace(last, gpus=gpus, driver_state=at_the_end.driver_state)
     notes = [_cut_note(readings[-1])] if readings[-1].is_cut and not at_the_end else []
     return Readings(snapshot.with_earlier_errors(errors), history.series, notes)
+
+
+def _limited(trees: Iterable[Tree]) -> Iterator[Tree]:
+    listings = 0
+    for tree in trees:
+        listings += len(tree.root.findall("gpu")) or 1
+        if listings > _MOST_LISTINGS:
+            raise InputError(
+                f"it holds over {_MOST_LISTINGS:,} readings of GPUs; "
+                "log long runs with `stoker record` or `nvidia-smi --query-gpu`"
+            )
+        yield tree
 
 
 def _reading(tree: Tree) -> _Reading:

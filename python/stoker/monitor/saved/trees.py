@@ -10,9 +10,7 @@ from stoker.errors import InputError
 
 _MOST_ELEMENTS = 2_000_000
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_PROCESS_NAME = re.compile(
-    r"(?<=<process_name>)((?:(?!<process_name>).)*?)(?=</process_name>)", re.S
-)
+_PROCESS_NAME = re.compile("<process_name>((?:(?!<process_name>).){0,8192}?)</process_name>", re.S)
 _ENTITIES = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
 _ENTITY = re.compile(r"&(?:(amp|lt|gt|quot|apos)|#(\d{1,3})|#x([\da-fA-F]{1,2}));")
 _BANNER = re.compile(r"^=+NVSMI LOG=+[ \t]*$", re.MULTILINE)
@@ -62,7 +60,7 @@ def _escaped(name: re.Match[str]) -> str:
         word, decimal, hexadecimal = entity.groups()
         return _ENTITIES[word] if word else chr(int(decimal) if decimal else int(hexadecimal, 16))
 
-    return escape(_ENTITY.sub(character, name[0]))
+    return f"<process_name>{escape(_ENTITY.sub(character, name[1]))}</process_name>"
 
 
 def _check_size(elements: int) -> None:
