@@ -23,8 +23,7 @@ NB_MODULE(importing, m) {
       [](const nb::bytes& text) {
         const std::string_view view(text.c_str(), text.size());
         const nb::gil_scoped_release unlocked;
-        const LineCounts counts = count_lines(view);
-        return std::pair(counts.all, counts.filled);
+        return count_lines(view);
       },
       "text"_a);
   m.def(

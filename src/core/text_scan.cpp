@@ -5,21 +5,16 @@
 
 namespace stoker {
 
-LineCounts count_lines(std::string_view text) {
+int64_t count_lines(std::string_view text) {
   constexpr size_t kStretch = 240;  // Short enough to count in bytes, 16 to an instruction.
-  LineCounts counts{text.starts_with('\n'), 0};
-  for (size_t start = 1; start < text.size(); start += kStretch) {
+  int64_t count = 0;
+  for (size_t start = 0; start < text.size(); start += kStretch) {
     const size_t end = std::min(text.size(), start + kStretch);
-    uint8_t all = 0;
-    uint8_t filled = 0;
-    for (size_t i = start; i < end; ++i) {
-      all += text[i] == '\n';
-      filled += (text[i] == '\n') > (text[i - 1] == '\n');
-    }
-    counts.all += all;
-    counts.filled += filled;
+    uint8_t found = 0;
+    for (size_t i = start; i < end; ++i) found += text[i] == '\n';
+    count += found;
   }
-  return counts;
+  return count;
 }
 
 bool only_integers(std::string_view text, char delimiter) {

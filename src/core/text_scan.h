@@ -6,12 +6,7 @@
 
 namespace stoker {
 
-struct LineCounts {
-  int64_t all;     // Newlines.
-  int64_t filled;  // Those that end a line that is not empty.
-};
-
-LineCounts count_lines(std::string_view text);
+int64_t count_lines(std::string_view text);
 
 // Whether the text is only runs of digits without leading zeros, each followed by one delimiter or
 // newline.

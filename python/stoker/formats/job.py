@@ -8,7 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, TypeVar
 
 import duckdb
@@ -53,10 +52,6 @@ class Job:
         file.write(data)
         file.truncate()
         return f"/proc/self/fd/{file.fileno()}"
-
-    def scratch_file(self) -> int:
-        """Return the descriptor of a nameless file that lasts as long as the job."""
-        return self.files.enter_context(TemporaryFile(dir=self.scratch)).fileno()
 
     def map(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         """Like `map`, on the worker threads, running a bounded number of items ahead."""

@@ -10,10 +10,9 @@ namespace {
 TEST(TextScan, CountsLinesAcrossStretches) {
   std::string text;
   for (int i = 0; i < 1000; ++i) text += "\n\nab\n";
-  EXPECT_EQ(count_lines(text).all, 3000);
-  EXPECT_EQ(count_lines(text).filled, 1000);
-  EXPECT_EQ(count_lines(std::string(999, '\n')).all, 999);
-  EXPECT_EQ(count_lines("").all, 0);
+  EXPECT_EQ(count_lines(text), 3000);
+  EXPECT_EQ(count_lines(std::string(999, '\n')), 999);
+  EXPECT_EQ(count_lines(""), 0);
 }
 
 TEST(TextScan, AcceptsOnlyPlainIntegers) {
@@ -22,6 +21,11 @@ TEST(TextScan, AcceptsOnlyPlainIntegers) {
                            "-1\n", "1.5\n", "1, 2\n", "1;2\n", "\xb1\n"}) {
     EXPECT_FALSE(only_integers(text, ',')) << text;
   }
+}
+
+TEST(TextScan, ChecksTheWidthOfEveryLine) {
+  EXPECT_TRUE(has_width("1,2\n3,4\n", ',', 2));
+  EXPECT_FALSE(has_width("1\n2,3,4\n", ',', 2));
 }
 
 }  // namespace

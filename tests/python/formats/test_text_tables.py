@@ -55,6 +55,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(importer, form):
     ("text", "edges"),
     [
         ("1 2 1082040961\n", [(1, 2)]),
+        ("from node,to\n1,2\n", [(1, 2)]),
+        ('from;to\n"Al, A";"Bo, B"\n', [("Al, A", "Bo, B")]),
         ("alice,bob\nbob,carol\n", [("alice", "bob"), ("bob", "carol")]),
         ("node1,node2\nnode3,node4\n", [("node1", "node2"), ("node3", "node4")]),
         ("who,whom\nu1,u2\n", [("u1", "u2")]),

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -117,5 +116,7 @@ def _end_values(sample: Sample, mark: str) -> bool:
 
 
 def _commas_are_in_numbers(sample: Sample) -> bool:
-    later_rows = islice(sample.rows, len(sample.rows) // 2, None)
-    return all(is_number(value) for row in later_rows for value in row if "," in value)
+    later_rows = sample.rows[len(sample.rows) // 2 :]
+    return any(fits(row, sample.width) for row in later_rows) and all(
+        is_number(value) for row in later_rows for value in row if "," in value
+    )

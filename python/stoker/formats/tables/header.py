@@ -75,6 +75,8 @@ class _Judge:
 
     def kind_of(self, row: list[str]) -> Kind:
         values = [value for value in row if value]
+        if not values:
+            return Kind.DATA
         if not fits(row, self._width) or len(values) < len(self._ids):
             broken_row = self._recurs(row) or all(map(is_number, values))
             return Kind.DATA if broken_row or self._like_an_id(values[0]) else Kind.TITLE

@@ -96,7 +96,7 @@ def read_lines(path: Path, options: TextOptions) -> Iterator[Lines]:
         if (piece := Lines(data, line, size).start_at(options.skip + 1)).data:
             yield piece
             size = 0
-        line += count_lines(data)[0]
+        line += count_lines(data)
     if rest and line > options.skip:
         yield Lines(rest + b"\n", line, size)
 
@@ -121,7 +121,7 @@ def whole_rows(path: Path, pieces: Iterator[Lines], dialect: Dialect) -> Iterato
             data, first = rest.data + data, rest.first
         end = dialect.whole_rows(data)
         yield Lines(data[:end], first, size)
-        rest = Lines(data[end:], first + (count_lines(data[:end])[0] if data[end:] else 0), 0)
+        rest = Lines(data[end:], first + (count_lines(data[:end]) if data[end:] else 0), 0)
         if len(rest.data) > 2 * MAX_LINE_BYTES:
             raise _too_long(path, f"the row at line {rest.first:,}")
     if rest.data:
@@ -167,7 +167,7 @@ def _check_lengths(path: Path, data: bytes, first_line: int) -> None:
     while len(data) - start > MAX_LINE_BYTES:
         end = data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
         if end < 0:
-            raise _too_long(path, f"line {first_line + count_lines(data[:start])[0]:,}")
+            raise _too_long(path, f"line {first_line + count_lines(data[:start]):,}")
         start = end + 1
 
 

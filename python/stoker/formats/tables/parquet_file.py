@@ -7,9 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from stoker.errors import InputError
 from stoker.formats.faults import first_line
@@ -35,17 +37,11 @@ class ParquetFile:
             self._groups = [index for index, group in enumerate(groups) if group.num_rows > 0]
             if self.num_rows != sum(groups[index].num_rows for index in self._groups):
                 raise self._damaged("its row groups do not add up")
-            # For each stored column, in the row group where it takes most.
-            self._row_bytes, self._reader_bytes = np.zeros((2, file.metadata.num_columns))
-            for group in (groups[index] for index in self._groups):
-                chunks = map(group.column, range(group.num_columns))
-                sizes = np.array([max(8 * c.num_values, c.total_uncompressed_size) for c in chunks])
-                self._row_bytes = np.maximum(self._row_bytes, sizes / group.num_rows)
-                held = _BUFFER_BYTES + _PAGES_HELD * np.minimum(sizes, _PAGE_BYTES)
-                self._reader_bytes = np.maximum(self._reader_bytes, held)
         # Each part of a nested column is stored as a column of its own.
         ends = [0, *accumulate(map(arrow.count_leaves, self.schema.types))]
         self._leaves = [range(start, stop) for start, stop in pairwise(ends)]
+        self._row_bytes, chunk_bytes = self._sizes(ends[-1])
+        self._reader_bytes = _BUFFER_BYTES + _PAGES_HELD * np.minimum(chunk_bytes, _PAGE_BYTES)
 
     def head(self, most_rows: int) -> list[pa.Array]:
         """The first rows of every column."""
@@ -69,6 +65,25 @@ class ParquetFile:
                     _write(copy, self._read(part, length, [group]))
                 for batches in zip(*map(pa.ipc.open_stream, copies), strict=True):
                     yield [array for batch in batches for array in batch.columns]
+
+    def _sizes(self, num_leaves: int) -> NDArray[np.float64]:
+        """The most that a row, and a row group, of each stored column takes when decoded."""
+        size = "greatest(8.0::DOUBLE * num_values, total_uncompressed_size, 8 * rows::DOUBLE)"
+        # pyarrow aborts the process when asked about a column whose statistics are damaged.
+        with self._path.open("rb") as file:  # DuckDB would read * and [ in a path as patterns
+            try:
+                sizes = self._job.query(
+                    f"SELECT max({size} / rows), max({size}) FROM (SELECT *, row_group_num_rows AS "
+                    f"rows FROM parquet_metadata('/proc/self/fd/{file.fileno()}')) WHERE rows > 0 "
+                    "GROUP BY column_id ORDER BY column_id"
+                )
+            except duckdb.OutOfMemoryException:
+                raise
+            except (duckdb.Error, UnicodeError) as error:
+                raise self._damaged(first_line(error)) from None
+        if self.num_rows and len(sizes[0]) != num_leaves:
+            raise self._damaged("its row groups do not hold its columns")
+        return np.stack(sizes)
 
     def _parts(self, columns: Sequence[int]) -> list[list[int]]:
         """Group the columns so that the readers of one group fit in memory together."""

@@ -52,11 +52,8 @@ class TextTable(Table):
             hint = "; if # or % does not start a comment, add --comment ''" if has_comments else ""
             raise InputError(f"{path} has no rows of data{hint}")
 
-        self.delimiter, self.width = sample.delimiter, sample.width
+        self.delimiter, self.width = sample.delimiter, self._most_values or sample.width
         self.dialect = options.dialect(self.delimiter, self._most_values)
-        rows = sample.rows[start + has_header :]
-        self.sample = [row[: self.width] for row in rows if dialect.fits(row, self.width)]
-        self.is_all_numeric = all(map(self.is_numeric, range(self.width)))
         above = head.data.decode().split("\n", sample.found[start + has_header].line)[:-1]
         self.names = self._commented_names(above[-1] if above else "")
         # Comments just above the first row stay in, to be checked like those below it.
@@ -69,6 +66,13 @@ class TextTable(Table):
             self.names = (sample.rows[start] + [""] * self.width)[: self.width]
             if not all(map(dialect.is_number, self.names)):  # repeats of 0,1 are data
                 self.header = sample.found[start].values[: self.width]
+        rows = [
+            r
+            for r in sample.rows[start + has_header :]
+            if not self.header or r != sample.rows[start]
+        ]
+        self.sample = [row[: self.width] for row in rows if dialect.fits(row, self.width)]
+        self.is_all_numeric = all(map(self.is_numeric, range(self.width)))
         if has_header and options.header is None:
             job.note(f"{path}: the header is {quoted(self.delimiter.join(self.names))}.")
         if start:

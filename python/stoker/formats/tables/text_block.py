@@ -33,7 +33,7 @@ class TextBlock(Block):
             and only_integers(piece.data, table.delimiter)
             and has_width(piece.data, table.delimiter, table.width)
         )
-        self.num_rows = count_lines(piece.data)[0] if self._is_plain else self._cells.num_rows
+        self.num_rows = count_lines(piece.data) if self._is_plain else self._cells.num_rows
 
     def attempt(self, work: Callable[[Block], T]) -> T:
         try:
