@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from stoker import forking
+
 if TYPE_CHECKING:
     from stoker import nn, optim
     from stoker.embedding import Embedding
@@ -45,6 +47,8 @@ _HOMES = {
     "profile": "profiler",
     "scope": "profiler",
 }
+
+forking.guard_forks()
 
 
 def __getattr__(name: str) -> Any:

@@ -99,6 +99,9 @@ class Gpu:
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + cached
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _reopen, (self.index,)
+
     def _declare(self, tensors: Iterable[Tensor], stream: torch.cuda.Stream) -> None:
         for tensor in tensors:
             if tensor.device == self.device:
@@ -123,6 +126,10 @@ def gpu_of(device: Device | Gpu) -> Gpu | None:
 
 def default_gpu() -> Gpu | None:
     return _open(None) if torch.cuda.is_available() else None
+
+
+def _reopen(index: int) -> Gpu:
+    return _open(index)
 
 
 def _open(index: int | None) -> Gpu:

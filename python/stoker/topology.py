@@ -1,30 +1,24 @@
-"""Reads a PyG storage: its topology as CSC, and which attributes follow nodes and which edges."""
+"""Reads a PyG storage's topology as CSC."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
+from torch_geometric.data.storage import BaseStorage, EdgeStorage
 
 from stoker._native import core, graph
 from stoker.errors import InputError
+from stoker.pickling import Portable
+from stoker.shapes import TOPOLOGY_KEYS
 from stoker.tensors import as_tensor, from_bytes
-
-# In PyG's order of precedence.
-TOPOLOGY_KEYS = ("adj", "adj_t", "edge_index")
-
-# PyG passes an array of the wrong length through unsliced. Under these names it must be a mistake.
-_NODE_KEYS = ("x", "pos", "n_id", "train_mask", "val_mask", "test_mask")
-_EDGE_KEYS = ("edge_attr", "edge_weight", "edge_type", "e_id")
 
 _EDGES_TO_COUNT = 1 << 24
 
 
 @dataclass(frozen=True)
-class Csc:
+class Csc(Portable):
     """One edge set grouped by destination, in the order of the input within a destination."""
 
     num_sources: int
@@ -62,14 +56,6 @@ class Csc:
         # New tensors, which hold the memory whatever becomes of these.
         csc = self.map(Tensor.detach)
         return graph.CscView(csc.num_sources, csc.offsets, csc.neighbors, csc.edge_ids)
-
-
-class Attributes(NamedTuple):
-    """A storage's keys by what they follow. The topology and `num_nodes` are in none of them."""
-
-    node: list[str]
-    edge: list[str]
-    other: list[str]
 
 
 def build_csc(
@@ -122,15 +108,6 @@ def topology_of(
     return build_csc(sources, destinations, (int(num_sources), int(num_destinations)), threads)
 
 
-def count_nodes(storage: NodeStorage) -> int:
-    """PyG's count, except that an `x` that is no tensor, such as a table, is counted too."""
-    if "num_nodes" not in storage and hasattr(storage.get("x"), "shape"):
-        return _length(storage, "x", storage["x"]) or 0
-    if storage.num_nodes is None:
-        raise InputError("the number of nodes is unknown; set num_nodes")
-    return int(storage.num_nodes)
-
-
 def topology_key(storage: BaseStorage) -> str | None:
     return next((key for key in TOPOLOGY_KEYS if key in storage), None)
 
@@ -144,54 +121,6 @@ def entries_of(matrix: Any) -> tuple[Tensor, Tensor, Tensor | None]:
         raise InputError("adj and adj_t must be sparse; give a dense matrix as edge_index")
     coo = matrix.to_sparse_coo()
     return coo._indices()[0], coo._indices()[1], coo._values()
-
-
-def split_attributes(
-    storage: BaseStorage, num_nodes: int | None = None, num_edges: int | None = None
-) -> Attributes:
-    """Sorts keys by PyG's rule: by length, and by name where nodes and edges are as many.
-
-    The counts default to the storage's own.
-    """
-    if num_nodes is None and isinstance(storage, NodeStorage):
-        num_nodes = count_nodes(storage)
-    if num_edges is None and isinstance(storage, EdgeStorage):
-        num_edges = storage.num_edges if topology_key(storage) else 0
-    found = Attributes([], [], [])
-    for key, value in storage.items():
-        if key in TOPOLOGY_KEYS or key == "num_nodes":
-            continue
-        length = _length(storage, key, value)
-        per_node = length is not None and length == num_nodes
-        per_edge = length is not None and length == num_edges
-        if num_nodes is not None and key in _NODE_KEYS and length not in (None, num_nodes):
-            raise InputError(f"{key} has {length} rows, but the graph has {num_nodes} nodes")
-        if num_edges is not None and key in _EDGE_KEYS and length not in (None, num_edges):
-            raise InputError(f"{key} has {length} rows, but the graph has {num_edges} edges")
-        if key == "y" and length not in (None, 1) and num_nodes and not (per_node or per_edge):
-            raise InputError(f"y has {length} rows, but the graph has {num_nodes} nodes")
-        if per_edge and (not per_node or "edge" in key or key == "e_id"):
-            found.edge.append(key)
-        else:
-            (found.node if per_node else found.other).append(key)
-    return found
-
-
-def sliced_dim(storage: BaseStorage, key: str) -> int | None:
-    """The dimension of an array attribute that runs over nodes or edges."""
-    value = storage[key]
-    if not isinstance(value, Tensor | np.ndarray):
-        return 0
-    dim = storage._parent().__cat_dim__(key, value, storage)
-    return dim % value.ndim if isinstance(dim, int) and value.ndim else None
-
-
-def _length(storage: BaseStorage, key: str, value: Any) -> int | None:
-    if isinstance(value, list | tuple):
-        return len(value)
-    if not hasattr(value, "shape") or (dim := sliced_dim(storage, key)) is None:
-        return None
-    return int(value.shape[dim]) if len(value.shape) else None
 
 
 def _rows_of(edge_index: Any) -> tuple[Tensor, Tensor]:

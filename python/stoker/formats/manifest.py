@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
+from itertools import chain
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
@@ -17,12 +18,15 @@ FORMAT = "stoker-graph"
 VERSION = 1
 FILE_NAME = "manifest.json"
 MAX_BYTES = 1 << 30
+MAX_DEPTH = 100  # of lists and dicts, so that whatever walks the values stays within Python's stack
 ARRAY_FILE = re.compile(r"\d+-\w+\.npy", re.ASCII)
 
 # The one node set and edge set of a homogeneous graph.
 NODE_TYPE = "node"
 EDGE_TYPE = (NODE_TYPE, "to", NODE_TYPE)
 MASKS = ("train_mask", "val_mask", "test_mask")
+# PyG's names for what a store holds in other ways.
+_RESERVED_NAMES = {"num_nodes", "edge_index", "adj", "adj_t"}
 MAX_NODES = 2**31 - 1  # in a node set that is imported or generated
 
 # NumPy has no bfloat16, so its files hold the bits.
@@ -170,6 +174,8 @@ def decode(text: bytes) -> Manifest:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ManifestError(f"it is not valid JSON ({error})") from None
+    if is_too_deep(document):
+        raise ManifestError(f"its lists and dicts are nested more than {MAX_DEPTH} deep")
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise ManifestError(f'its "format" is not "{FORMAT}"')
     version = _build(int, document.pop("version", None), "version")
@@ -183,6 +189,17 @@ def decode(text: bytes) -> Manifest:
     if checksum != f"{zlib.crc32(_CHECKSUM.sub(_BLANK_CHECKSUM, text, count=1)):08x}":
         raise ManifestError("it does not match its checksum, so it changed after it was written")
     return manifest
+
+
+def is_too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
+    """Level by level, without recursion. A list that holds itself is too deep."""
+    level = [value]
+    for _ in range(limit + 1):
+        holders = {id(item): item for item in level if isinstance(item, dict | list | tuple)}
+        if not holders:
+            return False
+        level = list(chain(*(h.values() if isinstance(h, dict) else h for h in holders.values())))
+    return True
 
 
 def _build(kind: Any, value: Any, where: str) -> Any:
@@ -218,8 +235,8 @@ def _check(manifest: Manifest) -> None:
             raise ManifestError(f"{array.file!r} is not the name of an array inside the store")
         if array.dtype not in DTYPES:
             raise ManifestError(f"{array.file} has the unknown dtype {array.dtype!r}")
-        if len(array.shape) > 32 or math.prod(filter(None, array.shape)) >= 2**58:
-            raise ManifestError(f"{array.file} has the impossible shape {array.shape}")
+        if not _is_possible(array.shape):
+            raise ManifestError(f"{array.file} has the impossible shape {array.shape!r:.60}")
         if array.narrowed:
             _check_narrowed(array, array.narrowed)
     sizes = {nodes.name: nodes.num_nodes for nodes in manifest.node_sets}
@@ -228,6 +245,7 @@ def _check(manifest: Manifest) -> None:
         raise ManifestError("it lists a node set or an edge set twice")
     if not manifest.heterogeneous and (len(sizes), len(types)) != (1, 1):
         raise ManifestError("a homogeneous graph must have one node set and one edge set")
+    _check_names(manifest)
     for nodes in manifest.node_sets:
         _check_rows(nodes.attributes, nodes.num_nodes, "nodes")
         if nodes.ids and nodes.ids.offsets:
@@ -243,10 +261,26 @@ def _check(manifest: Manifest) -> None:
         _check_rows(edges.attributes, edges.num_edges, "edges")
 
 
+def _check_names(manifest: Manifest) -> None:
+    sets: list[Nodes | Edges] = [*manifest.node_sets, *manifest.edge_sets]
+    names = {n for s in sets for n in (*s.attributes, *s.metadata.arrays, *s.metadata.values)}
+    own = {*manifest.metadata.arrays, *manifest.metadata.values}
+    types = {nodes.name for nodes in manifest.node_sets}
+    taken = names & _RESERVED_NAMES | own & (types if manifest.heterogeneous else _RESERVED_NAMES)
+    if taken:
+        raise ManifestError(f"{min(taken)!r} names a part of the graph, and so no attribute")
+
+
 def _check_narrowed(array: Array, rows: Narrowed) -> None:
     known = rows.encoding in storage.DTYPES and "float" in rows.dtype and rows.dtype in DTYPES
+    if not _is_possible([1, *rows.row_shape]):
+        raise ManifestError(f"{array.file} has the impossible row shape {rows.row_shape!r:.60}")
     if not known or (array.dtype, *array.shape[1:]) != rows.layout:
         raise ManifestError(f"{array.file} cannot hold {rows.dtype} rows as {rows.encoding}")
+
+
+def _is_possible(shape: list[int]) -> bool:
+    return len(shape) <= 32 and math.prod(filter(None, shape)) < 2**58
 
 
 def _check_rows(attributes: Mapping[str, Array], count: int, noun: str) -> None:

@@ -1,6 +1,7 @@
 """Reading a store, with NumPy alone."""
 
 import errno
+import hashlib
 import mmap
 import os
 import stat
@@ -32,6 +33,8 @@ class StoreReader:
             if os.fstat(file.fileno()).st_size > manifest.MAX_BYTES:
                 raise self.damaged(f"{manifest.FILE_NAME} is larger than 1 GiB")
             text = file.read()
+        self.digest = hashlib.sha256(text).hexdigest()
+        """Tells stores apart by their contents, since the manifest has every array's checksum."""
         try:
             self.manifest = manifest.decode(text)
         except manifest.NewerFormatError as error:

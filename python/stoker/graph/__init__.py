@@ -7,14 +7,15 @@ from typing import Any
 from torch_geometric.data import Data, HeteroData
 
 from stoker.errors import InputError
-from stoker.graph import pyg, stored
+from stoker.graph import provenance, pyg, stored
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, widened
+from stoker.pickling import Portable
 
 __all__ = ["EdgeSet", "EdgeType", "Graph", "NodeSet", "open"]
 
 
 @dataclass(eq=False, repr=False)
-class Graph:
+class Graph(Portable):
     """Node sets and edge sets; a homogeneous graph has one of each.
 
     Make one with `Graph.from_pyg` or `stoker.open`. Edges are kept grouped by destination, and
@@ -55,24 +56,30 @@ class Graph:
         return next(iter(self.edge_sets.values()))
 
     def to_pyg(self) -> Data | HeteroData:
-        """Return the graph as PyG holds it. `edge_index` and widened Tables take new memory."""
+        """Return the graph as PyG holds it. `edge_index` and widened Tables take new memory.
+
+        Nodes with ids or class names get the attribute `store_row`, by which `from_pyg` keeps them.
+        """
         data = self.attributes_to_pyg()
         for storage in data.stores:
             storage.update({key: widened(value) for key, value in storage.items()})
+        storages = pyg.storages_of(data, [*self.node_sets, *self.edge_sets])
         for edge_type, edges in self.edge_sets.items():
             edge_index = edges.edge_index(self.node_sets[edge_type[0]].num_nodes)
-            _storage(data, edge_type).edge_index = edge_index
+            storages[edge_type].edge_index = edge_index
+        provenance.note(self.node_sets, self.edge_sets, storages)
         return data
 
     def attributes_to_pyg(self) -> Data | HeteroData:
         """Return everything but `edge_index`, without copying."""
         data = HeteroData() if self.heterogeneous else Data()
+        storages = pyg.storages_of(data, [*self.node_sets, *self.edge_sets])
         for name, nodes in self.node_sets.items():
             values = nodes.attributes | nodes.metadata | {"num_nodes": nodes.num_nodes}
-            _storage(data, name).update(values)
+            storages[name].update(values)
         for edge_type, edges in self.edge_sets.items():
             values = edges.attributes | edges.metadata
-            _storage(data, edge_type).update(values)
+            storages[edge_type].update(values)
         for key, value in self.metadata.items():
             data[key] = value
         return data
@@ -91,10 +98,6 @@ class Graph:
                 f"this needs a homogeneous graph, but the graph has {len(self.node_sets)} node "
                 f"types and {len(self.edge_sets)} edge types"
             )
-
-
-def _storage(data: Data | HeteroData, key: str | EdgeType) -> Any:
-    return data[key] if isinstance(data, HeteroData) else data
 
 
 def open(path: str | os.PathLike[str]) -> Graph:

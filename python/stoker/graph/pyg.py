@@ -11,51 +11,58 @@ from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
 
 from stoker.errors import InputError
 from stoker.formats.manifest import EDGE_TYPE, NODE_TYPE
-from stoker.graph.sets import EdgeSet, NodeSet, Parts
+from stoker.graph import provenance
+from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, Parts
+from stoker.shapes import count_node_types, count_nodes, sliced_dim, split_attributes
 from stoker.table import Table
 from stoker.tensors import as_tensor
-from stoker.topology import (
-    count_nodes,
-    entries_of,
-    sliced_dim,
-    split_attributes,
-    topology_key,
-    topology_of,
-)
+from stoker.topology import Csc, entries_of, topology_key, topology_of
 
 
 def split(data: Data | HeteroData) -> Parts:
-    if isinstance(data, Data):
-        storage = data._store
-        keys = split_attributes(storage)
-        nodes = _node_set(storage, keys.node)
-        edges = _edge_set(storage, keys.edge, (nodes.num_nodes, nodes.num_nodes))
-        return {NODE_TYPE: nodes}, {EDGE_TYPE: edges}, False, _values(storage, keys.other)
-    if not isinstance(data, HeteroData):
+    if not isinstance(data, Data | HeteroData):
         raise InputError(f"a graph must be PyG's Data or HeteroData, not {type(data).__name__}")
+    parts = _split_homogeneous(data) if isinstance(data, Data) else _split_heterogeneous(data)
+    node_sets, edge_sets, _, metadata = parts
+    storages = storages_of(data, [*node_sets, *edge_sets])
+    provenance.restore(node_sets, edge_sets, metadata, storages)
+    return parts
 
-    for edge_type in data.edge_types:
-        for name in {edge_type[0], edge_type[2]} - set(data.node_types):
-            raise InputError(f"{edge_type} joins unknown nodes; set data[{name!r}].num_nodes")
+
+def storages_of(data: Data | HeteroData, keys: Iterable[str | EdgeType]) -> dict[Any, Any]:
+    """By node type and edge type. A homogeneous graph has one storage for both."""
+    return {key: data[key] if isinstance(data, HeteroData) else data._store for key in keys}
+
+
+def _split_homogeneous(data: Data) -> Parts:
+    storage = data._store
+    count = count_nodes(storage)
+    csc = topology_of(storage, (count, count))
+    keys = split_attributes(storage, count, csc.num_edges)
+    nodes, edges = _node_set(storage, keys.node, count), _edge_set(storage, keys.edge, csc)
+    return {NODE_TYPE: nodes}, {EDGE_TYPE: edges}, False, _values(storage, keys.other)
+
+
+def _split_heterogeneous(data: HeteroData) -> Parts:
+    counts = count_node_types(data)
     node_sets, edge_sets = {}, {}
     for name, storage in data.node_items():
-        keys = split_attributes(storage)
-        node_sets[name] = _node_set(storage, keys.node)
+        keys = split_attributes(storage, num_nodes=counts[name])
+        node_sets[name] = _node_set(storage, keys.node, counts[name])
         node_sets[name].metadata |= _values(storage, keys.other)
     for edge_type, storage in data.edge_items():
-        keys = split_attributes(storage)
-        size = node_sets[edge_type[0]].num_nodes, node_sets[edge_type[2]].num_nodes
-        edge_sets[edge_type] = _edge_set(storage, keys.edge, size)
+        csc = topology_of(storage, (counts[edge_type[0]], counts[edge_type[2]]))
+        keys = split_attributes(storage, num_edges=csc.num_edges)
+        edge_sets[edge_type] = _edge_set(storage, keys.edge, csc)
         edge_sets[edge_type].metadata |= _values(storage, keys.other)
     return node_sets, edge_sets, True, _values(data._global_store, data._global_store)
 
 
-def _node_set(storage: NodeStorage, keys: list[str]) -> NodeSet:
-    return NodeSet(count_nodes(storage), *_rows_and_rest(storage, _values(storage, keys)))
+def _node_set(storage: NodeStorage, keys: list[str], count: int) -> NodeSet:
+    return NodeSet(count, *_rows_and_rest(storage, _values(storage, keys)))
 
 
-def _edge_set(storage: EdgeStorage, keys: list[str], size: tuple[int, int]) -> EdgeSet:
-    csc = topology_of(storage, size)
+def _edge_set(storage: EdgeStorage, keys: list[str], csc: Csc) -> EdgeSet:
     values = _values(storage, keys)
     if (key := topology_key(storage)) in ("adj", "adj_t") and "edge_weight" not in storage:
         weights = entries_of(storage[key])[2]

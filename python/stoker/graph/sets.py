@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker.errors import InputError
+from stoker.pickling import Portable
 from stoker.table import Table
 
 EdgeType = tuple[str, str, str]
 
 
 @dataclass(eq=False)
-class OriginalIds:
+class OriginalIds(Portable):
     """The names that nodes had in the user's files: integers, or UTF-8 bytes cut at `offsets`."""
 
     values: NDArray[Any]
@@ -28,9 +29,19 @@ class OriginalIds:
         text = self.values.data
         return [str(text[a:b], "utf-8", "replace") for a, b in zip(starts, ends, strict=True)]
 
+    def only(self, positions: NDArray[np.int64]) -> "OriginalIds":
+        if self.offsets is None:
+            return OriginalIds(self.values[positions])
+        starts, ends = self.offsets[positions], self.offsets[positions + 1]
+        if ((starts < 0) | (starts > ends) | (ends > len(self.values))).any():
+            raise InputError("the nodes' ids are damaged; `stoker info --verify` checks a store")
+        offsets = np.concatenate([[0], np.cumsum(ends - starts)])
+        places = np.repeat(starts - offsets[:-1], ends - starts) + np.arange(offsets[-1])
+        return OriginalIds(self.values[places], offsets)
+
 
 @dataclass(eq=False)
-class NodeSet:
+class NodeSet(Portable):
     """Nodes of one type, numbered from 0."""
 
     num_nodes: int
@@ -49,7 +60,7 @@ class NodeSet:
 
 
 @dataclass(eq=False)
-class EdgeSet:
+class EdgeSet(Portable):
     """Edges of one type. The sources of node i are `neighbors[offsets[i] : offsets[i + 1]]`."""
 
     offsets: Tensor

@@ -10,14 +10,30 @@ from torch import Tensor
 
 from stoker._native.table import Encoding
 from stoker.errors import InputError
-from stoker.formats.manifest import DTYPES, Array, Edges, Ids, Manifest, Metadata, Narrowed, Nodes
-from stoker.formats.npy import DATA_OFFSET
-from stoker.formats.reader import StoreReader, read_store
+from stoker.formats.manifest import (
+    DTYPES,
+    MAX_DEPTH,
+    Array,
+    Edges,
+    Ids,
+    Manifest,
+    Metadata,
+    Narrowed,
+    Nodes,
+    is_too_deep,
+)
+from stoker.formats.reader import read_store
 from stoker.formats.writer import StoreWriter, write_store
 from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
+from stoker.pickling import derive
 from stoker.table import Table
-from stoker.table.files import RowFile, remember_file
 from stoker.table.format import RowFormat
+from stoker.table.mapped import map_arrays
+
+_MOST_LEVELS = MAX_DEPTH - 5  # The manifest's own levels lie above a value.
+
+_Mapped = dict[int, Tensor]
+"""By the `id` of the manifest's entry."""
 
 
 def save(path: str | os.PathLike[str], graph: Parts) -> None:
@@ -50,26 +66,27 @@ def save(path: str | os.PathLike[str], graph: Parts) -> None:
 def load(path: str | os.PathLike[str]) -> Parts:
     with read_store(path) as store:
         contents = store.manifest
-        node_sets = {
-            nodes.name: NodeSet(
-                nodes.num_nodes,
-                _map_tensors(store, nodes.attributes),
-                _map_metadata(store, nodes.metadata),
-                _map_ids(store, nodes.ids) if nodes.ids else None,
-                nodes.class_names,
-            )
-            for nodes in contents.node_sets
-        }
-        edge_sets = {
-            edges.type: EdgeSet(
-                _map_tensor(store, edges.offsets),
-                _map_tensor(store, edges.neighbors),
-                _map_tensors(store, edges.attributes),
-                _map_metadata(store, edges.metadata),
-            )
-            for edges in contents.edge_sets
-        }
-        return node_sets, edge_sets, contents.heterogeneous, _map_metadata(store, contents.metadata)
+        mapped = dict(zip(map(id, contents.arrays()), map_arrays(store), strict=True))
+    node_sets = {
+        nodes.name: NodeSet(
+            nodes.num_nodes,
+            _attributes(mapped, nodes.attributes),
+            _metadata(mapped, nodes.metadata),
+            _ids(mapped, nodes.ids) if nodes.ids else None,
+            nodes.class_names,
+        )
+        for nodes in contents.node_sets
+    }
+    edge_sets = {
+        edges.type: EdgeSet(
+            mapped[id(edges.offsets)],
+            mapped[id(edges.neighbors)],
+            _attributes(mapped, edges.attributes),
+            _metadata(mapped, edges.metadata),
+        )
+        for edges in contents.edge_sets
+    }
+    return node_sets, edge_sets, contents.heterogeneous, _metadata(mapped, contents.metadata)
 
 
 def _write_tensor(store: StoreWriter, name: str, values: Tensor | Table) -> Array:
@@ -91,18 +108,8 @@ def _write_tensor(store: StoreWriter, name: str, values: Tensor | Table) -> Arra
     return array.finish()
 
 
-def _map_tensor(store: StoreReader, array: Array) -> Tensor:
-    """A narrowed array comes as rows of bytes."""
-    values = store.map(array)
-    tensor = torch.from_numpy(values.view("uint8") if array.narrowed else values)
-    if array.dtype == "bfloat16" and not array.narrowed:
-        tensor = tensor.view(torch.bfloat16)
-    remember_file(tensor, RowFile(store.descriptor(array), DATA_OFFSET))
-    return tensor
-
-
-def _map_attribute(store: StoreReader, array: Array) -> Tensor | Table:
-    tensor, rows = _map_tensor(store, array), array.narrowed
+def _attribute(mapped: _Mapped, array: Array) -> Tensor | Table:
+    tensor, rows = mapped[id(array)], array.narrowed
     if rows is None:
         return tensor
     form = RowFormat(tuple(rows.row_shape), getattr(torch, rows.dtype), Encoding[rows.encoding])
@@ -113,8 +120,8 @@ def _write_tensors(store: StoreWriter, tensors: Mapping[str, Tensor | Table]) ->
     return {name: _write_tensor(store, name, tensor) for name, tensor in tensors.items()}
 
 
-def _map_tensors(store: StoreReader, arrays: Mapping[str, Array]) -> dict[str, Any]:
-    return {name: _map_attribute(store, array) for name, array in arrays.items()}
+def _attributes(mapped: _Mapped, arrays: Mapping[str, Array]) -> dict[str, Any]:
+    return {name: _attribute(mapped, array) for name, array in arrays.items()}
 
 
 def _write_ids(store: StoreWriter, ids: OriginalIds) -> Ids:
@@ -122,14 +129,20 @@ def _write_ids(store: StoreWriter, ids: OriginalIds) -> Ids:
     return Ids(store.write("ids", ids.values), offsets)
 
 
-def _map_ids(store: StoreReader, ids: Ids) -> OriginalIds:
-    return OriginalIds(store.map(ids.values), store.map(ids.offsets) if ids.offsets else None)
+def _ids(mapped: _Mapped, ids: Ids) -> OriginalIds:
+    arrays = filter(None, (ids.values, ids.offsets))
+    return OriginalIds(*(derive(Tensor.numpy, mapped[id(array)]) for array in arrays))
 
 
 def _write_metadata(store: StoreWriter, metadata: Mapping[str, Any]) -> Metadata:
     tensors = {key: value for key, value in metadata.items() if isinstance(value, Tensor)}
     values = {key: value for key, value in metadata.items() if key not in tensors}
     for key, value in values.items():
+        if is_too_deep(value, _MOST_LEVELS):
+            raise InputError(
+                f"{key} has lists or dicts nested more than {_MOST_LEVELS} deep, which a store "
+                "cannot hold; flatten it, or delete it"
+            )
         if not _survives_json(value):
             raise InputError(
                 f"{key} is a {type(value).__name__} that a store cannot hold; convert it to a "
@@ -139,8 +152,8 @@ def _write_metadata(store: StoreWriter, metadata: Mapping[str, Any]) -> Metadata
     return Metadata(_write_tensors(store, tensors), values)
 
 
-def _map_metadata(store: StoreReader, metadata: Metadata) -> dict[str, Any]:
-    return _map_tensors(store, metadata.arrays) | metadata.values
+def _metadata(mapped: _Mapped, metadata: Metadata) -> dict[str, Any]:
+    return _attributes(mapped, metadata.arrays) | metadata.values
 
 
 def _survives_json(value: Any) -> bool:

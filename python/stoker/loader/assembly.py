@@ -12,8 +12,9 @@ from stoker.loader.bidirectional import add_reverses
 from stoker.loader.degrees import Degrees
 from stoker.loader.sample import Rules, Sample
 from stoker.loader.source import PygData, Source
+from stoker.shapes import TOPOLOGY_KEYS
 from stoker.table import Table
-from stoker.topology import TOPOLOGY_KEYS, entries_of, topology_key
+from stoker.topology import entries_of, topology_key
 
 
 class Assembler:
@@ -22,7 +23,7 @@ class Assembler:
     def __init__(
         self,
         source: Source,
-        data: PygData,
+        template: PygData,
         attributes: dict[Slot, Attribute],
         tables: dict[Slot, Table],
         *,
@@ -43,7 +44,7 @@ class Assembler:
         dropped = {slot for slot in attributes if slot.per_edge and slot.set in self._mixed}
         unsliced = left_in_place | dropped
         self._attributes = {slot: a for slot, a in attributes.items() if slot not in unsliced}
-        self._template = copy.copy(data)
+        self._template = template
         for slot in dropped:
             del source.edge_stores(self._template)[slot.set][slot.key]
         for slot in left_in_place:

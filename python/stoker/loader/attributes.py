@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from stoker.loader.source import PygData, Source
+from stoker.shapes import sliced_dim, split_attributes
 from stoker.table import Table
 from stoker.tensors import as_tensor
-from stoker.topology import sliced_dim, split_attributes
 
 
 class Slot(NamedTuple):

@@ -1,10 +1,10 @@
 """What the node and link loaders share: epochs, the order of inputs, and passes."""
 
+import copy
 import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import torch
@@ -15,11 +15,12 @@ from torch_geometric.sampler.base import NumNeighbors
 from stoker._native import loader as native
 from stoker.errors import InputError
 from stoker.loader.assembly import Assembler
-from stoker.loader.dealing import Dealer
+from stoker.loader.dealing import Dealer, read_shares
 from stoker.loader.engine import Engine
 from stoker.loader.sample import Sample, Task
 from stoker.loader.source import PygData
 from stoker.loader.stages import observers
+from stoker.pickling import Portable, portable_fields
 from stoker.table import Table
 from stoker.tensors import as_ids, check_ids
 
@@ -65,7 +66,7 @@ class Pass(Iterator[PygData]):
         return batch
 
 
-class SamplingLoader(DataLoader[Any]):
+class SamplingLoader(Portable, DataLoader[Any]):
     """Replaces a `DataLoader`'s workers with the engine. Subclasses say what its inputs mean."""
 
     data: PygData
@@ -83,11 +84,17 @@ class SamplingLoader(DataLoader[Any]):
         self._users_order = any(
             options.get(key) is not None for key in ("sampler", "batch_sampler")
         )
-        if engine.distributed and self._users_order:
+        if engine.resources.distributed and self._users_order:
             raise InputError("distributed=True deals the inputs itself; leave the sampler out")
-        self._dealer = Dealer(engine.ranks)
+        self._shares: tuple[float, ...] = ()
         self._epoch = 0
-        self._calls = count()
+        self._calls = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        inputs = state["input_data"] = copy.copy(state["input_data"])
+        vars(inputs).update(portable_fields(vars(inputs)))
+        return state
 
     def _task(self, positions: Tensor, key: int) -> Task:
         """The task for the inputs at these positions."""
@@ -126,7 +133,7 @@ class SamplingLoader(DataLoader[Any]):
 
     def set_shares(self, shares: Sequence[float]) -> None:
         """From the next pass on, deals each step's inputs among the ranks in these proportions."""
-        self._dealer.set_shares(shares)
+        self._shares = read_shares(shares, self._engine.world_size)
 
     def __len__(self) -> int:
         if self._users_order:
@@ -138,14 +145,17 @@ class SamplingLoader(DataLoader[Any]):
         # Without a seed of its own, a pass depends on torch's generator and on nothing else.
         seed, epoch = self._draw_seed(), 0 if self._seed is None else self._epoch
         self._epoch += 1
-        seed, epoch = self._dealer.agree(seed, epoch, (self._num_inputs, self._step_size))
-        return self._start(self._tasks(seed, epoch, self._positions(seed, epoch)), seed)
+        dealer = Dealer(self._engine.join(), self._shares)
+        seed, epoch = dealer.agree(seed, epoch, (self._num_inputs, self._step_size))
+        tasks = self._tasks(dealer, seed, epoch, self._positions(seed, epoch))
+        return self._start(tasks, dealer, seed)
 
     def collate_fn(self, index: Any) -> PygData:
         """One batch for the inputs at these positions; `loader(index)` comes here."""
-        seed = self._draw_seed()
-        key = native.batch_key(seed, _CALLS, 0 if self._seed is None else next(self._calls))
-        return next(self._start(iter([self._task(self._checked(index), key)]), seed))
+        seed, dealer = self._draw_seed(), Dealer(self._engine.join(), self._shares)
+        key = native.batch_key(seed, _CALLS, 0 if self._seed is None else self._calls)
+        self._calls += 1
+        return next(self._start(iter([self._task(self._checked(index), key)]), dealer, seed))
 
     def filter_fn(self, out: PygData) -> PygData:
         return out
@@ -156,13 +166,16 @@ class SamplingLoader(DataLoader[Any]):
         device = self.generator.device if self.generator else "cpu"
         return int(torch.randint(2**62, (), generator=self.generator, device=device))
 
-    def _start(self, tasks: Iterator[Task], seed: int) -> Pass:
+    def _start(self, tasks: Iterator[Task], dealer: Dealer, seed: int) -> Pass:
         def trials() -> Iterator[Task]:
             # A user's sampler may hold state, so trials take their own order.
             for epoch in _TRIALS:
-                yield from self._tasks(seed, epoch, self._own_order(seed, epoch, shuffle=True))
+                order = self._own_order(seed, epoch, shuffle=True)
+                yield from self._tasks(dealer, seed, epoch, order)
 
-        samples, assemble = self._engine.start(self.data, tasks, trials, self.gather)
+        # A transform may read or replace `x`, so it must be there.
+        gather = self.gather or self.transform is not None
+        samples, assemble = self._engine.start(self.data, tasks, trials, gather)
         return Pass(samples, lambda sample: self._finish(assemble, sample), self.__len__)
 
     def _finish(self, assemble: Assembler, sample: Sample) -> PygData:
@@ -177,12 +190,14 @@ class SamplingLoader(DataLoader[Any]):
             batch = batch.apply(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
         return batch
 
-    def _tasks(self, seed: int, epoch: int, batches: Iterator[Tensor]) -> Iterator[Task]:
-        ranks = self._engine.ranks
+    def _tasks(
+        self, dealer: Dealer, seed: int, epoch: int, batches: Iterator[Tensor]
+    ) -> Iterator[Task]:
+        ranks = dealer.ranks
         for index, step in enumerate(batches):
-            mine = self._dealer.mine(step, self._work(step)) if ranks.size > 1 else step
+            mine = dealer.mine(step, self._work(step)) if ranks.size > 1 else step
             task = self._task(mine, native.batch_key(seed, epoch, index * ranks.size + ranks.rank))
-            if self._engine.distributed:
+            if self._engine.resources.distributed:
                 task.inputs["global_batch_size"] = len(step)
             yield task
 
@@ -212,4 +227,4 @@ class SamplingLoader(DataLoader[Any]):
     @property
     def _step_size(self) -> int:
         """Inputs per step, over all ranks. Only trials need one where a batch sampler sets it."""
-        return (self.batch_size or 1024) * self._engine.ranks.size
+        return (self.batch_size or 1024) * self._engine.world_size

@@ -18,6 +18,7 @@ from stoker.gpu import Gpu
 from stoker.loader.attributes import Slot
 from stoker.loader.sample import Rules, Sample, Task, total_bytes
 from stoker.loader.stages import BatchStages, Stage
+from stoker.pickling import readers
 from stoker.table import Table
 from stoker.tensors import from_bytes
 from stoker.topology import Csc
@@ -64,36 +65,51 @@ class CpuSamples(Iterator[Sample]):
         tasks: Iterator[Task],
         workers: Workers,
     ) -> None:
-        columns = tuple(
-            native.Column(table.view(), table.format.gathered()[0], slot.per_edge, slot.set)
-            for slot, table in tables.items()
-        )
         # Declared first, so that it is dropped before the tables close their files.
-        self._pipeline = native.Pipeline(
-            rules.bind(topology), columns, workers.threads, workers.pool
-        )
-        self._disjoint = rules.disjoint
+        self._pipeline: native.Pipeline | None = None
+        self._rules = rules
+        self._topology = topology
         self._tables = tables
-        self._addresses = self._borrowed_addresses()
+        self._borrowed = [table.tensors()[0] for table in tables.values() if table.borrowed]
+        self._borrowed += [array for csc in topology for array in csc.arrays]
         self._tasks = tasks
         self._workers = workers
         self._submitted: deque[Task] = deque()
-        self._top_up()
+        self._top_up(self._resume())
+        readers.add(self)
+
+    def pause(self) -> None:
+        """The batches under way are made again when the next one is asked for."""
+        self._pipeline = None
+
+    def _resume(self) -> native.Pipeline:
+        columns = tuple(
+            native.Column(table.view(), table.format.gathered()[0], slot.per_edge, slot.set)
+            for slot, table in self._tables.items()
+        )
+        self._addresses = self._borrowed_addresses()
+        self._pipeline = pipeline = native.Pipeline(
+            self._rules.bind(self._topology), columns, self._workers.threads, self._workers.pool
+        )
+        for task in self._submitted:
+            pipeline.submit(task.seeds, task.excluded, task.key)
+        return pipeline
 
     def __next__(self) -> Sample:
         if not self._submitted:
             raise StopIteration
-        ready = self._pipeline.ready()
-        sizes, nodes, edges, columns, seconds = self._pipeline.take()
+        pipeline = self._pipeline or self._resume()
+        ready = pipeline.ready()
+        sizes, nodes, edges, columns, seconds = pipeline.take()
         if self._borrowed_addresses() != self._addresses:
             raise InputError(
-                "an attribute moved during a pass; call share_memory_() before iter(loader)"
+                "a part of the graph moved during a pass; call share_memory_() before iter(loader)"
             )
         sample = Sample(
             self._submitted.popleft().inputs,
             sizes,
             [_ids(ids, len(ids) // 8) for ids, _ in nodes],
-            [_ids(groups, len(groups) // 8) for _, groups in nodes if self._disjoint],
+            [_ids(groups, len(groups) // 8) for _, groups in nodes if self._rules.disjoint],
             [_ids(index, 2, len(ids) // 8) for index, ids in edges],
             [_ids(ids, len(ids) // 8) for _, ids in edges],
         )
@@ -110,15 +126,15 @@ class CpuSamples(Iterator[Sample]):
         stages = dict(zip(written, map(Stage, written.values(), seconds), strict=True))
         sample.cost = BatchStages(stages, ready)
         self._workers.largest_batch = max(self._workers.largest_batch, sum(written.values()))
-        self._top_up()
+        self._top_up(pipeline)
         return sample
 
     def _borrowed_addresses(self) -> list[int]:
-        return [table.tensors()[0].data_ptr() for table in self._tables.values() if table.borrowed]
+        return [tensor.data_ptr() for tensor in self._borrowed]
 
-    def _top_up(self) -> None:
+    def _top_up(self, pipeline: native.Pipeline) -> None:
         for task in islice(self._tasks, max(0, self._workers.depth - len(self._submitted))):
-            self._pipeline.submit(task.seeds, task.excluded, task.key)
+            pipeline.submit(task.seeds, task.excluded, task.key)
             self._submitted.append(task)
 
 

@@ -11,17 +11,18 @@ from stoker.errors import InputError
 from stoker.ranks import Ranks
 
 
-class Dealer:
-    def __init__(self, ranks: Ranks) -> None:
-        self.ranks = ranks
-        self._shares = [1.0] * ranks.size
+def read_shares(shares: Sequence[float], ranks: int) -> tuple[float, ...]:
+    if len(shares) != ranks or not all(0 < share < math.inf for share in shares):
+        raise InputError(f"shares is {shares!r}, but must be {ranks} positive numbers")
+    return tuple(map(float, shares))
 
-    def set_shares(self, shares: Sequence[float]) -> None:
-        if len(shares) != self.ranks.size or not all(0 < share < math.inf for share in shares):
-            raise InputError(
-                f"shares is {shares!r}, but must be {self.ranks.size} positive numbers"
-            )
-        self._shares = [float(share) for share in shares]
+
+class Dealer:
+    """Deals one pass. Shares that were set for another number of ranks give way to even ones."""
+
+    def __init__(self, ranks: Ranks, shares: tuple[float, ...] = ()) -> None:
+        self.ranks = ranks
+        self._shares = shares if len(shares) == ranks.size else (1.0,) * ranks.size
 
     def agree(self, seed: int, epoch: int, sizes: tuple[int, ...]) -> tuple[int, int]:
         """Rank 0's seed and epoch, which all follow, as they do its shares. Collective."""

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from stoker._native import core
@@ -20,9 +22,10 @@ from stoker.loader.delivery import copied, handed_over
 from stoker.loader.exchange import exchanged
 from stoker.loader.placement import Placement
 from stoker.loader.sample import Rules, Sample, Task
-from stoker.loader.source import PygData, Source
+from stoker.loader.source import PygData, Source, template_of
 from stoker.memory import parse_size
-from stoker.ranks import ALONE, job_ranks
+from stoker.pickling import Portable
+from stoker.ranks import ALONE, Ranks, job_ranks
 from stoker.table import Table
 from stoker.table.exchange import Sharded
 from stoker.topology import Csc
@@ -47,34 +50,62 @@ class Resources:
         for name, count in (("threads", self.threads), ("prefetch", self.prefetch)):
             if count is not None and not (isinstance(count, int) and 1 <= count <= 4096):
                 raise InputError(f"{name} is {count!r}, but must be from 1 to 4096")
-        self.gpu = gpu_of(self.device)
-        self.cores = self.threads or core.usable_cores()
+        gpu_of(self.device)
         self.budgets = [
             None if size is None else parse_size(size, name)
             for name, size in (("memory", self.memory), ("gpu_memory", self.gpu_memory))
         ]
 
+    @property
+    def cores(self) -> int:
+        return self.threads or core.usable_cores()
 
-class Engine:
+
+class Engine(Portable):
+    """A copy has only the constructor's arguments. It takes its GPU and ranks when first used."""
+
     def __init__(
         self, source: Source, topology: list[Csc], rules: Rules, resources: Resources
     ) -> None:
         self.source = source
         self.rules = rules
-        self._gpu = gpu = resources.gpu
+        self.resources = resources
+        self._topology = tuple(topology)
+        self._ranks: Ranks | None = None
+        self.join()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        kept = {name: state[name] for name in ("source", "rules", "resources", "_topology")}
+        return kept | {"_ranks": None}
+
+    @property
+    def world_size(self) -> int:
+        """Not collective, so that one rank alone may ask a loader for its length."""
+        joined = self.resources.distributed and dist.is_available() and dist.is_initialized()
+        return dist.get_world_size() if joined else 1
+
+    def join(self) -> Ranks:
+        """Takes up the process group as it is now, which a child makes after it has the loader."""
+        resources = self.resources
+        ranks = job_ranks(required=True) if resources.distributed else ALONE
+        if ranks is self._ranks:
+            return ranks
+        self._gpu = gpu = gpu_of(resources.device)
         self.device = (
             gpu.device if gpu else None if resources.device is None else torch.device("cpu")
         )
-        self.distributed = resources.distributed
-        self.ranks = job_ranks(required=True) if resources.distributed else ALONE
-        self.placement = Placement(topology, rules, gpu, self.ranks, resources.budgets)
-        self._workers = Workers(resources.cores, resources.prefetch or resources.cores + 2)
-        self._workers.pool = pool_for(gpu)
+        self.placement = Placement(list(self._topology), self.rules, gpu, ranks, resources.budgets)
+        cores = resources.cores
+        self._workers = Workers(cores, resources.prefetch or cores + 2, pool=pool_for(gpu))
         self._capacities: list[int] = []
-        self._degrees = None if source.heterogeneous else Degrees(*source.topology.values())
+        self._degrees = None if self.source.heterogeneous else Degrees(self._topology[0])
+        self._ranks = ranks
+        return ranks
 
     def place(self, data: PygData) -> None:
-        self.placement.update(attributes_of(self.source, data))
+        self.join()
+        self.placement.update(attributes_of(self.source, template_of(data)))
 
     def work_of(self, node_set: int, seeds: Tensor) -> Tensor:
         """What each seed is expected to cost: itself, and the edges of its first hop."""
@@ -94,8 +125,9 @@ class Engine:
         trials: Callable[[], Iterator[Task]],
         gather: bool,
     ) -> tuple[Iterator[Sample], Assembler]:
-        """Begins a pass. `trials` gives tasks like the real ones, should a cache need filling."""
-        attributes = attributes_of(self.source, data)
+        """Begins a pass, after `join`. `trials` gives tasks like the real ones, to fill caches."""
+        template = template_of(data)
+        attributes = attributes_of(self.source, template)
         self.placement.update(attributes)
         tables = self.placement.tables
         self._fill_caches(tables, trials)
@@ -105,12 +137,12 @@ class Engine:
             raise InputError("gather=False needs an x that is dense and needs no gradient")
         assembler = Assembler(
             self.source,
-            data,
+            template,
             attributes,
             tables,
             left_in_place=left_in_place,
             device=self.device,
-            degrees=self._degrees,
+            degrees=self._degrees and self._degrees.weighted_by(data.edge_weight),
             rules=self.rules,
         )
         wanted = {slot: table for slot, table in tables.items() if slot not in left_in_place}

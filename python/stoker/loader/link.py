@@ -1,6 +1,7 @@
 """PyG's `LinkNeighborLoader`, on Stoker's engine."""
 
 from collections.abc import Callable
+from operator import getitem
 from typing import Any, cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from stoker.loader.negatives import Negatives
 from stoker.loader.prepare import prepare
 from stoker.loader.sample import Sample, Task
 from stoker.loader.source import PygData, directions
+from stoker.pickling import derive
 from stoker.topology import build_csc
 
 
@@ -99,9 +101,10 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             **kwargs,
         )
         self.edge_label_index = edge_label_index
-        self._label_device = engine.device or (None if labels is None else labels.device)
-        self._edge_set = source.edge_types.index(edge_type)
-        self._ends = engine.rules.ends[self._edge_set]
+        self.input_data.row, self.input_data.col = (derive(getitem, edges, end) for end in (0, 1))
+        self._label_device = None if labels is None else labels.device
+        self._edge_type = edge_type
+        self._ends = [source.node_types.index(name) for name in edge_type[::2]]
         self._excluding = exclude_label_edges
         self._directions = [directions(name, edge_type) for name in source.edge_types]
         wanted = cast(NegativeSampling | None, self.neg_sampling)
@@ -109,7 +112,11 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         self._negatives = None
         if wanted is not None:
             size = source.size_of(edge_type)
-            real = [source.topology[edge_type]] if strict_negatives else []
+            real = (
+                [source.topology[edge_type]]
+                if strict_negatives and edge_type in source.topology
+                else []
+            )
             if strict_negatives and not own:
                 real.append(build_csc(edges[0], edges[1], size, resources.cores))
             self._negatives = Negatives(wanted, size, real)
@@ -174,7 +181,8 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
 
     def _label(self, batch: PygData, sample: Sample) -> None:
         source, inputs = self._engine.source, sample.inputs
-        nodes, edges = source.node_stores(batch), source.edge_stores(batch)[self._edge_set]
+        nodes = source.node_stores(batch)
+        edges = batch[self._edge_type] if source.heterogeneous else nodes[0]
         edges.input_id = inputs["input_id"]
         # Setting None removes what the whole graph holds under these names.
         edges.edge_label_index, edges.edge_label_time = inputs.get("edge_label_index"), None
@@ -185,7 +193,8 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             destinations.dst_neg_index = inputs["dst_neg_index"]
         else:
             labels = inputs.get("edge_label")
-            edges.edge_label = None if labels is None else labels.to(self._label_device)
+            device = self._engine.device or self._label_device
+            edges.edge_label = None if labels is None else labels.to(device)
         if sample.groups and (count := len(edges.input_id)):
             # All the subgraphs of one input edge and its negatives carry its number.
             pairs = count if self._triplet else edges.edge_label_index.size(1)

@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.typing import DEFAULT_REL
 
 from stoker.errors import InputError
 from stoker.graph import EdgeSet, EdgeType
 from stoker.loader.source import PygData, Source
+from stoker.pickling import derive
 from stoker.tensors import as_ids, as_tensor, check_ids
-from stoker.topology import topology_key
+from stoker.topology import Csc, topology_key
 
 
 class LabelEdges(NamedTuple):
@@ -23,9 +25,9 @@ def read_label_edges(source: Source, data: PygData, given: Any) -> LabelEdges:
     if not source.heterogeneous:
         edge_type = source.edge_types[0]
     elif isinstance(given, list | tuple) and given and all(isinstance(p, str) for p in given):
-        edge_type, given = _find_type(source, given), None
+        edge_type, given = _find_type(source, given, may_be_new=False), None
     elif isinstance(given, list | tuple) and len(given) == 2:
-        edge_type, given = _find_type(source, given[0]), given[1]
+        edge_type, given = _find_type(source, given[0], given[1] is not None), given[1]
     else:
         raise InputError(
             "in a heterogeneous graph, edge_label_index must be an edge type or (type, edges)"
@@ -57,16 +59,23 @@ def read_labels(given: Any, edges: Tensor) -> Tensor | None:
     return labels if len(labels) else None  # PyG asks for their minimum.
 
 
-def _find_type(source: Source, name: Any) -> EdgeType:
-    """As in PyG, a type may be shortened to its relation or its two ends, if that is unique."""
+def _find_type(source: Source, name: Any, may_be_new: bool) -> EdgeType:
+    """As in PyG, a type may be shortened to its relation or its two ends, if that is unique.
+
+    Pairs that are given may be of a type that the graph lacks, between nodes that it has.
+    """
     parts = tuple(name) if isinstance(name, list | tuple) else (name,)
     names = all(isinstance(part, str) for part in parts)
     found = [t for t in source.edge_types if names and parts in (t, t[::2], t[1:2])]
-    if len(found) != 1:
-        raise InputError(
-            f"edge_label_index names {name!r:.60}, but must name one of {source.edge_types}"
-        )
-    return found[0]
+    if len(found) == 1:
+        return found[0]
+    new = may_be_new and names and not found and len(parts) in (2, 3)
+    if new and {parts[0], parts[-1]} <= set(source.node_types):
+        return parts[0], parts[1] if len(parts) == 3 else DEFAULT_REL, parts[-1]
+    raise InputError(
+        f"edge_label_index names {name!r:.60}, but must name one of {source.edge_types}, or give "
+        f"(type, edges) for a new type between two of {source.node_types}"
+    )
 
 
 def _all_edges(source: Source, data: PygData, edge_type: EdgeType) -> Tensor:
@@ -74,7 +83,10 @@ def _all_edges(source: Source, data: PygData, edge_type: EdgeType) -> Tensor:
     store = source.edge_stores(data)[source.edge_types.index(edge_type)]
     if topology_key(store) == "edge_index":
         return _plain_ids(as_tensor(store.edge_index))
-    csc = source.topology[edge_type]
+    return derive(_edges_of, source.topology[edge_type])
+
+
+def _edges_of(csc: Csc) -> Tensor:
     edges = EdgeSet(csc.offsets, csc.neighbors).edge_index(csc.num_sources)
     if csc.edge_ids is None:
         return edges

@@ -18,30 +18,42 @@ class Negatives:
     ) -> None:
         """`size` counts the sources and the destinations. No negative is an edge of `rejected`."""
         self._amount, self._triplet = wanted.amount, wanted.is_triplet()
-        self._plan = NegativePlan(
-            _candidates(size[0], None if self._triplet else wanted.src_weight, "src_weight"),
-            _candidates(size[1], wanted.dst_weight, "dst_weight"),
-            tuple(csc.view() for csc in rejected),
+        self._ends = (
+            _hub(size[0], None if self._triplet else wanted.src_weight, "src_weight"),
+            _hub(size[1], wanted.dst_weight, "dst_weight"),
         )
+        self._rejected = rejected
 
     def after(self, sources: Tensor, destinations: Tensor, key: int) -> tuple[Tensor, Tensor]:
         """The positives' ends, then the negatives'. Triplets add destinations only, in rounds."""
+        # A plan holds addresses, which change when the arrays are sent to another process.
+        plan = NegativePlan(
+            _candidates(self._ends[0]),
+            _candidates(self._ends[1]),
+            tuple(csc.view() for csc in self._rejected),
+        )
         drawn = sources.new_empty(2, math.ceil(len(sources) * self._amount))
         if self._triplet:
-            self._plan.draw_destinations(key, sources, drawn[1])
+            plan.draw_destinations(key, sources, drawn[1])
         else:
-            self._plan.draw_pairs(key, drawn[0], drawn[1])
+            plan.draw_pairs(key, drawn[0], drawn[1])
             sources = torch.cat([sources, drawn[0]])
         return sources, torch.cat([destinations, drawn[1]])
 
 
-def _candidates(count: int, weights: Tensor | None, name: str) -> Candidates:
+def _hub(count: int, weights: Tensor | None, name: str) -> Csc | int:
+    """Drawing a node by weight is drawing a neighbour of a hub that all of them lead to."""
     if weights is None:
-        return Candidates(count)
-    # Drawing a node is drawing a neighbour of a hub that all of them lead to.
+        return count
     hub = Csc(count, torch.tensor([0, count], device="cpu"), torch.arange(count, device="cpu"))
     hub = weigh(hub, weights, name, threads=1, unit="nodes")
     if not hub.num_edges:
         raise InputError(f"{name} is 0 for every node, so no negative can be drawn")
+    return hub
+
+
+def _candidates(hub: Csc | int) -> Candidates:
+    if isinstance(hub, int):
+        return Candidates(hub)
     assert hub.cumulative_weights is not None
     return Candidates(hub.neighbors, hub.cumulative_weights)

@@ -16,6 +16,7 @@ from stoker.loader.engine import Resources
 from stoker.loader.prepare import prepare
 from stoker.loader.sample import Sample, Task
 from stoker.loader.source import PygData, Source
+from stoker.pickling import derive
 from stoker.tensors import as_ids, as_tensor, check_ids
 
 
@@ -31,6 +32,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         memory: Host memory for the graph, its caches and queued batches, as bytes or like "8GiB".
         gpu_memory: The same for the GPU. Both default to a share of what is free.
         gather: If False, a batch has no `x` but `x_table`, which Stoker's models read in place.
+            With a `transform` it has `x` regardless.
         distributed: Deals `input_nodes` among the ranks of the default process group.
     """
 
@@ -90,6 +92,10 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
             filter_per_worker=False,
             **kwargs,
         )
+        if seeds.dtype == torch.bool:  # What PyG has made of it, but with a recipe.
+            self.input_data.node = derive(_marked, seeds)
+            if kwargs.get("input_id") is None:
+                self.input_data.input_id = self.input_data.node
         self.input_nodes = input_nodes
         self._seed_set = source.node_types.index(seed_type)
         self._use(engine, seed, gather, kwargs)
@@ -124,7 +130,7 @@ def _read_input_nodes(source: Source, input_nodes: Any) -> tuple[str, Tensor]:
         raise InputError(f"input_nodes names {node_type!r}, but the types are {source.node_types}")
     total = source.num_nodes[node_type]
     if input_nodes is None:
-        return node_type, torch.arange(total, device="cpu")
+        return node_type, derive(_all_nodes, total)
     try:
         nodes = as_tensor(input_nodes).cpu()
     except (TypeError, ValueError, RuntimeError):
@@ -140,3 +146,11 @@ def _read_input_nodes(source: Source, input_nodes: Any) -> tuple[str, Tensor]:
     nodes = as_ids(nodes, "input_nodes")
     check_ids(nodes, "input_nodes", total, "the graph", "nodes")
     return node_type, nodes
+
+
+def _all_nodes(count: int) -> Tensor:
+    return torch.arange(count, device="cpu")
+
+
+def _marked(mask: Tensor) -> Tensor:
+    return mask.nonzero().view(-1)

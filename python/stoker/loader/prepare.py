@@ -9,7 +9,7 @@ from stoker.loader.attributes import attributes_of
 from stoker.loader.base import SamplerFacts
 from stoker.loader.engine import Engine, Resources
 from stoker.loader.rules import read_fanouts, refuse, rules_for, weighted_topology
-from stoker.loader.source import PygData, read_source
+from stoker.loader.source import PygData, read_source, template_of
 
 
 class Prepared(NamedTuple):
@@ -39,7 +39,7 @@ def prepare(
     fanouts = read_fanouts(num_neighbors)
     kind = SubgraphType(subgraph_type) if directed else SubgraphType.induced
     source, attributes = read_source(data, resources.cores)
-    attributes_of(source, attributes)
+    attributes_of(source, template_of(attributes))
     rules = rules_for(source, fanouts, replace, disjoint, kind)
     topology = weighted_topology(source, attributes, weight_attr, resources.cores)
     return Prepared(Engine(source, topology, rules, resources), attributes, SamplerFacts(fanouts))

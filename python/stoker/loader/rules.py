@@ -11,8 +11,10 @@ from torch_geometric.sampler.base import NumNeighbors, SubgraphType
 from stoker._native import graph
 from stoker.errors import InputError
 from stoker.formats.manifest import reverse_of
+from stoker.graph.sets import widened
 from stoker.loader.sample import Rules
 from stoker.loader.source import PygData, Source
+from stoker.pickling import derive
 from stoker.tensors import as_tensor
 from stoker.topology import Csc
 
@@ -94,13 +96,13 @@ def weighted_topology(source: Source, data: PygData, key: str | None, threads: i
     if key is not None and not any(key in store for store in stores):
         raise InputError(f"weight_attr is {key!r}, but the edges have no such attribute")
     return [
-        weigh(csc, store[key], key, threads) if key is not None and key in store else csc
+        derive(weigh, csc, store[key], key, threads) if key is not None and key in store else csc
         for csc, store in zip(source.topology.values(), stores, strict=True)
     ]
 
 
 def weigh(csc: Csc, values: Any, key: str, threads: int, unit: str = "edges") -> Csc:
-    weights = as_tensor(values).detach()
+    weights = as_tensor(widened(values)).detach()
     if weights.shape not in ((csc.num_edges,), (csc.num_edges, 1)):
         raise InputError(
             f"{key} has shape {list(weights.shape)}, but must hold one weight for each of the "

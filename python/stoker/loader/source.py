@@ -1,15 +1,17 @@
 """A loader's graph as numbered node sets and edge sets, whatever it was given as."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.storage import EdgeStorage, NodeStorage
 
 from stoker.errors import InputError
 from stoker.formats.manifest import EDGE_TYPE, NODE_TYPE
-from stoker.graph import EdgeType, Graph
-from stoker.topology import Csc, count_nodes, topology_of
+from stoker.graph import EdgeType, Graph, provenance
+from stoker.shapes import count_node_types, count_nodes
+from stoker.topology import Csc, topology_of
 
 PygData = Data | HeteroData
 
@@ -66,6 +68,18 @@ def directions(name: EdgeType, predicted: EdgeType) -> list[int]:
     return [step for step in (1, -1) if name[::2] == predicted[::2][::step]]
 
 
+def template_of(data: PygData) -> PygData:
+    """A shallow copy for batches to start from, without what is true only of the whole."""
+    template = copy.copy(data)
+    if isinstance(template, Batch):  # Its `batch_size` would count graphs, and not seeds.
+        object.__setattr__(template, "__class__", type(template).__bases__[-1])
+    for store in template.stores:
+        provenance.forget(store)
+        for key in ("num_edges", "num_sampled_nodes", "num_sampled_edges"):
+            del store[key]
+    return template
+
+
 def read_source(data: Any, threads: int) -> tuple[Source, PygData]:
     """The source, and the object that holds its attributes."""
     if isinstance(data, Graph):
@@ -78,15 +92,11 @@ def read_source(data: Any, threads: int) -> tuple[Source, PygData]:
     if isinstance(data, tuple):
         raise NotImplementedError("data=(FeatureStore, GraphStore) is not implemented")
     if isinstance(data, Data):
-        nodes, edges = {NODE_TYPE: data._store}, {EDGE_TYPE: data._store}
+        counts, edges = {NODE_TYPE: count_nodes(data._store)}, {EDGE_TYPE: data._store}
     elif isinstance(data, HeteroData):
-        nodes, edges = dict(data.node_items()), dict(data.edge_items())
+        counts, edges = count_node_types(data), dict(data.edge_items())
     else:
         raise InputError(f"data is a {type(data).__name__}, not a Data, HeteroData or Graph")
-    counts = {name: count_nodes(storage) for name, storage in nodes.items()}
-    for edge_type in edges:
-        for name in {edge_type[0], edge_type[2]} - set(counts):
-            raise InputError(f"{edge_type} joins unknown nodes; set data[{name!r}].num_nodes")
     topology = {
         name: topology_of(storage, (counts[name[0]], counts[name[2]]), threads)
         for name, storage in edges.items()

@@ -1,5 +1,6 @@
 """Rows addressed by id, wherever they are kept."""
 
+import copy
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, cast
@@ -13,6 +14,7 @@ from stoker._native.table import TableView
 from stoker.errors import InputError
 from stoker.gpu import Device, Gpu, default_gpu, gpu_of
 from stoker.memory import parse_size
+from stoker.pickling import Call, allow_moves, call_for, portable
 from stoker.ranks import ALONE, job_ranks
 from stoker.storage import DEALT_LAYOUTS, LAYOUTS, LOCATIONS, Location
 from stoker.table.deal import Deal
@@ -96,6 +98,8 @@ class Table:
         table = cls.__new__(cls)
         table._settle(form or RowFormat.of(rows), len(rows), home, 0)
         table.layout, table._share, table.borrowed = "replicated", None, True
+        # A pickle holds the lender's own tensor, so that the two still share memory in the copy.
+        table._lent = rows if home.rows.data_ptr() == rows.data_ptr() else home.rows
         return table
 
     def _settle(self, form: RowFormat, num_rows: int, home: Home, cache: int) -> None:
@@ -107,6 +111,7 @@ class Table:
         self.home = home
         self.borrowed = False
         """Whether nobody chose its location, so that a loader may."""
+        self._lent: Tensor | None = None
         self.cache: Cache | None = None
         pinned = home.location == "host" and home.gpu is not None
         cacheable = form.nbytes > 0 and (pinned or isinstance(home, OnDisk | Sharded))
@@ -248,9 +253,43 @@ class Table:
         """As for a tensor, so that PyG can count features."""
         return self.shape if dim is None else self.shape[dim]
 
-    def __deepcopy__(self, memo: Any) -> "Table":
-        cache = self.cache_rows * self.format.nbytes
-        return Table(self, self.location, self.layout, cache=cache, device=self.home.gpu or "cpu")
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._lent is not None:
+            stored = call_for(self._lent)
+            if not stored and not self._lent.is_shared():
+                allow_moves()
+            return Table.over, (stored or self._lent, self.format)
+        # As arrays: torch would move a tensor out of the pinned or shared memory that it is in.
+        rows = call_for(self.home.file) or Call(
+            _joined,
+            (
+                [rows.numpy(force=True) for rows in self.stored_rows(self.format)],
+                self.format.nbytes,
+            ),
+        )
+        # Host rows are pinned for whatever GPU the other process has, if any.
+        gpu = None if self.location == "host" and self.home.gpu else self.home.gpu or "cpu"
+        return _copy, (Call(Table.over, (rows, self.format)), *self._settings(gpu))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Table":
+        if self._lent is not None:
+            return Table.over(copy.deepcopy(portable(self._lent), memo), self.format)
+        return _copy(self, *self._settings(self.home.gpu or "cpu"))
+
+    def __copy__(self) -> "Table":
+        twin = Table.__new__(Table)
+        vars(twin).update(vars(self))
+        return twin
+
+    def _settings(self, device: Device | Gpu) -> tuple[dict[str, Any], str, Any]:
+        """For `_copy`, which is collective only if making this table was."""
+        options = {
+            "location": self.location,
+            "layout": self.layout if self._share else "replicated",
+            "cache": self.cache_rows * self.format.nbytes,
+            "device": device,
+        }
+        return options, self.layout, self.cache and self.cache.ids.numpy(force=True)
 
     def __repr__(self) -> str:
         stored = "" if self.format.plain else f" as {self.format.encoding.name}"
@@ -258,8 +297,10 @@ class Table:
 
     def _true_file(self) -> RowFile | None:
         """The file that holds the rows as they are now, if there is one."""
-        mapped = isinstance(self.home, InMemory) and self.home.file
-        return None if mapped and has_been_written(self.tensors()[0]) else self.home.file
+        home = self.home
+        if isinstance(home, InMemory) and home.file:
+            return None if home.rows.is_shared() or has_been_written(home.rows) else home.file
+        return home.file
 
     def _gpu_that_reads(self, ids: Tensor) -> Gpu | None:
         gpu = self.home.gpu
@@ -268,6 +309,20 @@ class Table:
     def _outwait_kernels(self) -> None:
         if self.home.gpu:
             self.home.gpu.synchronize()
+
+
+def _joined(chunks: list[NDArray[np.uint8]], row_bytes: int) -> Tensor:
+    return torch.from_numpy(np.concatenate([np.empty((0, row_bytes), np.uint8), *chunks]))
+
+
+def _copy(rows: Table, options: dict[str, Any], layout: str, cached: Any) -> Table:
+    table = Table(rows, **options)
+    table.layout = layout
+    if cached is not None:
+        visits = np.zeros(table.shape[0], np.uint16)
+        visits[cached] = 1
+        table.fill_cache(visits)
+    return table
 
 
 def _check_options(

@@ -1,6 +1,8 @@
 import json
 import os
+import pickle
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +116,93 @@ def test_an_edited_manifest_is_a_clear_error(store, old, new, message):
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(InputError, match=message):
         stoker.open(store)
+
+
+def rewrite(store, change):
+    """Edits the manifest as its writer might have, with the right checksum."""
+    document = json.loads((FIXTURE / "manifest.json").read_text()) | {"crc32": "00000000"}
+    change(document)
+    text = json.dumps(document)
+    checksum = f"{zlib.crc32(text.encode()):08x}"
+    (store / "manifest.json").write_text(text.replace("00000000", checksum, 1))
+
+
+def nested(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m["metadata"]["values"].update(notes=nested(500)), "more than 100 deep"),
+        (lambda m: m["node_sets"][0].update(name=nested(500)), "more than 100 deep"),
+        (lambda m: m["metadata"]["values"].update(author=1), "'author' names a part"),
+        (lambda m: m["node_sets"][0]["metadata"]["values"].update(num_nodes="a"), "names a part"),
+        (lambda m: m["edge_sets"][0]["metadata"]["values"].update(adj_t=[1]), "names a part"),
+        (
+            lambda m: m["node_sets"][1]["attributes"]["narrow"]["narrowed"].update(
+                row_shape=[1] * 70
+            ),
+            "impossible row shape",
+        ),
+    ],
+)
+def test_a_manifest_that_would_fail_later_does_not_open(store, change, message):
+    rewrite(store, change)
+    with pytest.raises(InputError, match=message):
+        stoker.open(store)
+
+
+def test_a_value_of_the_wrong_type_anywhere_in_the_manifest_is_an_error(store):
+    def places(value):
+        keys = value if isinstance(value, dict) else range(len(value) * isinstance(value, list))
+        for key in keys:
+            yield value, key
+            if isinstance(value[key], dict | list) and key != "values":
+                yield from places(value[key])
+
+    def replace(number, document):
+        holder, key = list(places(document))[number]
+        holder[key] = 1.5
+
+    for number, _ in enumerate(places(json.loads((store / "manifest.json").read_text()))):
+        rewrite(store, lambda document, number=number: replace(number, document))
+        with pytest.raises(InputError):
+            stoker.open(store)
+
+
+def test_values_that_can_be_saved_are_shallow_enough_to_open(store):
+    graph, circle = stoker.open(store), []
+    circle.append(circle)
+    metadata = graph.node_sets["paper"].metadata
+    metadata["notes"] = nested(95)
+    graph.save(store)
+    assert stoker.open(store).node_sets["paper"].metadata["notes"] == nested(95)
+    for value in (nested(96), circle):
+        metadata["notes"] = value
+        with pytest.raises(InputError, match="notes has lists or dicts nested more than 95"):
+            graph.save(store)
+
+
+class Touch:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize(
+    "write", [lambda file, value: np.save(file, np.array([value])), lambda f, v: pickle.dump(v, f)]
+)
+def test_nothing_in_a_store_is_unpickled(cli, store, write):
+    size = (store / "0-x.npy").stat().st_size
+    with (store / "0-x.npy").open("wb") as file:
+        write(file, Touch(store.parent / "ran"))
+        file.truncate(size)
+    with pytest.raises(InputError, match="does not start with the header"):
+        stoker.open(store)
+    assert cli("info", store, "--verify")[0] == 2 and not (store.parent / "ran").exists()
 
 
 def test_links_and_pipes_are_not_opened(store):
