@@ -64,6 +64,7 @@ BIG, OTHER, STARS = drawn(0, 10**6), drawn(1, 10**6), 1 + drawn(2, 5)
         "1,5,1082040961 / 2,5,1082155839 / 3,4,1082414391",
         "1,5,0.5 / 2,5,1.5 / 3,4,2",
         "1,2,friend / 3,4,foe",
+        "1,2,3 / 2,1,2 / 2b,3,1 / 3,2,1",
         "u1,u2,hello / u3,u4,bye",
         "alice,bob,friend / bob,carol,foe",
         "alice,bob,2024-01-01 / bob,dan,2024-01-02",
@@ -103,6 +104,8 @@ def test_an_ordinary_table_needs_no_flag(opened, text):
         (rows(range(300), drawn(0, 300), drawn(1, 300)), False),
         (rows(range(0, 900, 3), np.sort(STARS), BIG), False),
         (rows(STARS, BIG, OTHER), False),
+        (rows(np.argsort(BIG), np.sort(drawn(0, 50)), drawn(1, 300)), False),
+        ("day,driver,won / 2024-01-01,7,0.5", True),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -38,7 +38,7 @@ def test_triples_become_an_edge_type_per_relation(importer):
 
 
 def test_typed_edges_keep_integer_ids_and_their_values(importer):
-    path = importer.file("e.csv", "10,1,9,0.5,test\n9,0,2,1.5,train\n2,1,9,2.5,val\n2,NA,9,x,val\n")
+    path = importer.file("e.csv", "10,1,9,0.5,test\n9,0,2,1.5,train\n2,1,9,2.5,val\n2,NA,9,7,val\n")
     flags = "--edge-type", 1, "--weight", 3, "--no-header"
     assert "--missing NA" in importer.error(path, *flags)
     g = importer(path, *flags, "--missing", "NA", "--undirected", edge_set=1)

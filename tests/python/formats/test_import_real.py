@@ -61,6 +61,7 @@ def test_real_graphs_have_their_true_counts(
 def test_movielens_keeps_users_and_films_apart(importer, shared):
     folder = shared / "graphs/movielens-small"
     flags = folder / "ratings.csv", "--source-type", "user", "--target-type", "film"
+    assert "would merge: 523" in importer.error(folder / "ratings.csv")
     g = importer(*flags)
     assert [nodes["num_nodes"] for nodes in g.manifest["node_sets"]] == [610, 9724]
     assert len(g.neighbors) == 100_836

@@ -39,7 +39,9 @@ def asked_columns(request: Request) -> dict[str, str]:
 def choose_columns(table: Table, request: Request) -> EdgeColumns:
     """Take the columns asked for, and for an end that was not, the first that is free."""
     chosen = {k: table.column(name, f"--{k}") for k, name in asked_columns(request).items()}
-    split = requested_columns(table, request.edge_split) if request.edge_split else _NO_SPLIT
+    split = _NO_SPLIT
+    if request.edge_split:
+        split = requested_columns(table, request.edge_split, "--edge-split")
     taken = [*chosen.values(), *split.columns]
     if repeated := [column for column in taken if taken.count(column) > 1]:
         raise InputError(f"two flags name {table.title(repeated[0])}; give them different columns")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from stoker.errors import InputError
 from stoker.formats.importing import splits
 from stoker.formats.importing.missing import MARKERS, sql_list
 from stoker.formats.importing.split_columns import SplitColumns, default_columns, likely_columns
@@ -13,15 +12,8 @@ NO_CODE = -2
 
 def find_split(table: Table, free: Sequence[int]) -> SplitColumns:
     """Find a split among the `free` columns. To drop one would put test edges into training."""
-    likely = likely_columns(table, free)
-    try:
-        return default_columns(table, likely)
-    except InputError:
-        raise InputError(
-            f"{table.path}: {table.listing(likely)} may split the edges, but not as one column of "
-            "train, val and test, nor as one mask for each. Choose with --edge-split COLUMN or "
-            "--edge-split TRAIN,VAL,TEST, or add --edge-split '' to use no split"
-        ) from None
+    opt_out = "--edge-split '' to use no split"
+    return default_columns(table, likely_columns(table, free), "--edge-split", opt_out)
 
 
 def split_code(table: Table, split: SplitColumns, missing: Sequence[str]) -> str:

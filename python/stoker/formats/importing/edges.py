@@ -72,16 +72,15 @@ def within(
 
 
 def report_ends(
-    faults: Faults, problem: str, bad: NDArray[np.bool_], ends: NDArray[np.int64]
+    faults: Faults, problem: str, bad: NDArray[np.bool_], ends: NDArray[np.int64], remedy: str = ""
 ) -> None:
     """Record the edges that have a bad end."""
     edges = bad.any(axis=0)
 
     def example() -> str:
         edge = edges.argmax()
-        return (
-            f"{ends[bad[:, edge].argmax(), edge]}, in the edge {ends[0, edge]} to {ends[1, edge]}"
-        )
+        lacking = ends[bad[:, edge].argmax(), edge]
+        return f"{lacking}, in the edge {ends[0, edge]} to {ends[1, edge]}{remedy}"
 
     faults.add(problem, int(np.count_nonzero(edges)), example)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from stoker.formats.importing.missing import is_marker
@@ -34,6 +34,7 @@ _MEASURES = frozenset(
 _DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{4}.*")
 _UNIX_SECONDS = range(8 * 10**8, 22 * 10**8)  # 1995 to 2039
 _MANY_ROWS = 8  # fewer may rise, or be sorted, by chance
+_UNLIKELY_REPEATS = 5  # where so many are expected, there is none in under 1% of tables
 _FAR_MORE = 4  # times as many values, or as large
 
 
@@ -161,21 +162,26 @@ def _named_pair(reading: _Reading) -> Doubt | None:
     sided = [column for column in columns if (_SOURCES | _TARGETS).intersection(column.words)]
     pairs = [(a, b) for a in sided for b in sided if _directed(a, b)]
     ids = [c for c in columns if c.named_as_id or {"node", "vertex"}.intersection(c.words)]
-    pairs += [pair for pair in combinations(ids[:3], 2) if list(pair) != reading.ends]
-    return Doubt("{} and {} are named like ends".format(*pairs[0])) if pairs else None
+    if pairs:
+        return Doubt("{} and {} are named like ends".format(*pairs[0]))
+    if len(ids) > 1 and ids != reading.ends:
+        listing = reading.source.table.listing([column.position for column in ids])
+        return Doubt(f"the ends could be any two of {listing}")
+    return None
 
 
 def _measure(reading: _Reading) -> Doubt | None:
+    # Where both ends look like amounts they may be ids all the same, as arXiv's 1609.02907 is.
     measures = [column for column in reading.ends if column.is_measure]
-    if measures and len(reading.rivals) >= len(measures):
+    lone_fraction = len(measures) == 1 and not measures[0].integers
+    if lone_fraction or (measures and len(reading.rivals) >= len(measures)):
         return Doubt(f"{measures[0]} seems to hold amounts or times, not ids")
     return None
 
 
 def _row_counter(reading: _Reading) -> Doubt | None:
     first, second = reading.ends
-    rises = len(first.integers) >= _MANY_ROWS and all(a < b for a, b in pairwise(first.integers))
-    if not reading.rivals or not (rises or counts_rows(first.values)):
+    if not reading.rivals or not _numbers_rows(first, second):
         return None
     # In a path or a ring, both ends visit each node once.
     rival = max(_shared(second.distinct, column.distinct) for column in reading.rivals)
@@ -211,6 +217,17 @@ _RULES: tuple[Callable[[_Reading], Doubt | None], ...] = (
 )
 
 
+def _numbers_rows(first: _Column, second: _Column) -> bool:
+    """Whether the column counts the rows, even if they have since been filtered or shuffled."""
+    count = len(first.integers)
+    if count < _MANY_ROWS:
+        return counts_rows(first.values)
+    # One hub's neighbours are all different too, but those of several nodes would repeat.
+    repeats_due = count**2 / (2 * _size(first)) if len(second.distinct) >= _MANY_ROWS else 0
+    rises = all(a < b for a, b in pairwise(first.integers))
+    return rises or (first.is_key and repeats_due >= _UNLIKELY_REPEATS)
+
+
 def _outdoes(rival: _Column, partner: _Column, end: _Column) -> bool:
     """Whether `rival` suits `end` as well as `partner` does."""
     if bool(rival.integers) != bool(end.integers):
@@ -222,6 +239,8 @@ def _outdoes(rival: _Column, partner: _Column, end: _Column) -> bool:
         varied = min(len(end.distinct), len(rival.distinct)) > 2
         partial = smaller.is_sorted and len(smaller.distinct) > 1
         return apart and varied and not partial and _size_ratio(end, rival) <= _FAR_MORE
+    if bool(partner.integers) != bool(end.integers) and end.distinct & partner.distinct:
+        return False  # a few of the ids are text
     if end.integers:
         return partner.position > end.position or _size_ratio(end, rival) <= _FAR_MORE
     if partner.integers:

@@ -22,6 +22,7 @@ from stoker.formats.tables import integer_of
 from stoker.formats.writer import StoreWriter
 
 GIVEN = "nodes"
+ADD_NODE = "give it a row, or if the nodes' ids are in another column, name that with --id"
 
 _GROUPING_BYTES_PER_EDGE = 50
 # DuckDB spills reliably only when a statement has one join, grouping or sort.
@@ -161,5 +162,5 @@ def _first_unmatched(job: Job) -> str:
     row = job.query(f"SELECT source, target FROM edges WHERE rowid = {edge}")
     source, target = (str(column[0]) for column in row)
     lacking = source if no_source else target
-    remedy = f"; add {missing_flag([lacking])} to drop such edges" if is_marker(lacking) else ""
-    return f"{quoted(lacking)}, in the edge {quoted(source)} to {quoted(target)}{remedy}"
+    remedy = f"add {missing_flag([lacking])} to drop such edges" if is_marker(lacking) else ADD_NODE
+    return f"{quoted(lacking)}, in the edge {quoted(source)} to {quoted(target)}; {remedy}"

@@ -94,7 +94,8 @@ class Numbering:
                 places = np.minimum(ends.view(np.uint64), len(numbers) - 1).view(np.int64)
                 found = numbers.take(places)
                 if found.min(initial=0) < 0:
-                    report_ends(faults, joining.missing_from(self._node_file), found < 0, ends)
+                    problem = joining.missing_from(self._node_file)
+                    report_ends(faults, problem, found < 0, ends, f"; {joining.ADD_NODE}")
                 else:
                     yield Chunk(found.astype(np.int64), values)
             faults.check()

@@ -47,7 +47,7 @@ def _is_matrix(rows: list[list[str]], *, only_square: bool = False) -> bool:
     if (only_square and not square) or (cells := _numbers(rows[:_SHORTEST_SAMPLE])) is None:
         return False
     if not square:  # as in an incidence matrix, whose first two columns would make two nodes
-        return all(cell in ("0", "1") for row in rows for cell in row)
+        return all(cell in ("0", "1", "0.0", "1.0") for row in rows for cell in row)
     corner, ends = cells[:, : len(cells)], cells[:, :2]
     return bool(
         len(rows) == size >= _TOO_SQUARE
