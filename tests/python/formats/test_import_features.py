@@ -1,8 +1,12 @@
 """Features keep what tells their rows apart, in the fewest bits that do."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+
+from stoker.formats.importing import sample
 
 STEPS = np.arange(50)
 NOISE = np.random.default_rng(0).normal(size=50)
@@ -33,10 +37,7 @@ def test_values_that_float32_would_merge_are_kept_as_given(importer, route, colu
     g = importer(*features(importer, column, route))
     assert (g.x.dtype, g.x[:, 1].tolist()) == (np.float64, column.tolist())
     assert g.x[:, 0].tolist() == (STEPS % 2).tolist()
-    listed = {array["file"] for array in g.manifest["node_sets"][0]["attributes"].values()}
-    assert {
-        path.name for path in (importer.file("_", "").parent / "g.stoker").glob("*-x.npy")
-    } < listed
+    assert len(list(Path("g.stoker").glob("*-x.npy"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -76,3 +77,14 @@ def test_a_wide_table_keeps_every_column(importer):
     pd.DataFrame(x).add_prefix("w").assign(label=STEPS[:40] % 2).to_csv("n.csv", index_label="id")
     g = importer(importer.file("e.csv", "0,1\n"), "--nodes", "n.csv", "--label", "label")
     assert np.array_equal(g.x, x)
+
+
+def test_a_sample_is_bounded_and_spread_over_all_chunks(monkeypatch):
+    monkeypatch.setattr(sample, "_MOST_ROWS", 400)
+    kept = sample.RowSample(1)
+    for chunk in np.array_split(np.arange(10_000.0)[:, None], 37):
+        kept.add(chunk)
+    assert np.array_equal(kept.rows[:, 0], kept.places)
+    counts = np.bincount(kept.places // 2500)
+    assert len(counts) == 4
+    assert 45 < counts.min() <= counts.max() < 115

@@ -54,6 +54,7 @@ def test_minus_one_beside_zero_and_one_needs_a_decision(importer, route, kind):
         ("text", ["a", "NULL", "\\N"], "'NULL,\\N'", ["a", None, None]),
         ("array", [b"a", b"nan", b"b"], "nan", ["a", None, "b"]),
         ("array", [0, -100, 1, 2], "-100", ["0", None, "1", "2"]),
+        ("array", np.array([0, 1, 255], np.uint8), "255", ["0", "1", None]),
         ("array", [0, 1, 2**31 - 1], "2147483647", ["0", "1", None]),
         ("array", [-1.0, 0.0, np.nan], "-1", [None, "0", None]),
     ],
@@ -78,6 +79,8 @@ def test_the_flag_that_a_refusal_names_settles_it(importer, route, labels, missi
         ("text", ["2", "-1", "0", "NaN", "NA"], [1, -1, 0, -1, -1], ["0", "2"]),
         ("text", ["1", "1.0", "2", "2.00", "1e1"], [0, 0, 1, 1, 2], ["1", "2", "1e1"]),
         ("array", ["1", "1.0", "cat"], [0, 0, 1], ["1", "cat"]),
+        ("text", ["True", "FALSE", "TRUE"], [1, 0, 1], ["FALSE", "TRUE"]),
+        ("array", np.arange(100), list(range(100)), None),
         ("text", ["10", "9", "10"], [1, 0, 1], ["9", "10"]),
         ("text", [str(2**60), str(2**60 + 1)], [0, 1], [str(2**60), str(2**60 + 1)]),
         ("text", ["EU", "1_0", "10", "007"], [3, 2, 1, 0], ["007", "10", "1_0", "EU"]),
@@ -93,6 +96,13 @@ def test_a_name_is_one_class_in_either_form_of_unicode(importer, route):
     labels = [unicodedata.normalize(form, "café") for form in ("NFC", "NFD")] + ["tea"]
     g = importer(*labelled(importer, labels, route))
     assert (g.y.tolist(), g.class_names) == ([0, 0, 1], ["café", "tea"])
+
+
+def test_names_that_differ_only_in_case_need_a_decision(importer):
+    files = labelled(importer, ["cat", "CAT", "dog"])
+    assert "'CAT' (1), 'cat' (1)" in importer.error(*files)
+    assert importer(*files, "--missing", "").class_names == ["CAT", "cat", "dog"]
+    assert importer(*labelled(importer, ["a", "A"])).class_names == ["A", "a"]
 
 
 def test_names_in_another_encoding_are_not_merged(importer):
@@ -144,7 +154,6 @@ def test_a_copy_is_found_when_the_labels_are_an_array(importer, animals):
 
 def test_a_copy_is_found_in_a_sample_of_a_long_sorted_table(importer, monkeypatch):
     monkeypatch.setattr("stoker.formats.importing.sample._MOST_ROWS", 100)
-    monkeypatch.setattr("stoker.formats.npy.CHUNK_BYTES", 50_000)
     y = np.arange(5000) // 2000
     pd.DataFrame({"id": range(5000), "k": y, "label": y}).to_parquet("n")
     assert "'k'" in importer.error(importer.file("e.csv", "0,1\n"), "--nodes", "n", "--label", 2)

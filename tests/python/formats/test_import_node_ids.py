@@ -79,6 +79,12 @@ def test_a_marker_among_integer_ids_needs_a_decision(importer, marker):
     assert importer(*nodes, "--missing", "").ids == ["0", marker, "1", "2"]
 
 
+def test_a_row_of_totals_is_no_node(importer):
+    nodes = files(importer, "id,f\n0,5\n1,7\n2,8\nTotal,20\n")
+    assert "--missing Total" in importer.error(*nodes)
+    assert importer(*nodes, "--missing", "Total").x.ravel().tolist() == [5, 7, 8]
+
+
 def test_dropped_rows_never_shift_an_array(importer):
     np.save("x.npy", np.ones((4, 2)))
     nodes = files(importer, "id\n0\nNA\n1\n2\n")

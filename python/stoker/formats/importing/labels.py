@@ -21,6 +21,7 @@ from stoker.formats.tables.dialect import is_missing
 Missing = tuple[str, ...] | None
 
 _NUMBER = re.compile(r"[+\-−]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?", re.IGNORECASE)
+_HIGH_MARKS = (99, 255, 999, 9999, 65535)  # as surveys and unsigned arrays say "no answer"
 # An array's labels are held as `label + MAX_CLASSES`, which leaves 0 for none.
 _CODES = 2 * MAX_CLASSES
 
@@ -39,11 +40,13 @@ def labels_of_text(job: Job, column: Categories, missing: Missing) -> Labels:
     for text in sorted(counts.keys() - unlabelled, key=lambda text: (len(text), text)):
         spellings.setdefault(_meaning(text), []).append(text)
     if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
-        job.note(f"{column.name}: equal numbers, like {_listing(merged[:2])}, are one class.")
+        job.note(f"{column.name}: equal values, like {_listing(merged[:2])}, are one class.")
     numeric = all(isinstance(meaning, Decimal) for meaning in spellings)
     classes = [spellings[key] for key in sorted(spellings)] if numeric else [*spellings.values()]
     if not numeric:
         classes.sort()
+    if missing is None:
+        _refuse_lookalikes(column.name, counts, [texts[0] for texts in classes])
     numbers = {text: index for index, texts in enumerate(classes) for text in texts}
     return Labels(column.translate(numbers), [texts[0] for texts in classes])
 
@@ -122,16 +125,18 @@ def _unlabelled(job: Job, name: str, counts: Mapping[str, int], missing: Missing
 def _guess_marks(name: str, counts: Mapping[str, int], texts: Collection[str]) -> set[str]:
     """Return the spellings of -1 where it plainly means unlabelled. Raise where a value may."""
     numbers = {text: n for text in texts if isinstance(n := _meaning(text), Decimal)}
-    negative = {text for text, number in numbers.items() if number < 0}
-    values, doubtful = set(numbers.values()), set(filter(is_marker, texts))
-    below = {number for number in values if number < 0}
-    words = len(numbers) + len(doubtful) < len(texts)
-    # Classes count up from 0 or 1, or lie evenly round 0. One negative number fits neither.
-    if len(below) == 1 and (words or values != {min(below), -min(below)}):
-        conventional = below == {-1} and len(values) > 2 and max(values) > 1 and not words
-        if conventional and not doubtful:
-            return negative
-        doubtful |= negative if not words or values == {-1} else set()
+    doubtful = set(filter(is_marker, texts))
+    apart = _standing_apart(set(numbers.values()), words=len(numbers) + len(doubtful) < len(texts))
+    marks = {text for text, number in numbers.items() if number in apart}
+    # PyG's -1 is conventional, but beside no more than 0 and 1 it may be the low end of a scale.
+    if (
+        apart == {-1}
+        and not doubtful
+        and len(set(numbers.values())) > 2
+        and max(numbers.values()) > 1
+    ):
+        return marks
+    doubtful |= marks
     if doubtful:
         raise InputError(
             f"{name} has labels that could be classes or could mean unlabelled: "
@@ -141,9 +146,36 @@ def _guess_marks(name: str, counts: Mapping[str, int], texts: Collection[str]) -
     return set()
 
 
+def _refuse_lookalikes(name: str, counts: Mapping[str, int], classes: Iterable[str]) -> None:
+    """`Cat` beside `cat` is usually a slip, but single letters are classes in either case."""
+    seen: dict[str, str] = {}
+    for text in classes:
+        other = seen.setdefault(" ".join(text.casefold().split()), text)
+        if other != text and len(text) > 1:
+            raise InputError(
+                f"{name} has labels that differ only in letter case or spacing: "
+                f"{_tally(counts, [other, text])}. Spell them one way, or add --missing '' to "
+                "take every label as written"
+            )
+
+
+def _standing_apart(values: set[Decimal], *, words: bool) -> set[Decimal]:
+    """The numbers that do not fit classes which count up, or which lie evenly round 0."""
+    if words:
+        return values if values == {-1} else set()
+    below = {number for number in values if number < 0}
+    apart = below if len(below) == 1 and values != {min(below), -min(below)} else set()
+    *rest, top = sorted(values) or [Decimal(0)]
+    if rest and top in _HIGH_MARKS and rest[-1] <= len(rest) < top / 2:
+        return apart | {top}
+    return apart
+
+
 def _meaning(text: str) -> Decimal | str:
-    """What a label stands for, so that 1, +1 and 1.0 are equal."""
-    return Decimal(text.replace("−", "-")) if _NUMBER.fullmatch(text) else text
+    """What a label stands for, so that 1, +1 and 1.0 are equal, as are True and TRUE."""
+    if _NUMBER.fullmatch(text):
+        return Decimal(text.replace("−", "-"))
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _listing(texts: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Which column of a node table holds the ids, and whether they are fit to be ids."""
 
+import re
 from collections.abc import Collection
 from enum import IntEnum
 
@@ -9,6 +10,7 @@ from stoker.formats.importing.missing import MARKERS, is_marker, missing_flag, s
 from stoker.formats.importing.names import counts_rows, integers_of, names_row_index, words_of
 from stoker.formats.tables import Block, Table, integer_of
 
+_TOTALS = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 _MOST_RIVALS = 8
 _DISTINCT = 0.9  # a column of ids may have a few mistakes
 _LONG_COUNT = 20  # rows; a measurement may rise by one for a few
@@ -64,6 +66,7 @@ class NodeIds:
             self._refuse_rival(column)
         if self._missing is None:
             self._refuse_markers()
+            self._refuse_totals()
         elif dropped := job.count(f"nodes WHERE {self._absent('id')}"):
             job.note(f"{path}: rows dropped because their id is missing: {dropped:,}.")
             job.query(
@@ -119,6 +122,15 @@ class NodeIds:
                 f"{counts.sum():,}, such as {quoted(min(texts))}. Add "
                 f"{missing_flag(sorted(texts))} to drop those rows, or --missing '' if they are ids"
             )
+
+    def _refuse_totals(self) -> None:
+        job = self._table.job
+        for last in job.query("SELECT id FROM nodes ORDER BY rowid DESC LIMIT 1")[0]:
+            if _TOTALS.fullmatch(last):
+                raise InputError(
+                    f"{self._table.path}: its last row, {quoted(last)}, may be a row of totals. "
+                    f"Add {missing_flag([last])} to drop it, or --missing '' if it is a node"
+                )
 
     def _refuse_repeats(self) -> None:
         ids, times, total = self._table.job.query(

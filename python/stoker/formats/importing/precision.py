@@ -32,4 +32,5 @@ def rounding_errors(rows: NDArray[Any], dtype: str) -> NDArray[np.float64]:
     spread = (given - given[0]).std(axis=0)
     # A column that varies only in its last bit or two is a constant that was computed.
     varies = spread > 2 * np.finfo(rows.dtype).eps * np.abs(given[0])
-    return np.divide(np.sqrt(np.square(given - stored).mean(axis=0)), spread, errors, where=varies)
+    np.divide(np.sqrt(np.square(given - stored).mean(axis=0)), spread, errors, where=varies)
+    return errors

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stoker.errors import InputError
+from stoker.formats.faults import quoted
 from stoker.formats.importing import splits
 from stoker.formats.importing.categories import Categories
 from stoker.formats.importing.names import words_of
@@ -27,12 +28,12 @@ class SplitColumns:
         return splits.split_of_mask_columns(masks) if masks else None
 
 
-def requested_columns(table: Table, argument: str) -> SplitColumns:
+def requested_columns(table: Table, argument: str, flag: str = "--split") -> SplitColumns:
     """Find `COLUMN`, or `TRAIN,VAL,TEST`, of which any may be left empty."""
     items = argument.split(",")
     if len(items) != len(MASKS) or not any(items) or argument in table.names:
-        return SplitColumns(names=table.column(argument, "--split"))
-    return SplitColumns(masks=[table.column(item, "--split") if item else None for item in items])
+        return SplitColumns(names=table.column(argument, flag))
+    return SplitColumns(masks=[table.column(item, flag) if item else None for item in items])
 
 
 def likely_columns(table: Table, free: Sequence[int]) -> list[int]:
@@ -51,7 +52,12 @@ def likely_columns(table: Table, free: Sequence[int]) -> list[int]:
     return sorted({*found, *(masks if flagged or (0 in parts and len(parts) > 1) else ())})
 
 
-def default_columns(table: Table, likely: Sequence[int]) -> SplitColumns:
+def default_columns(
+    table: Table,
+    likely: Sequence[int],
+    flag: str = "--split",
+    opt_out: str = "--split 60/20/20 for a random split",
+) -> SplitColumns:
     """Use the split that the table holds, if there is one way to read it."""
     if not likely:
         return SplitColumns()
@@ -61,12 +67,14 @@ def default_columns(table: Table, likely: Sequence[int]) -> SplitColumns:
     elif len(parts) == len(likely) > 1 and 0 in parts and None not in parts:
         chosen = SplitColumns(masks=[parts.get(part) for part in range(len(MASKS))])
     else:
+        odd = [text for text in _values(table, likely[0]) if not splits.names_parts([text])]
+        example = f", with values like {quoted(odd[0])}," if odd else ""
         raise InputError(
-            f"{table.path}: {table.listing(likely)} may hold the split, but not as one column of "
-            "train, val and test, nor as one mask for each. Choose with --split COLUMN or --split "
-            "TRAIN,VAL,TEST, or give shares for a random split, like --split 60/20/20"
+            f"{table.path}: {table.listing(likely)}{example} may hold the split, but not as one "
+            f"column of train, val and test, nor as one mask for each. Choose with {flag} COLUMN "
+            f"or {flag} TRAIN,VAL,TEST, or give {opt_out}"
         )
-    table.job.note(f"{table.path}: the split is in {table.listing(likely)}; --split changes it.")
+    table.job.note(f"{table.path}: the split is in {table.listing(likely)}; {flag} changes it.")
     return chosen
 
 
