@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from stoker.monitor.fields import DETAILS, details_in
 from stoker.monitor.live import read_once
 from stoker.monitor.saved import read_readings
 
@@ -21,6 +22,7 @@ SLACK = {
     "memory": 2,
     "temperature.gpu": 3,
     "temperature.memory": 3,
+    "temperature.s": 6,  # slowdown and shutdown, where they are worked out from margins
     "fan": 5,
     "power.draw": 40,
     "clocks.current": 120,
@@ -57,7 +59,7 @@ class TelemetryTest(unittest.TestCase):
         try:
             time.sleep(6)
             cls.before = saved("-q", "-x")
-            cls.live = read_once(rates=True)
+            cls.live = read_once(rates=True, details=True)
             cls.after = saved("-q")
         finally:
             stop.set()
@@ -82,6 +84,18 @@ class TelemetryTest(unittest.TestCase):
         for theirs, ours, _ in self.triples():
             for name in ("name", "uuid", "bus_id", "minor", "mig_enabled", "licensed"):
                 self.assertEqual(getattr(ours, name), getattr(theirs, name), name)
+
+    def test_a_working_gpu_has_no_error(self):
+        self.assertEqual([gpu.error for gpu in self.live.gpus if gpu.error], [])
+
+    def test_details(self):
+        for name in set(DETAILS) - {"pcie.replays", "energy.consumed"}:
+            cells = smi(f"--query-gpu={name}", "--format=csv,noheader").splitlines()
+            if "not a valid field" in cells[0]:  # in this driver
+                continue
+            for gpu, cell in zip(self.live.gpus, cells, strict=True):
+                with self.subTest(index=gpu.index, field=name):
+                    self.assertEqual(gpu.details.get(name), details_in({name: cell}).get(name))
 
     def test_values(self):
         for gpus in self.triples():
