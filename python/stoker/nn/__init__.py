@@ -1,7 +1,7 @@
 """PyG's layers and models, computed by kernels that never build a message per edge.
 
 Each layer subclasses PyG's and leaves to it the calls that the kernels do not cover. PyG generates
-the code for those from the `propagate_type` comments, so they must stay.
+part of GAT's code for those from the `edge_updater_type` comment, so it must stay.
 """
 
 from stoker.nn.gat import GATConv

@@ -1,6 +1,6 @@
 """One layer's edges, in the form that the kernels read."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from stoker.nn.hops import Extent, graph_ids
 from stoker.nn.ops.sort import sort_edges
 
 
-class Block(NamedTuple):
+@dataclass
+class Block:
     """Edges sorted by target: those into target i are `offsets[i]` to `offsets[i + 1]`.
 
     Any edges after the last offset are padding, with a target of `num_targets` or more.
@@ -69,6 +70,9 @@ class Block(NamedTuple):
     @property
     def num_targets(self) -> int:
         return self.offsets.size(0) - 1
+
+    def weighted(self, weights: Tensor) -> "Block":
+        return Block(self.offsets, self.sources, self.targets, self.order, weights, self.looped)
 
     def first(self, extent: Extent) -> "Block":
         """The part of a batch's block that a later layer needs."""

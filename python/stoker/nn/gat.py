@@ -39,7 +39,6 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
         x_source, x_target = (x, x) if isinstance(x, Tensor) else x
         if not self.covers(x_source, edge_index):
             # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
-            # propagate_type: (x: OptPairTensor, alpha: Tensor)
             pyg: Any = super()
             out: Tensor = pyg.forward(x, edge_index, edge_attr, size, return_attention_weights)
             return out
@@ -58,11 +57,14 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
             loops = None
         block = Block.of(edge_index, *nodes, loops=loops)
         weights = self._attend(x_source, x_target, edge_attr, block)
-        out = self._combine(x_source, x_target, block._replace(weights=weights), None)
+        out = self._combine(x_source, x_target, block.weighted(weights), None)
         if return_attention_weights:
             unsorted = torch.empty_like(weights).index_copy(0, block.order, weights)
             return out, (edge_index, unsorted.to(x_source.dtype))
         return out
+
+    def block_rule(self) -> tuple[object, ...]:
+        return "gat", self.add_self_loops
 
     def block_of(self, batch: Data, extent: Extent) -> Block:
         return Block.of_batch(batch, extent, looped=self.add_self_loops)
@@ -71,7 +73,7 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
         # Scores and sums, forward and backward, read each row four times: one copy pays.
         # With the axis of heads added once, the two gradients of x are also summed in place.
         x = gathered(x).to(precision(x)).unsqueeze(1)
-        return self._combine(x, x, block._replace(weights=self._attend(x, x, None, block)), then)
+        return self._combine(x, x, block.weighted(self._attend(x, x, None, block)), then)
 
     def _attend(
         self, x: Tensor, x_target: Tensor | None, edge_attr: Tensor | None, block: Block

@@ -1,5 +1,9 @@
 """The graph convolution of Kipf and Welling (2017)."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
 import torch
 import torch_geometric
 from torch import Tensor
@@ -8,7 +12,6 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor
 
 from stoker.errors import InputError
-from stoker.loader import whole_graph_degrees
 from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv, weight_of
 from stoker.nn.functional import (
@@ -22,44 +25,39 @@ from stoker.nn.functional import (
 from stoker.nn.hops import Extent
 from stoker.nn.ops.aggregate import at_targets
 from stoker.nn.rows import Rows, gathered
+from stoker.nn.scales import Scales, inverse_root
 
 
 class GCNConv(FusedConv, torch_geometric.nn.GCNConv):
     """PyG's `GCNConv`, with the same arguments, results and `state_dict`."""
 
-    _cached_block: Block | None
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()  # type: ignore[no-untyped-call]
-        self._cached_block = None
+    _cached_block: tuple[object, Block] | None = None
+    """PyG's cached edges, and the block that was made of them."""
+    _scales: Scales | None = None
 
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
-        if not isinstance(x, Tensor) or not self.covers(x, edge_index):
-            # propagate_type: (x: Tensor, edge_weight: OptTensor)
-            out: Tensor = super().forward(x, edge_index, edge_weight)
-            return out
-        block = self._cached_block or self._whole_graph(edge_index, edge_weight, x.size(0))
-        if self.cached and self.normalize:
-            self._cached_block = block
-        return self.convolve(x, block, None)
+        covered = isinstance(x, Tensor) and self.covers(x, edge_index)
+        if self._scales is not None:
+            edge_index, weights = self._scales.on_edges(edge_index, edge_weight)
+            if covered:
+                return self.convolve(x, _weighted(edge_index, weights, x.size(0)), None)
+            x = self.lin(x)
+            out = self.propagate(edge_index, x=x, edge_weight=weights.to(x.dtype))
+            return finish(out, self.bias, None)
+        if not covered:
+            return cast(Tensor, super().forward(x, edge_index, edge_weight))
+        block_of = self._cached if self.cached and self.normalize else self._whole_graph
+        return self.convolve(x, block_of(edge_index, edge_weight, x.size(0)), None)
+
+    def block_rule(self) -> tuple[object, ...]:
+        return "gcn", self.add_self_loops, self.normalize, self.improved
 
     def block_of(self, batch: Data, extent: Extent) -> Block:
-        """A batch's edges, weighted by the degrees that their ends have in the whole graph.
-
-        A sampled neighbour also stands for those that were not drawn. The sum is then an unbiased
-        estimate of the whole graph's, and equal to it when all were drawn.
-        """
         block = Block.of_batch(batch, extent, looped=self.add_self_loops)
-        neighbours, self_loops = whole_graph_degrees(batch)
-        if not block.looped:
-            neighbours = neighbours + self_loops
-        drawn = block.offsets.diff() - int(block.looped)
-        stands_for = at_targets(neighbours[: len(drawn)] / drawn.clamp(min=1), block.targets)
-        if block.looped:
-            stands_for = stands_for.masked_fill(block.sources == block.targets, 1)
-        if self.normalize:
-            stands_for = stands_for * _normalisation(block, neighbours + int(block.looped))
-        return block._replace(weights=stands_for[:, None])
+        weights = batch.edge_weight
+        if weights is not None:
+            weights = _checked(weights, batch["edge_index"])[: extent.num_edges]
+        return Scales.of(self, batch, block).on_block(block, weights)
 
     def convolve(self, x: Rows, block: Block, then: Activation | None) -> Tensor:
         weight = weight_of(self.lin, x)
@@ -67,27 +65,71 @@ class GCNConv(FusedConv, torch_geometric.nn.GCNConv):
             return aggregate_linear(x, block, weight, self.bias, then)
         return finish(aggregate(linear(gathered(x), weight), block).flatten(1), self.bias, then)
 
-    def _whole_graph(self, edge_index: Tensor, edge_weight: Tensor | None, nodes: int) -> Block:
-        if edge_weight is None:
-            block = Block.of(edge_index, nodes, nodes, loops=nodes if self.add_self_loops else None)
-            if not self.normalize:
-                return block
-            return block._replace(weights=_normalisation(block, block.offsets.diff())[:, None])
-        if edge_weight.numel() != edge_index.size(1):
-            raise InputError(
-                f"edge_weight has {edge_weight.numel()} values for {edge_index.size(1)} edges"
-            )
-        weights = edge_weight.float().flatten()
+    def _whole_graph(self, edge_index: Tensor, edge_weight: OptTensor, nodes: int) -> Block:
+        if edge_weight is not None:
+            return _weighted(*self._normalised(edge_index, edge_weight, nodes), nodes)
+        block = Block.of(edge_index, nodes, nodes, loops=nodes if self.add_self_loops else None)
+        if not self.normalize:
+            return block
+        scale = inverse_root(block.offsets.diff().float())
+        weights = scale.index_select(0, block.sources) * at_targets(scale, block.targets)
+        return block.weighted(weights[:, None])
+
+    def _cached(self, edge_index: Tensor, edge_weight: OptTensor, nodes: int) -> Block:
+        """The first call's graph. It is in PyG's cache, where PyG's own code finds it too."""
+        if self._cached_edge_index is None:
+            self._cached_edge_index = self._normalised(edge_index, edge_weight, nodes)
+        edges: Any = self._cached_edge_index
+        if self._cached_block is None or self._cached_block[0] is not edges[1]:
+            self._cached_block = edges[1], _weighted(edges[0], edges[1], nodes)
+        return self._cached_block[1]
+
+    def _normalised(self, edges: Tensor, weights: OptTensor, nodes: int) -> tuple[Tensor, Tensor]:
+        weights = None if weights is None else _checked(weights, edges)
         if self.normalize:
-            edge_index, weights = gcn_norm(
-                edge_index.long(), weights, nodes, self.improved, self.add_self_loops
+            edges, weights = gcn_norm(
+                edges.long(), weights, nodes, self.improved, self.add_self_loops
             )
-        block = Block.of(edge_index, nodes, nodes)
-        return block._replace(weights=weights.index_select(0, block.order)[:, None])
+        return edges, cast(Tensor, weights)
 
 
-def _normalisation(block: Block, degree: Tensor) -> Tensor:
-    """1 / sqrt(source's degree * target's degree) for each edge, and 0 where either is 0."""
-    scale = torch.where(degree > 0, degree.float().rsqrt(), 0)
-    targets = at_targets(scale[: block.num_targets], block.targets)
-    return scale.index_select(0, block.sources) * targets
+@contextmanager
+def normalising_within(conv: torch_geometric.nn.GCNConv, batch: Data) -> Iterator[None]:
+    """Meanwhile, calls of the layer on this batch's nodes go by the whole graph's degrees."""
+    cached = conv._cached_edge_index
+    _normalise_within(conv, batch)
+    try:
+        yield
+    finally:
+        conv._scales, conv._cached_edge_index = None, cached
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _normalise_within(conv: torch_geometric.nn.GCNConv, batch: Data) -> None:
+    if batch.edge_index is None or conv.flow != "source_to_target":
+        if conv.normalize:
+            raise NotImplementedError(
+                "GCN can normalise a batch by the whole graph's degrees only along an edge_index "
+                "from source to target; call model(x, edges), on the whole graph or on the sample"
+            )
+        return
+    weights = None if batch.edge_weight is None else _checked(batch.edge_weight, batch.edge_index)
+    whole = Extent(batch.num_nodes or 0, batch.num_edges)
+    scales = Scales.of(conv, batch, Block.of_batch(batch, whole, looped=conv.add_self_loops))
+    if isinstance(conv, GCNConv):
+        conv._scales = scales
+    else:  # PyG's own layer takes edges that are normalised already only from its cache.
+        conv._cached_edge_index = scales.on_edges(batch.edge_index, weights)
+
+
+def _checked(edge_weight: Tensor, edge_index: Tensor) -> Tensor:
+    if edge_weight.numel() != edge_index.size(1):
+        raise InputError(
+            f"edge_weight has {edge_weight.numel()} values for {edge_index.size(1)} edges"
+        )
+    return edge_weight.float().flatten()
+
+
+def _weighted(edge_index: Tensor, weights: Tensor, nodes: int) -> Block:
+    block = Block.of(edge_index, nodes, nodes)
+    return block.weighted(weights.float().index_select(0, block.order)[:, None])

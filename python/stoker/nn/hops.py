@@ -21,16 +21,18 @@ def graph_ids(batch: Data, device: torch.device) -> Tensor | None:
     return None if ids is None else ids.to(device)
 
 
-def extents(batch: Data, num_layers: int) -> list[Extent]:
+def extents(batch: Data, num_layers: int, num_whole: int = 0) -> list[Extent]:
     """For each layer, the rows that the next one reads: the last computes only the seeds.
 
     Nodes and edges come hop by hop, and the edges of a hop lead into the nodes of the one before.
-    A batch that does not say where its hops end, or has been given other edges, is taken whole.
+    A batch that does not say where its hops end, or has been given other edges, is taken whole,
+    as any is by the first `num_whole` layers.
     """
     nodes = list(accumulate(batch.get("num_sampled_nodes") or [0]))
     edges = list(accumulate(batch.get("num_sampled_edges") or [], initial=0))
     whole = Extent(batch.num_nodes or 0, batch["edge_index"].size(1))
     if len(nodes) != len(edges) or Extent(nodes[-1], edges[-1]) != whole:
         return [whole] * num_layers
-    within = [Extent(*counts) for counts in zip(nodes, edges[1:], strict=False)][:num_layers]
+    within = [Extent(*counts) for counts in zip(nodes, edges[1:], strict=False)]
+    within = within[: num_layers - num_whole]
     return [whole] * (num_layers - len(within)) + within[::-1]

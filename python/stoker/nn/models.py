@@ -1,11 +1,17 @@
 """PyG's stacks of layers, which on a batch compute only the rows that the seeds depend on."""
 
-from typing import Any, cast
+# `to_hetero` traces the annotations of `forward`, and torch 2.4 fails on those with `|`.
+# ruff: noqa: UP007, UP045
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any, Optional, Union, cast
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.nn import MessagePassing
+from torch_geometric.loader import NeighborLoader
+from torch_geometric.nn import JumpingKnowledge, MessagePassing
 from torch_geometric.nn.models import basic_gnn
 from torch_geometric.typing import Adj, OptTensor
 
@@ -14,10 +20,15 @@ from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv
 from stoker.nn.functional import Activation
 from stoker.nn.gat import GATConv
-from stoker.nn.gcn import GCNConv
-from stoker.nn.hops import Extent, extents, graph_ids
+from stoker.nn.gcn import GCNConv, normalising_within
+from stoker.nn.hops import extents, graph_ids
+from stoker.nn.inference import layer_by_layer
 from stoker.nn.rows import Rows, StoredRows, gathered
 from stoker.nn.sage import SAGEConv
+from stoker.nn.stock import is_observed, is_row_wise
+
+_FUSED_STEPS = torch.nn.Identity, torch.nn.ReLU, torch.nn.Dropout
+_HEAD = {"jk": (JumpingKnowledge,), "lin": (torch.nn.Linear,)}
 
 
 class SampledGNN(basic_gnn.BasicGNN):
@@ -25,14 +36,14 @@ class SampledGNN(basic_gnn.BasicGNN):
 
     def forward(
         self,
-        x: Tensor | Data,
-        edge_index: Adj | None = None,
+        x: Union[Tensor, Data],
+        edge_index: Optional[Adj] = None,
         edge_weight: OptTensor = None,
         edge_attr: OptTensor = None,
         batch: OptTensor = None,
-        batch_size: int | None = None,
-        num_sampled_nodes_per_hop: list[int] | None = None,
-        num_sampled_edges_per_hop: list[int] | None = None,
+        batch_size: Optional[int] = None,
+        num_sampled_nodes_per_hop: Optional[list[int]] = None,
+        num_sampled_edges_per_hop: Optional[list[int]] = None,
     ) -> Tensor:
         if isinstance(x, Data):
             if edge_index is not None or edge_weight is not None or edge_attr is not None:
@@ -50,64 +61,154 @@ class SampledGNN(basic_gnn.BasicGNN):
         )
         return out
 
-    def one_layer(self, index: int, x: Rows, batch: Data) -> Tensor:
-        """One layer's output for the seeds of a one-hop batch, whose nodes have the inputs x."""
-        block = self._conv(index).block_of(batch, Extent(batch.batch_size, batch.num_edges))
-        return self._layer(index, x, block)
+    @torch.no_grad()
+    def inference(
+        self,
+        loader: NeighborLoader,
+        device: str | torch.device | None = None,
+        embedding_device: str | torch.device = "cpu",
+        progress_bar: bool = False,
+        cache: bool = False,
+    ) -> Tensor:
+        """Every node's output, from one-hop batches. At fanout -1 it is the whole graph's."""
+        if type(self).inference_per_layer is not basic_gnn.BasicGNN.inference_per_layer:
+            out: Tensor = super().inference(loader, device, embedding_device, progress_bar, cache)
+            return out
+        device = next(self.parameters()).device if device is None else device
+        return layer_by_layer(
+            self, loader, device, embedding_device, progress_bar=progress_bar, cache=cache
+        )
 
-    def _conv(self, index: int) -> FusedConv:
-        return cast(FusedConv, self.convs[index])
-
-    def _layer(self, index: int, x: Rows, block: Block) -> Tensor:
-        """A layer with the normalisation, activation and dropout that follow it."""
-        norm = self.norms[index]
-        activated = index < self.num_layers - 1 or self.jk_mode is not None
-        fused = activated and type(self.act) is torch.nn.ReLU and type(norm) is torch.nn.Identity
-        then = Activation(self.dropout.p if self.dropout.training else 0.0) if fused else None
-        out = self._conv(index).convolve(x, block, then)
-        if activated and not fused:
-            steps = (self.act, norm) if self.act_first else (norm, self.act)
-            for step in (*steps, self.dropout):
-                out = out if step is None else step(out)
-        return out
-
-    def _on_batch(self, batch: Data) -> Tensor:
-        x = self._features(batch)
-        seeds = batch.get("batch_size", x.shape[0])
-        if not self._fuses(x, batch):
-            return self._unfused(gathered(x), batch)[:seeds]
-        layers = extents(batch, self.num_layers)
-        # Every layer's edges are the start of the first one's, so one sort serves them all.
-        block = self._conv(0).block_of(batch, layers[0])
-        outputs = []
-        for index, extent in enumerate(layers):
-            x = self._layer(index, x, block.first(extent))
-            if hasattr(self, "jk"):
-                outputs.append(x[:seeds])
-        out: Tensor = self.jk(outputs) if hasattr(self, "jk") else gathered(x)[:seeds]
-        return self.lin(out) if hasattr(self, "lin") else out
-
-    def _features(self, batch: Data) -> Rows:
+    def features(self, batch: Data, device: str | torch.device | None = None) -> Rows:
+        """A batch's x in the model's type, still in its table if the loader left it there."""
         weight = next(self.parameters())
         if batch.x is not None:
-            x: Tensor = batch.x.to(weight.dtype)
+            x: Tensor = batch.x.to(device=device, dtype=weight.dtype)
             return x
         if not hasattr(batch, "x_table") or (ids := graph_ids(batch, weight.device)) is None:
             raise InputError("the batch has no features: give the graph a node attribute named x")
         return StoredRows(batch.x_table, ids, weight.dtype)
 
+    def one_layer(self, index: int, x: Rows, batch: Data, *, activated: bool = True) -> Tensor:
+        """One layer's output for the seeds of a one-hop batch, whose nodes have the inputs x."""
+        conv, seeds = self._conv(index), batch.batch_size
+        if _may_convolve(conv, x, batch.edge_index) and self._is_unobserved():
+            block = conv.block_of(batch, extents(batch, 1)[0])
+            out = self._layer(index, x, block) if activated else conv.convolve(x, block, None)
+            return out[:seeds]
+        edges, values = self._edges(batch)
+        with self._within(batch, [conv]):
+            out = conv(gathered(x), edges, **values)[:seeds]
+        return self.activate(index, out) if activated else out
+
+    def activate(self, index: int, x: Tensor) -> Tensor:
+        """The normalisation, activation and dropout that follow a layer."""
+        if not self._is_activated(index):
+            return x
+        if self.act is not None and self.act_first:
+            x = self.act(x)
+        norm = self.norms[index]
+        x = norm(x, None, None) if self.supports_norm_batch else norm(x)
+        if self.act is not None and not self.act_first:
+            x = self.act(x)
+        out: Tensor = self.dropout(x)
+        return out
+
+    def is_row_wise(self, index: int) -> bool:
+        """Whether `activate` may be given only some of the rows."""
+        steps = self.norms[index], self.act, self.dropout
+        return not self._is_activated(index) or all(is_row_wise(step) for step in steps)
+
+    def head(self, outputs: list[Tensor]) -> Tensor:
+        """The result, from the output of each layer, or of the last if there is no `jk`."""
+        out: Tensor = self.jk(outputs) if hasattr(self, "jk") else outputs[-1]
+        return self.lin(out) if hasattr(self, "lin") else out
+
+    def _conv(self, index: int) -> FusedConv:
+        return cast(FusedConv, self.convs[index])
+
+    def _is_activated(self, index: int) -> bool:
+        return index < self.num_layers - 1 or self.jk_mode is not None
+
+    def _layer(self, index: int, x: Rows, block: Block) -> Tensor:
+        conv, dropout = self._conv(index), self.dropout
+        steps = type(self.norms[index]), type(self.act), type(dropout)
+        if steps == _FUSED_STEPS and self._is_activated(index):
+            return conv.convolve(x, block, Activation(dropout.p if dropout.training else 0.0))
+        return self.activate(index, conv.convolve(x, block, None))
+
+    def _on_batch(self, batch: Data) -> Tensor:
+        x, seeds, blocks = self._read(batch)
+        if blocks is None:
+            return self._unfused(gathered(x), batch)[:seeds]
+        outputs = []
+        for index, block in enumerate(blocks):
+            x = self._layer(index, x, block)
+            if self.jk_mode is not None or index == self.num_layers - 1:
+                outputs.append(x[:seeds])
+        return self.head(outputs)
+
+    # Tracing the attributes of a `Data` breaks the graph, and in torch 2.4 crashes or misreads.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _read(self, batch: Data) -> tuple[Rows, int, list[Block] | None]:
+        """The features, the number of seeds and, if the kernels can serve, each layer's edges."""
+        x = self.features(batch)
+        seeds = batch.get("batch_size", x.shape[0])
+        if not self._fuses(x, batch):
+            return x, seeds, None
+        layers = extents(batch, self.num_layers, self._num_whole_layers())
+        # Every layer's edges are the start of the first one's, so one sort serves them all.
+        block = self._conv(0).block_of(batch, layers[0])
+        return x, seeds, [block.first(extent) for extent in layers]
+
+    def _unfused(self, x: Tensor, batch: Data) -> Tensor:
+        edges, values = self._edges(batch)
+        with self._within(batch, list(self.convs)):
+            out: Tensor = super().forward(x, edges, **values)
+        return out
+
+    def _num_whole_layers(self) -> int:
+        """A step that looks across rows needs all of them, from every layer up to it."""
+        for index in reversed(range(self.num_layers)):
+            if not self.is_row_wise(index):
+                return index + 1
+        return 0
+
     def _fuses(self, x: Rows, batch: Data) -> bool:
-        return all(
-            isinstance(conv, FusedConv)
-            and conv.covers(x, batch.edge_index)
-            and getattr(conv, "edge_dim", None) is None
+        first, edges = self._conv(0), batch.edge_index
+        return self._is_unobserved() and all(
+            _may_convolve(conv, x, edges) and conv.block_rule() == first.block_rule()
             for conv in self.convs
         )
 
-    def _unfused(self, x: Tensor, batch: Data) -> Tensor:
+    def _is_unobserved(self) -> bool:
+        """Whether nothing around the layers could tell that rows or calls were skipped."""
+        for name, part in self._modules.items():
+            if is_observed(part) or (name in _HEAD and type(part) not in _HEAD[name]):
+                return False
+        return not any(is_observed(norm) for norm in self.norms)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _edges(self, batch: Data) -> tuple[Adj, dict[str, OptTensor]]:
+        """What PyG's `forward` passes to each layer."""
         edges = batch.adj_t if batch.edge_index is None else batch.edge_index
-        wanted = getattr(self.convs[0], "edge_dim", None) is not None
-        return self.forward(x, edges, edge_attr=batch.edge_attr if wanted else None)
+        if self.supports_edge_weight:
+            return edges, {"edge_weight": batch.edge_weight}
+        wanted = any(getattr(conv, "edge_dim", None) is not None for conv in self.convs)
+        return edges, {"edge_attr": batch.edge_attr} if wanted else {}
+
+    def _within(self, batch: Data, convs: list[Any]) -> AbstractContextManager[object]:
+        """Held while these layers are called on a batch."""
+        return nullcontext()
+
+
+def _may_convolve(conv: object, x: Rows, edges: object) -> bool:
+    return (
+        isinstance(conv, FusedConv)
+        and conv.may_skip_call()
+        and conv.covers(x, edges)
+        and conv.__dict__.get("edge_dim") is None
+    )
 
 
 class GraphSAGE(SampledGNN, basic_gnn.GraphSAGE):
@@ -125,11 +226,13 @@ class GCN(SampledGNN, basic_gnn.GCN):
     def init_conv(self, in_channels: Any, out_channels: int, **kwargs: Any) -> MessagePassing:
         return GCNConv(in_channels, out_channels, **kwargs)  # type: ignore[abstract]
 
-    def _unfused(self, x: Tensor, batch: Data) -> Tensor:
-        raise NotImplementedError(
-            "GCN on a batch supports only sums along edge_index, in float32 or less; call "
-            "model(batch.x, batch.edge_index) to normalise by the sample's degrees instead"
-        )
+    @contextmanager
+    def _within(self, batch: Data, convs: list[Any]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for conv in convs:
+                if isinstance(conv, basic_gnn.GCNConv):
+                    stack.enter_context(normalising_within(conv, batch))
+            yield
 
 
 class GAT(SampledGNN, basic_gnn.GAT):

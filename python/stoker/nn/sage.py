@@ -5,6 +5,7 @@ import torch.nn.functional as F
 import torch_geometric
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.nn import MeanAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from stoker.nn.block import Block
@@ -24,18 +25,20 @@ from stoker.nn.rows import Rows, gathered
 class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
     """PyG's `SAGEConv`, with the same arguments, results and `state_dict`."""
 
-    aggregations = ("add", "sum", "mean")
+    aggregations = (SumAggregation, MeanAggregation)
 
     def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
         x_source, x_target = (x, x) if isinstance(x, Tensor) else x
         if not self.covers(x_source, edge_index):
-            # propagate_type: (x: OptPairTensor)
             out: Tensor = super().forward(x, edge_index, size)
             return out
         block = Block.of(edge_index, *block_size(x_source, x_target, size))
         if x_source is x_target:
             return self.convolve(x_source, block, None)
         return self._bipartite(x_source, x_target, block, None)
+
+    def block_rule(self) -> tuple[object, ...]:
+        return ("sage",)
 
     def block_of(self, batch: Data, extent: Extent) -> Block:
         return Block.of_batch(batch, extent, looped=False)
@@ -47,15 +50,18 @@ class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
         weight = weight_of(self.lin_l, x)
         if self.root_weight:
             weight = torch.cat([weight, weight_of(self.lin_r, x)], dim=1)
-        options = {"mean": self.aggr == "mean", "with_roots": self.root_weight}
+        options = {"mean": self._averages(), "with_roots": self.root_weight}
         return aggregate_linear(x, block, weight, self.lin_l.bias, then, **options)
+
+    def _averages(self) -> bool:
+        return type(self._modules["aggr_module"]) is MeanAggregation
 
     def _bipartite(
         self, x: Tensor, x_target: Tensor | None, block: Block, then: Activation | None
     ) -> Tensor:
         if self.project:
             x = linear(x, weight_of(self.lin, x), self.lin.bias, Activation(dropout=0.0))
-        weight, bias, mean = weight_of(self.lin_l, x), self.lin_l.bias, self.aggr == "mean"
+        weight, bias, mean = weight_of(self.lin_l, x), self.lin_l.bias, self._averages()
         if aggregates_first(x, block, self.out_channels):
             out = linear(aggregate(x, block, mean=mean), weight)
         else:

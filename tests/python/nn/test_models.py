@@ -172,6 +172,19 @@ def test_a_batch_under_autocast_and_compiled(name):
     assert_close(torch.compile(model, backend="eager")(batch), model(batch))
 
 
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("on_batch", [False, True])
+def test_a_model_compiles_to_one_graph_that_calls_the_kernels(name, on_batch):
+    data, graphs = graph(), []
+    inputs = [batch_of(data, [3, 3])] if on_batch else [data.x, data.edge_index]
+    model, _ = twins(name, 6, 8, 2, 5)
+    expected = model(*inputs)
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_close(compiled(*inputs), expected)
+    assert len(graphs) == 1 and "stoker" in graphs[0].code
+
+
 @pytest.mark.parametrize(
     ("name", "options"), [("GraphSAGE", {}), ("GAT", {"add_self_loops": False})]
 )

@@ -22,11 +22,15 @@ def leaf(*shape):
     return torch.randn(shape, requires_grad=True)
 
 
+def edges_of(block):
+    return block.offsets, block.sources, block.targets
+
+
 def samples():
     torch.manual_seed(0)
     edge_index = awkward_edges(9, 6, 20)
     block = Block.of(edge_index, 9, 6, loops=6)
-    edges, count, rand = block[:3], len(block.sources), torch.rand
+    edges, count, rand = edges_of(block), len(block.sources), torch.rand
     return {
         "sort": (sort_edges, *edge_index, edge_index[0] > 2, 9, 6),
         "mean": (aggregate, leaf(9, 1, 5), *edges, None, torch.arange(6), True, 1, torch.float32),
@@ -91,7 +95,7 @@ def test_the_gpus_sort_refuses_a_bad_id():
 def test_half_precision_rows_are_summed_in_float32(kernels, dtype):
     """In their own type, sums of ones stop growing at 2,048 and at 256."""
     block = Block.of(torch.zeros(2, 8192, dtype=torch.long), 1, 1)
-    out = aggregate(torch.ones(1, 1, 3, dtype=dtype), *block[:3], None, None, False, 1, dtype)
+    out = aggregate(torch.ones(1, 1, 3, dtype=dtype), *edges_of(block), None, None, False, 1, dtype)
     assert out.tolist() == [[[8192] * 3]]
 
 
@@ -100,7 +104,9 @@ def test_half_precision_rows_are_summed_in_float32(kernels, dtype):
 def test_conversions_are_torchs(kernels, dtype):
     def converted(values, to):
         block = Block.of(torch.zeros(2, 1, dtype=torch.long), 1, 1)
-        return aggregate(values.view(1, 1, -1), *block[:3], None, None, False, 1, to).flatten()
+        return aggregate(
+            values.view(1, 1, -1), *edges_of(block), None, None, False, 1, to
+        ).flatten()
 
     every = torch.arange(-(1 << 15), 1 << 15).short().view(dtype)
     ordered = every.float().sort().values
@@ -164,9 +170,9 @@ def test_the_first_layer_is_its_parts_in_turn(targets, width, out_width, dtype, 
     how = weights, torch.randint(50, (targets,)) if sage else None, sage
     weight, bias = leaf(out_width, width * (1 + sage)), leaf(out_width)
     ending = (True, 0.25, SEED) if relu else (False, 0.0, None)
-    actual, _ = first_layer(x, *block[:2], *how, weight, bias, *ending)
+    actual, _ = first_layer(x, *edges_of(block)[:2], *how, weight, bias, *ending)
 
-    before = aggregate(x, *block[:3], *how, 1, torch.float32).flatten(1) @ weight.T + bias
+    before = aggregate(x, *edges_of(block), *how, 1, torch.float32).flatten(1) @ weight.T + bias
     mask = activate(torch.ones_like(before), None, 0.25, SEED)
     expected = before.relu() * mask if relu else before
     assert_close(actual, expected)

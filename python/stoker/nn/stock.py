@@ -1,0 +1,45 @@
+"""Whether a module is as its library made it, so that a kernel may stand in for calling it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric import nn as pyg
+
+Step = Callable[..., Tensor] | None
+
+_ROW_NORMS = (torch.nn.Identity, torch.nn.Dropout, torch.nn.LayerNorm, torch.nn.RMSNorm)
+_ACTIVATION_MODULES = ("torch.nn.modules.activation", "torch.nn.functional", "torch._C._nn")
+_ACTIVATIONS = (torch.relu, torch.tanh, torch.sigmoid, pyg.resolver.swish)
+
+
+def is_observed(module: Module) -> bool:
+    """Whether a call runs more than the class's `forward`. Pruning and `weight_norm` are hooks."""
+    before = len(module._forward_pre_hooks)
+    return bool(
+        (before and before > hasattr(module, "_hook"))  # A lazy layer's own does not count.
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def is_stock(module: Module, kind: type[Module]) -> bool:
+    """Whether calling the module does what that class's `forward` does, and no more."""
+    return type(module).forward is kind.forward and not is_observed(module)
+
+
+def is_row_wise(step: Step) -> bool:
+    """Whether a norm or an activation is known to compute each row from that row alone."""
+    if step is None or type(step) in _ROW_NORMS:
+        return True
+    if type(step) is pyg.LayerNorm:
+        return bool(step.mode == "node")
+    norm = step.module if type(step) is pyg.BatchNorm else step
+    if type(norm) is torch.nn.BatchNorm1d:
+        return not norm.training and norm.running_mean is not None
+    if isinstance(step, Module):
+        return type(step).__module__ in _ACTIVATION_MODULES and getattr(step, "dim", 1) in (1, -1)
+    return step in _ACTIVATIONS or getattr(step, "__module__", None) in _ACTIVATION_MODULES
