@@ -1,8 +1,8 @@
 """Trainable rows in a `Table`."""
 
 import operator
-import warnings
 from typing import Any, Self
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -54,7 +54,7 @@ class Embedding(torch.nn.Module):
         self.share: Share = self.table.share
         self.anchor = self.share.rows.new_zeros(()).expand(self.table.shape).requires_grad_()
         """Stands for the rows in autograd, in no memory. Their sparse gradient is its `grad`."""
-        self.has_optimizer = False
+        self.optimizers: WeakSet[torch.optim.Optimizer] = WeakSet()
         self._pool = core.BufferPool()
         self._pool.keep(2)
         if drawn:
@@ -172,8 +172,12 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         (ids,), anchor = ctx.saved_tensors, ctx.embedding.anchor
-        if not ctx.embedding.has_optimizer:
-            warnings.warn("a stoker.Embedding learns only through stoker.optim", stacklevel=1)
+        if not ctx.embedding.optimizers:
+            raise InputError(
+                f"{ctx.embedding} has a gradient but no stoker.optim optimiser, so it would never "
+                "learn: its rows are not among parameters(). Train it with one, such as "
+                "stoker.optim.Adam([embedding]), or freeze it with embedding.requires_grad_(False)"
+            )
         indices = ids.reshape(1, -1).to(anchor.device, non_blocking=anchor.is_cuda)
         # Autograd may give the same gradient to others, and `GradScaler` changes it in place.
         values = ctx.embedding._new_rows(ids.numel()).copy_(gradient.reshape(-1, anchor.size(1)))

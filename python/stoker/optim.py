@@ -45,7 +45,7 @@ class _SparseOptimizer(torch.optim.Optimizer):
         _check(group := self.defaults | param_group)
         super().add_param_group(param_group | {"params": [each.anchor for each in embeddings]})
         for embedding in embeddings:
-            embedding.has_optimizer = True
+            embedding.optimizers.add(self)
             self._embeddings[embedding.anchor] = embedding
             value = group.get("initial_accumulator_value", 0.0)
             arrays = {name: _filled(embedding.share.rows, value) for name in self._arrays.values()}

@@ -1,6 +1,7 @@
 """`Embedding` and its optimisers in one process."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -115,9 +116,25 @@ def test_a_deep_copy_keeps_its_rows():
     assert torch.equal(kept(torch.arange(40)), first_rows(40, 5))
 
 
-def test_an_embedding_that_nothing_trains_warns():
-    with pytest.warns(UserWarning, match="only through stoker.optim"):
-        Embedding(3, 2)(torch.tensor([0])).sum().backward()
+@pytest.mark.parametrize("how", ["never held", "optimiser dropped", "copied"])
+def test_an_embedding_that_nothing_trains_stops_the_backward_pass(how):
+    embedding, optimizer = ours("SGD", torch.ones(3, 2))
+    if how == "optimiser dropped":
+        del optimizer
+        gc.collect()
+    else:
+        embedding = copy.deepcopy(embedding) if how == "copied" else Embedding(3, 2)
+    with pytest.raises(InputError, match=r"never learn.*requires_grad_\(False\)"):
+        embedding(torch.tensor([0])).sum().backward()
+
+
+def test_lookups_and_frozen_embeddings_need_no_optimiser():
+    rows, ids, scale = first_rows(4, 2), torch.tensor([1, 3]), torch.ones((), requires_grad=True)
+    embedding = Embedding(rows)
+    assert torch.equal(embedding(ids), rows[ids])
+    assert_close(torch.autograd.grad((scale * embedding(ids)).sum(), scale)[0], rows[ids].sum())
+    (scale * embedding.requires_grad_(False)(ids)).sum().backward()
+    assert_close(scale.grad, rows[ids].sum())
 
 
 @pytest.mark.parametrize(
