@@ -11,20 +11,25 @@ from torch_geometric.data import HeteroData
 
 from stoker.graph import EdgeType
 from stoker.loader import LinkNeighborLoader
+from stoker.training.link.known import KnownPairs
 from stoker.training.link.model import Vectors
 from stoker.training.link.task import Links
 from stoker.training.loading import loader_options, stored_features
 from stoker.training.settings import Settings
-from stoker.training.task import SPLITS
+from stoker.training.splits import SPLITS
 
 # Each edge is scored against this many of its batch's negatives, since their vectors are at hand.
 _MOST_SHARED_NEGATIVES = 1024
+# Finite, so that a source that likes all of them has a loss of 0 and not NaN.
+_NO_NEGATIVE = -1e30
 
 
 class TrainingEdges(NamedTuple):
     loader: LinkNeighborLoader
     edge_type: EdgeType
     steps: int
+    liked: KnownPairs
+    """Only what training may know: a held-out edge is a negative like any other pair."""
 
     def batches(self, epoch: int) -> Iterator[Any]:
         self.loader.set_epoch(epoch)
@@ -36,22 +41,37 @@ class TrainingEdges(NamedTuple):
     def score(self, vectors: Vectors, batch: HeteroData) -> tuple[Tensor, Tensor]:
         """A batch's summed softmax loss, and its edges' summed shares of negatives outscored."""
         source, _, target = self.edge_type
+        chosen = batch[source].src_index
         drawn = batch[target].dst_neg_index[:_MOST_SHARED_NEGATIVES]
-        sources = vectors[source].index_select(0, batch[source].src_index)
+        sources = vectors[source].index_select(0, chosen)
         targets = vectors[target].index_select(0, batch[target].dst_pos_index)
         positives = (sources * targets).sum(1).float()
         negatives = (sources @ vectors[target].index_select(0, drawn).T).float()
+        ids = batch[source].n_id[chosen].cpu(), batch[target].n_id[drawn].cpu()
+        rows, columns = self.liked.among(*ids)
+        # A score this low has no share of the softmax, so autograd need not know of the change.
+        negatives.detach()[rows, columns] = _NO_NEGATIVE
         loss = F.softplus(negatives.logsumexp(1) - positives).sum()
-        return loss, (negatives < positives[:, None]).count_nonzero() / len(drawn)
+        others = (len(drawn) - rows.bincount(minlength=len(positives))).to(positives.device)
+        lost = (negatives >= positives[:, None]).count_nonzero(1)
+        return loss, (1 - lost / others.clamp(min=1)).sum()
 
 
 class LinkPrediction:
-    """Edges split 80:10:10 by `seed`. Those that are held out are in no graph that a model sees."""
+    """Edges split by their masks or `seed`. Those held out are in no graph that a model sees."""
 
     def __init__(self, links: Links, seed: int) -> None:
         self.links, self.shape = links, links.shape
-        self.edges = dict(zip(SPLITS, links.split(seed), strict=True))
-        self.graph = links.graph_without(torch.cat([self.edges["val"], self.edges["test"]], dim=1))
+        split = links.split(seed)
+        self.edges = dict(zip(SPLITS, split.predicted, strict=True))
+        self.known = dict(zip(SPLITS[1:], split.known, strict=True))
+        self.graph = links.graph_without(split.hidden)
+        self._liked = split.liked
+        self.origin = ", split by " + (
+            "their masks" if self.shape.split_by_masks else f"--seed {seed}"
+        )
+        if split.num_overruled:
+            self.origin += f", less {split.num_overruled:,} whose reverse is in a later split"
 
     def seeds(self, settings: Settings, device: torch.device) -> dict[str, TrainingEdges]:
         edge_type = self.links.edge_type
@@ -68,4 +88,9 @@ class LinkPrediction:
             if "x" in store:
                 store.x = stored_features(store.x, self.graph, settings, device)
         steps = min(len(loader), settings.steps or len(loader))
-        return {"train": TrainingEdges(loader, edge_type, steps)}
+        liked = self._liked
+        if self.links.within_one_type:  # Nor is a node ever recommended to itself.
+            liked = torch.cat([liked, torch.arange(self.links.size[0]).expand(2, -1)], dim=1)
+        return {
+            "train": TrainingEdges(loader, edge_type, steps, KnownPairs(liked, self.links.size))
+        }

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from stoker.topology import Csc
+from stoker.training.link.known import neighbours_of
 
 # How many scores are held at once.
 _SCORES = 1 << 24
@@ -29,7 +30,7 @@ def best_targets(
     """
     for some in sources.split(max(1, _SCORES // known.num_sources)):
         scores = score(some)
-        rows, targets = _targets_of(some, known)
+        rows, targets = neighbours_of(some, known)
         scores[rows.to(scores.device), targets.to(scores.device)] = -torch.inf
         if own:
             scores.scatter_(1, some[:, None].to(scores.device), -torch.inf)
@@ -39,7 +40,7 @@ def best_targets(
 
 def recalls(best: Best, wanted: Csc) -> Tensor:
     """For each source, the share of its `wanted` targets that are among its best."""
-    rows, targets = _targets_of(best.sources, wanted)
+    rows, targets = neighbours_of(best.sources, wanted)
     found = (best.targets[rows] == targets[:, None]).any(1)
     return rows.bincount(found.double(), len(best.sources)) / rows.bincount()
 
@@ -49,12 +50,3 @@ def auc(positives: Tensor, negatives: Tensor) -> float:
     ordered = negatives.sort().values
     below, up_to = (torch.searchsorted(ordered, positives, right=right) for right in (False, True))
     return float((below + up_to).double().mean()) / (2 * len(negatives))
-
-
-def _targets_of(sources: Tensor, edges: Csc) -> tuple[Tensor, Tensor]:
-    """The edges of these sources, as (position among them, target)."""
-    starts = edges.offsets[sources]
-    degrees = edges.offsets[sources + 1] - starts
-    rows = torch.repeat_interleave(degrees)
-    shifts = starts - (degrees.cumsum(0) - degrees)
-    return rows, edges.neighbors[torch.arange(len(rows)) + shifts[rows]].long()

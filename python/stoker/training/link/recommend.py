@@ -25,8 +25,8 @@ def recommend(
     device: torch.device,
     progress: Progress = silent,
 ) -> Iterator[dict[str, NDArray[Any]]]:
-    """The model sees every edge, the held-out ones too, and none of them is recommended."""
-    graph = links.graph_without(links.edges[:, :0])
+    """The model sees every like, the held-out ones too, and no edge is recommended."""
+    graph = links.whole_graph()
     model = Encoder(graph, settings, device)
     load_weights(model, weights)
     vectors = model.encode(graph)

@@ -10,11 +10,17 @@ from stoker.formats.manifest import reverse_of
 from stoker.graph import EdgeSet, EdgeType, Graph, NodeSet
 from stoker.loader.source import directions, reverse_types
 from stoker.topology import Csc, build_csc
-
-TRAIN, VAL, TEST = range(3)
-
-# One pair in this many is held out for validation, and as many for the test.
-_HELD_OUT_EVERY = 10
+from stoker.training.link.dislikes import dislikes_of
+from stoker.training.link.split import (
+    MASKS,
+    TRAIN,
+    UNMARKED,
+    Split,
+    has_masks,
+    marked_sides,
+    refuse_other_splits,
+    split_edges,
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class LinkShape:
     num_nodes: dict[str, int]
     num_features: dict[str, int]
     num_edges: dict[str, int]
+    num_dislikes: int = 0
+    split_by_masks: bool = False
 
     def __str__(self) -> str:
         nodes = (
@@ -31,24 +39,41 @@ class LinkShape:
             for name, count in self.num_nodes.items()
         )
         edges = (f"{count:,} {name}" for name, count in self.num_edges.items())
-        return f"nodes: {', '.join(nodes)}; edges: {', '.join(edges)}"
+        parts = [f"nodes: {', '.join(nodes)}", f"edges: {', '.join(edges)}"]
+        parts += [f"{self.num_dislikes:,} dislikes (weight 0 or less)"] * bool(self.num_dislikes)
+        return "; ".join(parts + ["edge masks"] * self.split_by_masks)
 
 
 class Links:
-    """A graph with one of its edge types chosen. Attributes other than `x` are left behind."""
+    """A graph with one of its edge types chosen. Of its attributes, a model sees only `x`."""
 
-    def __init__(self, graph: Graph, name: str | None) -> None:
+    def __init__(self, graph: Graph, name: str | None, *, signed: bool = True) -> None:
+        """Unless the graph is `signed`, every edge is a like whatever its weight."""
         self.edge_type = _choose(list(graph.edge_sets), name)
         joined = {end for edge_type in graph.edge_sets for end in edge_type[::2]}
         self.nodes = {k: _with_x_only(k, v) for k, v in graph.node_sets.items() if k in joined}
-        self._edge_sets = graph.edge_sets
+        self._graph, self._edge_sets = graph, graph.edge_sets
+        self._dislikes = dislikes_of(graph) if signed else {}
         self.size = self._size_of(self.edge_type)
         self.edges = self._edges_of(self.edge_type)
         self.shape = LinkShape(
             {name: nodes.num_nodes for name, nodes in self.nodes.items()},
             {name: num_features(nodes) for name, nodes in self.nodes.items()},
             {",".join(name): edges.num_edges for name, edges in graph.edge_sets.items()},
+            sum(int(mask.sum()) for mask in self._dislikes.values()),
+            has_masks(graph.edge_sets[self.edge_type]),
         )
+
+    @classmethod
+    def as_trained(cls, graph: Graph, name: str | None, trained: LinkShape) -> "Links":
+        """The graph as a run's model knows it. One that never met a dislike takes none as such."""
+        links = cls(graph, name, signed=trained.num_dislikes > 0)
+        if replace(links.shape, split_by_masks=trained.split_by_masks) != trained:
+            raise InputError(
+                f"a link run needs the same graph that it was trained on ({trained}), but this "
+                f"one has {links.shape}"
+            )
+        return links
 
     @property
     def within_one_type(self) -> bool:
@@ -58,42 +83,60 @@ class Links:
         """Each source's targets, as its neighbours."""
         return build_csc(edges[1], edges[0], self.size[::-1])
 
-    def split(self, seed: int) -> list[Tensor]:
-        """The distinct edges to train on, validate on and test on, without self loops.
-
-        An edge and its reverse fall on the same side, or either would give the other away.
-        """
-        edges = (self.edges[0] * self.size[1] + self.edges[1]).unique()
-        if len(edges) == self.size[0] * self.size[1]:
+    def split(self, seed: int) -> Split:
+        """Without self loops. An edge and its reverse fall on the same side."""
+        name = self.edge_type
+        refuse_other_splits(self._graph, name)
+        keys, places = (self.edges[0] * self.size[1] + self.edges[1]).unique(return_inverse=True)
+        if len(keys) == self.size[0] * self.size[1]:
             raise InputError("there is nothing to predict: every pair of nodes is an edge already")
-        edges = torch.stack([edges // self.size[1], edges % self.size[1]])
+        marked = torch.full_like(keys, UNMARKED, dtype=torch.int8)
+        marked.scatter_reduce_(0, places, marked_sides(name, self._edge_sets[name]), "amax")
+        liked = torch.ones_like(keys, dtype=torch.bool)
+        if name in self._dislikes:
+            liked[places[self._dislikes[name]]] = False
+            if not liked.any():
+                raise InputError(
+                    f"no edge of {','.join(name)} has a weight above 0, so none is a like; "
+                    "if all are, import the graph without --weight"
+                )
+        edges = torch.stack([keys // self.size[1], keys % self.size[1]])
         if self.within_one_type:
-            edges = edges[:, edges[0] != edges[1]]
-        pairs, pair_of_edge = self._keys(edges).unique(return_inverse=True)
-        held_out = len(pairs) // _HELD_OUT_EVERY
-        if not held_out:
-            raise InputError(
-                f"{','.join(self.edge_type)} joins only {len(pairs)} pairs of nodes, but holding "
-                f"some out needs at least {_HELD_OUT_EVERY}"
-            )
-        place = torch.randperm(len(pairs), generator=torch.Generator().manual_seed(seed))
-        sides = torch.where(place < held_out, VAL, torch.where(place < 2 * held_out, TEST, TRAIN))
-        return [edges[:, sides[pair_of_edge] == side] for side in (TRAIN, VAL, TEST)]
+            kept = edges[0] != edges[1]
+            edges, liked, marked = edges[:, kept], liked[kept], marked[kept]
+        pairs = self._keys(edges).unique(return_inverse=True)[1]
+        split = split_edges(edges, pairs, liked, marked, seed)
+        for mask, predicted in zip(MASKS, split.predicted, strict=True):
+            if not predicted.numel():
+                raise InputError(
+                    f"the masks of {','.join(name)} leave no edge for {mask}, once dislikes, self "
+                    "loops and the pairs of later splits are taken out; mark more edges in it"
+                )
+        return split
+
+    def whole_graph(self) -> Graph:
+        """The graph that carries messages once training is over: every like."""
+        return self._graph_of(self._dislikes)
 
     def graph_without(self, hidden: Tensor) -> Graph:
-        """The graph that carries messages, less every edge between the ends of one of these.
-
-        A type that joins two kinds of node one way only gains a reverse, so that both kinds hear.
-        """
-        names, keys = list(self._edge_sets), self._keys(hidden)
-        edge_sets = {}
+        """The same, less every edge between the ends of one of these, or held out by a mask."""
+        dropped, keys = dict(self._dislikes), self._keys(hidden)
         for name, stored in self._edge_sets.items():
-            edge_sets[name] = EdgeSet(stored.offsets, stored.neighbors)
-            if len(keys) and (steps := directions(name, self.edge_type)):
+            if has_masks(stored):
+                dropped[name] = (marked_sides(name, stored) > TRAIN) | dropped.get(name, False)
+            if steps := directions(name, self.edge_type):
                 edges = self._edges_of(name)
                 forward = edges if 1 in steps else edges.flip(0)
-                kept = ~torch.isin(self._keys(forward), keys)
-                edge_sets[name] = self._edge_set(name, edges[:, kept])
+                dropped[name] = torch.isin(self._keys(forward), keys) | dropped.get(name, False)
+        return self._graph_of(dropped)
+
+    def _graph_of(self, dropped: dict[EdgeType, Tensor]) -> Graph:
+        """A type that joins two kinds of node one way only gains a reverse, so that both hear."""
+        names, edge_sets = list(self._edge_sets), {}
+        for name, stored in self._edge_sets.items():
+            edge_sets[name] = EdgeSet(stored.offsets, stored.neighbors)
+            if name in dropped:
+                edge_sets[name] = self._edge_set(name, self._edges_of(name)[:, ~dropped[name]])
             if not reverse_types(name, names):
                 back = reverse_of(name)
                 edges = edge_sets[name].edge_index(self._size_of(name)[0])

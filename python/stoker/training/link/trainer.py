@@ -46,7 +46,8 @@ class LinkTrainer(Trainer):
         embeddings = self.model.embeddings
         self._sparse = optim.Adam(embeddings, settings.lr) if embeddings else None
         self._optimizers += [self._sparse] if self._sparse else []
-        self._by_source = {split: links.by_source(edges) for split, edges in task.edges.items()}
+        self._wanted = {split: links.by_source(task.edges[split]) for split in task.known}
+        self._known = {split: links.by_source(edges) for split, edges in task.known.items()}
         real = build_csc(links.edges[0], links.edges[1], links.size)
         self._negatives = Negatives(NegativeSampling("binary"), links.size, [real])
 
@@ -91,14 +92,14 @@ class LinkTrainer(Trainer):
 
     def _recall(self, score: Callable[[Tensor], Tensor], split: str, phase: str) -> float:
         """The mean over the sources that have edges in the split."""
-        wanted, settings = self._by_source[split], self._settings
+        wanted, settings = self._wanted[split], self._settings
         sources = wanted.offsets.diff().nonzero().flatten()
         sources = sources[torch.randperm(len(sources), generator=torch.Generator().manual_seed(0))]
         if settings.steps:
             sources = sources[: settings.steps * settings.batch_size]
         if split == "val":
             sources = sources[:_MOST_VALIDATED_SOURCES]
-        total, known, own = 0.0, self._by_source["train"], self._task.links.within_one_type
+        total, known, own = 0.0, self._known[split], self._task.links.within_one_type
         with self._progress(phase, len(sources)) as advance:
             for best in best_targets(score, sources, known, _RECALL_AT, own=own):
                 total += float(recalls(best, wanted).sum())
