@@ -188,6 +188,18 @@ def test_nvidia_smis_own_error_is_a_diagnosis(verdict, before, message, id_, fix
     assert (finding["id"], finding["severity"]) == (id_, "critical") and fix in finding["fix"]
 
 
+def test_an_error_copied_from_a_terminal(verdict):
+    text = "$ nvidia-smi\nFailed to initialize NVML: Unknown Error\n$ echo $?\n255\n"
+    assert "docker restart" in critical(verdict(text))["fix"]
+
+
+@pytest.mark.parametrize("reading", [HEADER + BOTH, smi.text(smi.gpus(2)), smi.xml(smi.gpus(2))])
+@pytest.mark.parametrize("message", ["No devices were found", "Failed to initialize NVML: Timeout"])
+def test_an_outage_that_has_passed(verdict, reading, message):
+    finding = critical(verdict(f"{reading}{message}\n{reading}"))
+    assert finding["evidence"].startswith("GPUs 0 and 1: earlier in these readings, the ")
+
+
 def test_the_default_table_under_a_lost_gpu(verdict):
     document = verdict(f"{NO_HANDLE}2: 0000:12:00.0: Unknown Error\n| NVIDIA-SMI 610.88   |\n")
     assert critical(document)["evidence"].startswith("GPU 2: lost")

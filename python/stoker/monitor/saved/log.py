@@ -82,15 +82,14 @@ def _readings(layout: Layout, log: "_Log") -> Readings:
         tracks = _named_tracks(layout, log, rows)
     listed = [track.gpu for track in tracks]
 
-    at_the_end = _complaints(log, max((text.last_line for text in log["texts"]), default=0))
-    if at_the_end.no_devices and not at_the_end.unreachable:
-        for gpu in listed:
-            gpu.error = gpu.error or roster.VANISHED
+    last_row = max(text.last_line for text in log["texts"]) if listed else 0
+    complaints, at_the_end = _complaints(log), _complaints(log, last_row)
+    roster.mark_outage(listed, complaints, at_the_end)
     counts = [int(n) for row in rows if (n := row.get("count", "")).isdecimal() and len(n) < 6]
     # A lone GPU may have been chosen with -i, so a name that is surely its own is better than 0.
     is_all = len(listed) > 1 or any(not (gpu.error or gpu.bus_id or gpu.uuid) for gpu in listed)
     attached = max(counts, default=len(listed) if is_all else None)
-    gpus = roster.complete(listed, _complaints(log).unreachable, attached)
+    gpus = roster.complete(listed, complaints.unreachable, attached)
 
     time = max((float(series.time[-1]) for _, series in tracks if len(series)), default=np.nan)
     snapshot = Snapshot(

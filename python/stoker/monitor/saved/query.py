@@ -49,9 +49,7 @@ def _readings(kind: str, trees: Iterable[Tree], text: str, last_part: str) -> Re
     whole = [reading for reading in readings if not reading.is_cut]
     for key in _vanished(whole):
         latest[key].error = latest[key].error or roster.VANISHED
-    if at_the_end.no_devices and not at_the_end.unreachable:
-        for gpu in latest.values():
-            gpu.error = gpu.error or roster.VANISHED
+    roster.mark_outage(list(latest.values()), complaints, at_the_end)
     attached = max((reading.attached or len(reading.gpus) for reading in readings), default=0)
     if not whole and (len(latest) > 1 or attached == 1):  # the first few, and no sign of the rest
         attached = len(latest)

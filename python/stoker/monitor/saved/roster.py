@@ -2,7 +2,8 @@
 
 from itertools import count
 
-from stoker.monitor.readings import Gpu
+from stoker.monitor.readings import DRIVER_PROBLEMS, EARLIER, Gpu
+from stoker.monitor.saved.faults import Complaints
 
 VANISHED = "lost: its readings stop while the file goes on"
 
@@ -13,6 +14,20 @@ def is_a_choice(listed: int, attached: int) -> bool:
     Nothing in a file tells a choice from a loss, but GPUs fail singly and people pick one or two.
     """
     return 2 * listed < attached
+
+
+def mark_outage(listed: list[Gpu], anywhere: Complaints, at_the_end: Complaints) -> None:
+    """Gives every GPU an error if nvidia-smi at some time saw none of them."""
+    if at_the_end.no_devices and not at_the_end.unreachable:
+        error = VANISHED
+    elif anywhere.driver_state != "ready" and at_the_end.driver_state == "ready":
+        error = EARLIER + DRIVER_PROBLEMS[anywhere.driver_state][0]
+    elif anywhere.no_devices and not anywhere.unreachable:
+        error = f"{EARLIER}the driver found no GPU"
+    else:
+        return
+    for gpu in listed:
+        gpu.error = gpu.error or error
 
 
 def complete(listed: list[Gpu], unreachable: list[Gpu], attached: int | None) -> list[Gpu]:
