@@ -153,7 +153,7 @@ def _readings_in(data: dict[str, Any]) -> Readings:
     with np.errstate(over="raise"):
         readings = Readings.from_dict(data)
     for device, series in readings.series.items():
-        arrays = [series.time, *series.columns.values()]
+        arrays: list[np.ndarray] = [series.time, *series.columns.values()]
         if (
             not series.time.size
             or any(array.shape != (series.time.size,) or np.isinf(array).any() for array in arrays)

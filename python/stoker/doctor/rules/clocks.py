@@ -91,7 +91,8 @@ def _reasons(series: Series, clock: Column, highest: float) -> NDArray[np.int64]
     is_busy = under_load(series) | (np.isnan(series["utilization.gpu"]) & at_the_limit)  # as in MIG
     masks[~is_busy] &= ~_SOFTWARE_THERMAL  # idle laptops set it
     is_limited = is_busy & (masks & _IDLE == 0) & (clock < _SLOW_RATIO * highest)
-    return masks & (sum(SLOWDOWNS) | is_limited * sum(_LIMITS))
+    masks &= sum(SLOWDOWNS) | is_limited * sum(_LIMITS)
+    return masks
 
 
 def _fix(reasons: int) -> str:

@@ -103,7 +103,8 @@ def _readings(layout: Layout, log: "_Log") -> Readings:
 
 
 def _named_tracks(layout: Layout, log: "_Log", rows: list[dict[str, str]]) -> list[_Track]:
-    tracks, nameless = [], []
+    tracks: list[tuple[_Track, LogText]] = []
+    nameless = []
     for (device, time, values), text, row in zip(log["series"], log["texts"], rows, strict=True):
         fault = _fault(layout, text)
         if is_excuse(device):  # a sick GPU may not even tell its name
