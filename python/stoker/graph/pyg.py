@@ -50,11 +50,11 @@ def _split_heterogeneous(data: HeteroData) -> Parts:
         keys = split_attributes(storage, num_nodes=counts[name])
         node_sets[name] = _node_set(storage, keys.node, counts[name])
         node_sets[name].metadata |= _values(storage, keys.other)
-    for edge_type, storage in data.edge_items():
-        csc = topology_of(storage, (counts[edge_type[0]], counts[edge_type[2]]))
-        keys = split_attributes(storage, num_edges=csc.num_edges)
-        edge_sets[edge_type] = _edge_set(storage, keys.edge, csc)
-        edge_sets[edge_type].metadata |= _values(storage, keys.other)
+    for edge_type, edges in data.edge_items():
+        csc = topology_of(edges, (counts[edge_type[0]], counts[edge_type[2]]))
+        keys = split_attributes(edges, num_edges=csc.num_edges)
+        edge_sets[edge_type] = _edge_set(edges, keys.edge, csc)
+        edge_sets[edge_type].metadata |= _values(edges, keys.other)
     return node_sets, edge_sets, True, _values(data._global_store, data._global_store)
 
 

@@ -1,13 +1,13 @@
 """PyG's `LinkNeighborLoader`, on Stoker's engine."""
 
 from collections.abc import Callable
-from operator import getitem
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import loader as pyg
+from torch_geometric.data import HeteroData
 from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
@@ -101,7 +101,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             **kwargs,
         )
         self.edge_label_index = edge_label_index
-        self.input_data.row, self.input_data.col = (derive(getitem, edges, end) for end in (0, 1))
+        self.input_data.row, self.input_data.col = (derive(_row, edges, end) for end in (0, 1))
         self._label_device = None if labels is None else labels.device
         self._edge_type = edge_type
         self._ends = [source.node_types.index(name) for name in edge_type[::2]]
@@ -182,7 +182,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
     def _label(self, batch: PygData, sample: Sample) -> None:
         source, inputs = self._engine.source, sample.inputs
         nodes = source.node_stores(batch)
-        edges = batch[self._edge_type] if source.heterogeneous else nodes[0]
+        edges = batch[self._edge_type] if isinstance(batch, HeteroData) else nodes[0]
         edges.input_id = inputs["input_id"]
         # Setting None removes what the whole graph holds under these names.
         edges.edge_label_index, edges.edge_label_time = inputs.get("edge_label_index"), None
@@ -200,3 +200,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             pairs = count if self._triplet else edges.edge_label_index.size(1)
             for store, groups in zip(nodes, sample.groups, strict=True):
                 store.batch = groups % pairs % count
+
+
+def _row(edges: Tensor, end: int) -> Tensor:
+    return edges[end]

@@ -192,11 +192,12 @@ def test_a_pass_may_leave_inference_mode(host_gpu):
     assert len(list(batches)) == 4
 
 
-def test_an_attribute_that_moves_during_a_pass_is_an_error():
-    data = random_data(0, 256)
-    batches = iter(NeighborLoader(data, [2], batch_size=256))
+@pytest.mark.parametrize("part", [lambda g: g.nodes.attributes["x"], lambda g: g.edges.neighbors])
+def test_a_part_of_the_graph_that_moves_during_a_pass_is_an_error(part):
+    graph = stoker.Graph.from_pyg(random_data(0, 256))
+    batches = iter(NeighborLoader(graph, [2], batch_size=256))
     while not batches._samples._pipeline.ready():
         time.sleep(0.001)
-    data.x.share_memory_()
+    part(graph).share_memory_()
     with pytest.raises(InputError, match="moved during a pass"):
         next(batches)
