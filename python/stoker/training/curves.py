@@ -13,7 +13,9 @@ def plot_curves(history: History) -> "Figure":
     from matplotlib.ticker import MaxNLocator
 
     panels = history.epochs[0].PANELS
-    figure = Figure(figsize=(5 * len(panels), 4), layout="constrained")
+    figure = Figure(figsize=(5 * len(panels), 4))
+    # A layout engine would draw the figure twice, and a small run spends half its time here.
+    figure.subplots_adjust(0.14 / len(panels), 0.13, 0.98, 0.92)
     numbers = range(1, len(history.epochs) + 1)
     for axes, (title, curves) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for label, key in curves.items():

@@ -20,7 +20,7 @@ from stoker.formats.progress import Progress, silent
 from stoker.gpu import gpu_of
 from stoker.graph import Graph
 from stoker.loader import NeighborLoader
-from stoker.memory import folder_on_disk, gpu_budget
+from stoker.memory import available_memory, folder_on_disk, gpu_budget, host_budget
 from stoker.nn.models import SampledGNN
 from stoker.nn.rows import StoredRows
 
@@ -90,8 +90,10 @@ def _room_for(count: int, width: int, device: torch.device, folder: Path) -> _Ou
     nbytes, gpu = count * width * torch.float32.itemsize, gpu_of(device)
     if gpu and nbytes <= gpu_budget(gpu.free_memory()):
         return _Outputs(torch.empty(count, width, dtype=torch.float32, device=device))
+    if 2 * nbytes > host_budget(available_memory()):  # A layer's input and output are both held.
+        folder = folder_on_disk(folder)
     # The file has no name, so it goes with its mapping however the process ends.
-    with TemporaryFile(dir=folder_on_disk(folder)) as file:
+    with TemporaryFile(dir=folder) as file:
         # On a full disk this is an error, where a write to the mapping would be a crash.
         os.posix_fallocate(file.fileno(), 0, nbytes)
         return _Outputs(torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(count, width))))

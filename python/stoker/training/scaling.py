@@ -22,8 +22,8 @@ from stoker.training.features import first_not_finite, read_rows, sample_rows, w
 
 # A column is huge if its root mean square is above this.
 _HUGE = 30.0
-# It is faint if its values span less than this share of 1, or of their distance from zero.
-_FAINT = 0.01
+# It is faint if its values span less than this, or lie so many deviations from zero and beyond 1.
+_FAINT_SPAN, _FAINT_OFFSET = 0.01, 8.0
 # Embeddings have a few dead columns, and bags of words a few rare ones, which mean nothing.
 _SHARE_OF_FAINT_COLUMNS = 0.02
 # One stray value must not swamp every node that hears of it.
@@ -82,7 +82,7 @@ def _fit(nodes: NodeSet, training: Tensor | None) -> Scaling | None:
     rows = _finite_sample(nodes)
     mean, std = _moments(rows)
     size, span = mean.hypot(std), rows.amax(0) - rows.amin(0)
-    faint = (span > 0) & (span < _FAINT * mean.abs().clamp(min=1))
+    faint = (span > 0) & ((span < _FAINT_SPAN) | (mean.abs() > (_FAINT_OFFSET * std).clamp(min=1)))
     if not (size > _HUGE).any() and faint.double().mean() <= _SHARE_OF_FAINT_COLUMNS:
         return None
     # Flags and shares stay as they are: standardising would blow up the rare ones.

@@ -213,8 +213,11 @@ def read_config(path: Path) -> dict[str, Any]:
         if name not in NAMES:
             known = ", ".join(_flag(name).lstrip("-") for name in NAMES)
             raise InputError(f"{path} has the key {key!r}, but the settings are {known}")
-        if any(isinstance(v, dict | list) for v in (value if isinstance(value, list) else [value])):
+        values = value if isinstance(value, list) else [value]
+        if any(isinstance(each, dict | list) for each in values):
             raise InputError(f"{path} gives {key} a table or nested lists; give it a plain value")
+        if any(isinstance(each, int) and each.bit_length() > 64 for each in values):
+            raise InputError(f"{path} gives {key} a number that is out of range for TOML")
         if name in given:
             raise InputError(f"{path} sets {key} twice, once with a hyphen; keep one")
         given[name] = value

@@ -1,6 +1,5 @@
 """Which nodes train, validate and test: those that the graph names, or else a random choice."""
 
-import re
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
@@ -19,7 +18,7 @@ _SPLIT_OF_WORD = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_MEMBERS = {"mask", "masks", "idx", "index", "indices", "ids", "nid", "nids", "nodes", "set", "is"}
+_MEMBERS = {"mask", "masks", "idx", "index", "indices", "ids", "nid", "nids", "nodes", "set"}
 _ALL_SPLITS = ("split", "splits", "split_idx")
 _IN_NO_SPLIT = ("", "none")
 
@@ -59,10 +58,13 @@ def random_splits(labelled: Tensor) -> dict[str, Tensor]:
 def _named_splits(graph: Graph) -> Iterator[tuple[str, str, Any]]:
     """The split, name and value of each attribute like `valid_mask`, `idx_test` or `split`."""
     attributes = graph.metadata | graph.nodes.metadata | graph.nodes.attributes
+    # `val` and `is_valid` may mean anything, unless `train` or `is_train` is beside them.
+    bare_names_count = not {"train", "is_train"}.isdisjoint(attributes)
     for name, value in attributes.items():
-        words = set(re.split(r"[_\-]", name.lower())) - _MEMBERS
-        if len(words) == 1 and (split := _SPLIT_OF_WORD.get(words.pop())):
-            if isinstance(value, Tensor | list):
+        words = set(name.lower().split("_"))
+        rest = words - _MEMBERS - {"is"}
+        if len(rest) == 1 and (split := _SPLIT_OF_WORD.get(rest.pop())):
+            if isinstance(value, Tensor | list) and (words & _MEMBERS or bare_names_count):
                 yield split, name, value
         elif name in _ALL_SPLITS and not any(f"{split}_mask" in attributes for split in SPLITS):
             yield from _parts_of(name, value, graph.num_nodes)
@@ -70,9 +72,13 @@ def _named_splits(graph: Graph) -> Iterator[tuple[str, str, Any]]:
 
 def _parts_of(name: str, value: Any, num_nodes: int) -> Iterator[tuple[str, str, Any]]:
     """Of a dict of members by split, or a split's name for each node."""
-    if isinstance(value, list | Tensor) and np.shape(value)[:1] == (num_nodes,):
-        words = np.char.lower(np.array(value.tolist() if isinstance(value, Tensor) else value, str))
-        value = {word: torch.from_numpy(words == word) for word in np.unique(words).tolist()}
+    if isinstance(value, Tensor) and value.shape[:1] == (num_nodes,):
+        value = {str(value[0].tolist()): value}  # Nothing says which number is which split.
+    elif isinstance(value, list) and len(value) == num_nodes:
+        words = np.char.lower(np.array(list(map(str, value))))
+        # One word more than can be valid is enough to show a fault.
+        found = np.unique(words)[: len(_SPLIT_OF_WORD) + len(_IN_NO_SPLIT) + 1].tolist()
+        value = {word: torch.from_numpy(words == word) for word in found}
     for word, members in value.items() if isinstance(value, dict) else ():
         if word in _SPLIT_OF_WORD:
             yield _SPLIT_OF_WORD[word], f"{name}[{word!r}]", members

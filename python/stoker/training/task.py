@@ -20,7 +20,6 @@ from stoker.training.labels import classes_of, require_no_copy, require_two_clas
 from stoker.training.loading import loader_options, stored_features
 from stoker.training.scaling import Scalings, fit_scalings, scaled
 from stoker.training.settings import Settings
-from stoker.training.splits import SPLITS as SPLITS
 from stoker.training.splits import given_splits, random_splits
 
 
