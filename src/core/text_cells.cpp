@@ -18,9 +18,20 @@ bool fits(std::span<const TextValue> values, size_t width) {
   return values.size() >= width && std::ranges::all_of(values.subspan(width), is_empty);
 }
 
-bool needs_quotes(std::string_view value) {
-  const auto is_special = [](char c) { return c == ',' || c == '"' || c == '\n'; };
-  return value.empty() || std::ranges::any_of(value, is_special);
+bool has_marks(std::string_view line) {
+  return line.find_first_not_of(" \t") != std::string_view::npos;
+}
+
+bool needs_quotes(std::string_view text) {
+  return std::ranges::any_of(std::string_view(",\"\n"),
+                             [&](char c) { return text.find(c) != std::string_view::npos; });
+}
+
+char* write_quoted(std::string_view text, char* out) {
+  *out++ = '"';
+  for (const char c : text) out = std::fill_n(out, c == '"' ? 2 : 1, c);
+  *out++ = '"';
+  return out;
 }
 
 }  // namespace
@@ -35,7 +46,7 @@ TextCells::TextCells(std::string_view text, const Dialect& dialect, const TextLa
     left_out_.extra_lines += reader.extra_lines();
     if (reader.is_comment()) {
       left_out_.comments.emplace_back(reader.text());
-    } else if (reader.is_blank() && (!layout.keeps_empty_values || reader.text().empty())) {
+    } else if (reader.is_blank() && !(layout.keeps_empty_values && has_marks(reader.text()))) {
       continue;
     } else if (reader.is_misquoted()) {
       record(left_out_.misquoted, reader);
@@ -67,28 +78,29 @@ std::string_view TextCells::value(int64_t row, int64_t column) const {
   if (row < 0 || row >= num_rows() || column < 0 || column >= width_) {
     throw std::out_of_range("the block has no such cell");
   }
-  const size_t cell = row * width_ + column;
-  return {values_.data() + starts_[cell], starts_[cell + 1] - starts_[cell]};
+  return at(row * width_ + column);
 }
 
 std::string TextCells::csv(std::span<const int64_t> columns, char separator) const {
-  std::string out;
-  if (columns.empty()) return out;
+  if (columns.empty()) return {};
+  // Asked of the whole block, this is one quick search, and the answer is nearly always no.
+  const bool quotes_all = needs_quotes(values_);
+  size_t bytes = 0;
+  for (int64_t row = 0; row < num_rows(); ++row) {
+    for (const int64_t column : columns) bytes += value(row, column).size();
+  }
+  std::string text(bytes * (quotes_all ? 2 : 1) + 3 * num_rows() * columns.size(), '\0');
+  char* out = text.data();
   for (int64_t row = 0; row < num_rows(); ++row) {
     for (const int64_t column : columns) {
-      const std::string_view text = value(row, column);
-      if (needs_quotes(text)) {
-        out += '"';
-        for (const char c : text) out.append(c == '"' ? 2 : 1, c);
-        out += '"';
-      } else {
-        out += text;
-      }
-      out += separator;
+      const std::string_view cell = at(row * width_ + column);
+      out = quotes_all || cell.empty() ? write_quoted(cell, out) : std::ranges::copy(cell, out).out;
+      *out++ = separator;
     }
-    out.back() = '\n';
+    out[-1] = '\n';
   }
-  return out;
+  text.resize(out - text.data());
+  return text;
 }
 
 }  // namespace stoker

@@ -47,6 +47,9 @@ class TextCells {
 
  private:
   void add(const RowReader& reader, const TextLayout& layout);
+  std::string_view at(size_t cell) const {
+    return {values_.data() + starts_[cell], starts_[cell + 1] - starts_[cell]};
+  }
 
   int64_t width_;
   std::string values_;

@@ -43,7 +43,7 @@ TEST(TextRows, WaitsOnlySoLongForAQuoteToClose) {
 TEST(TextCells, AccountsForEveryLine) {
   const TextCells cells("# c\n1,\"x\ny\"\n\na,b\n2\n\"3\"4,5\n6,,\n", dialect(','),
                         {2, {"a", "b"}, false});
-  EXPECT_EQ(cells.csv(std::vector<int64_t>{1, 0}, ','), "\"x\ny\",1\n\"\",6\n");
+  EXPECT_EQ(cells.csv(std::vector<int64_t>{1, 0}, ','), "\"x\ny\",\"1\"\n\"\",\"6\"\n");
   EXPECT_EQ(cells.line(1), 7);
   const LeftOut& left_out = cells.left_out();
   EXPECT_EQ(left_out.comments, Values{"# c"});

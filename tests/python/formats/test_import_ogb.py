@@ -113,7 +113,7 @@ def test_options_that_cannot_apply_are_refused(importer):
 
 
 def test_only_nan_and_empty_labels_are_unlabelled(importer):
-    write(CSV_FORM | {"raw/node-label": ["1.0", '""', "nan", "0.0"]})
+    write(CSV_FORM | {"raw/node-label": ["1.0", '""', " ", "nan", "0.0"]})
     assert importer("ogb").y.tolist() == [1, -1, -1, 0]
     write({"raw/node-label": [1, "unknown", 2, 0]})
     assert "--missing: 1. The first is 'unknown' at line 2" in importer.error("ogb")

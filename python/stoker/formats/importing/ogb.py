@@ -56,7 +56,7 @@ def import_ogb(job: Job, store: StoreWriter, request: Request) -> Manifest:
     request.refuse(
         "an OGB folder has its own",
         *("source", "target", "weight", "nodes", "id", "label"),
-        *("features", "feature_width", "feature_dtype"),
+        *("features", "feature_width", "feature_dtype", "split_index"),
     )
     missing = request.missing or ()
     heterogeneous = (raw / "num-node-dict.csv.gz").exists()

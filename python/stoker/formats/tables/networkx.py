@@ -36,7 +36,7 @@ def _value(ends: str = "", depth: int = _MOST_NESTING) -> str:
     return rf"(?:{_STRING}{nested}|[^{ends}{_SPECIAL}])*"
 
 
-_ITEM = rf"({_value(',:')}): ?({_value(',')})(?:, ?|$)"
+_KEY, _VALUE, _END = _value(",:"), _value(","), "(?:, ?|$)"
 _ITEMS = f"c{_DICT}[2:-2]"
 
 
@@ -68,26 +68,20 @@ class NetworkxBlock(TextBlock):
 
     def attributes(self) -> list[str]:
         """The names of the attributes, in the order in which they first appear."""
+        keys = f"regexp_extract_all({_ITEMS}, {sql.literal(f'({_KEY}): ?{_VALUE}{_END}')}, 1)"
         source = super()._source([_DICT])
-        (names,) = self._table.query(f"SELECT unnest({_parts(1)}) AS name FROM {source}")
+        (names,) = self._table.query(f"SELECT {_bare(f'unnest({keys})')} AS name FROM {source}")
         return list(dict.fromkeys(names))
 
     def _value(self, row: int, column: int) -> str:
         return super()._value(row, min(column, _DICT))
 
     def _source(self, columns: Sequence[int]) -> str:
-        selected = ["c0", "c1"]
+        names = self._table.names
+        selected = ["c0", "c1", *(f"{_item(names[c])} AS c{c}" for c in columns if c >= _DICT)]
         is_dict = f"c{_DICT} LIKE '{{%}}'"
-        for column in (column for column in columns if column >= _DICT):
-            place = f"list_position({_parts(1)}, {sql.literal(self._table.names[column])})"
-            selected.append(f"nullif({_parts(2)}[{place}], 'None') AS c{column}")
-        if len(selected) > len(_ENDS):
-            is_dict += f" AND regexp_full_match({_ITEMS}, {sql.literal(f'(?:{_ITEM})*')})"
-        refusal = sql.refusal(
-            "after two names,",
-            f"coalesce(c{_DICT}, '')",
-            f"is not a dict, nested at most {_MOST_NESTING} deep; {_SPACES_IN_NAMES}",
-        )
+        problem = f"is not a dict; {_SPACES_IN_NAMES}"
+        refusal = sql.refusal("after two names,", f"coalesce(c{_DICT}, '')", problem)
         return (
             f"(SELECT {', '.join(selected)} FROM {super()._source(range(_DICT + 1))} "
             f"WHERE CASE WHEN {is_dict} THEN true ELSE {refusal} END)"
@@ -110,9 +104,13 @@ class NetworkxTable(TextTable):
         self.sample = [list(row) for row in zip(*columns, strict=True)]
 
 
-def _parts(group: int) -> str:
-    """SQL for a dict's keys (1) or values (2), without quotes or NumPy's `np.float64(...)`."""
-    number = r"regexp_replace(part, '^np\.\w+\((.*)\)$', '\1')"
-    bare = rf"""regexp_replace({number}, '^[''"](.*)[''"]$', '\1')"""
-    parts = f"regexp_extract_all({_ITEMS}, {sql.literal(_ITEM)}, {group})"
-    return f"list_transform({parts}, lambda part: {bare})"
+def _item(name: str) -> str:
+    """SQL for the value of a key of the dict itself, not of one inside it; empty if it has none."""
+    key = re.sub(r"[^\w\s]", lambda mark: rf"\x{{{ord(mark[0]):x}}}", name)
+    pattern = rf"""^(?:{_KEY}: ?{_VALUE}, ?)*?['"]?{key}['"]?: ?(?:None|({_VALUE})){_END}"""
+    return _bare(f"regexp_extract({_ITEMS}, {sql.literal(pattern)}, 1)")
+
+
+def _bare(value: str) -> str:
+    """SQL for `value` without its quotes, or the `np.float64(...)` around a NumPy number."""
+    return rf"""regexp_replace({value}, '^np\.\w+\((.*)\)$|^[''"](.*)[''"]$', '\1\2')"""

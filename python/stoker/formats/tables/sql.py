@@ -39,15 +39,19 @@ def is_whole(number: str, exact_below: int) -> str:
 
 
 def trimmed(text: str) -> str:
-    return f"nfc_normalize(nullif(trim({text}), ''))"
+    return _unless_bare(text, f"trim({text})")
 
 
 def untrimmed(text: str) -> str:
     """Spaces are part of a name, but around a number they only align it."""
-    return (
-        f"nfc_normalize(CASE WHEN trim({text}) = '' THEN NULL WHEN trim({text}) = {text} OR NOT "
-        f"regexp_full_match(trim({text}), '-?[0-9]+') THEN {text} ELSE trim({text}) END)"
-    )
+    is_padded = f"regexp_full_match(trim({text}), '(-?[0-9]+)?')"
+    return _unless_bare(text, f"CASE WHEN {is_padded} THEN trim({text}) ELSE {text} END")
+
+
+def _unless_bare(text: str, tidied: str) -> str:
+    """Most values are ASCII without spaces, which is far quicker to see than to tidy."""
+    is_bare = f"strlen({text}) = length({text}) AND NOT contains({text}, ' ') AND {text} <> ''"
+    return f"CASE WHEN {is_bare} THEN {text} ELSE nullif(nfc_normalize({tidied}), '') END"
 
 
 def float_of(value: str) -> str:
