@@ -96,6 +96,7 @@ def test_an_ordinary_table_needs_no_flag(opened, text):
         ("dst_id,src_id / 1,2", True),
         ("0,10,20 / 1,20,30 / 2,30,10", False),
         ("0,0,1 / 1,0,2 / 2,1,2", False),
+        ("payer,day / ann,2024-01-03", True),
         ("0.5,1,2 / 1.5,2,3", False),
         ("1082040961,1,2 / 1082155839,2,3", False),
         ("2024-01-01,al,bo / 2024-01-01,bo,cy", False),

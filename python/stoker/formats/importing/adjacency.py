@@ -1,5 +1,6 @@
 """Imports a square table or array, whose cell (i, j) is an edge from node i to node j."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -94,7 +95,7 @@ def _of_table(table: Table) -> _Matrix:
     if width - size not in (0, 1):
         raise _not_square(str(table.path), size, width)
     columns = [column for column in range(width) if width == size or column != label_column]
-    header = [table.names[column] for column in columns]
+    header = [unicodedata.normalize("NFC", table.names[column]) for column in columns]
     labels = _labels(table, first_cells if width > size else [], header if any(header) else [])
     if labels and set(labels) == set(header):
         by_name = dict(zip(header, columns, strict=True))

@@ -81,18 +81,22 @@ class _Column:
         return self.integers == sorted(self.integers)
 
     @cached_property
+    def holds_amounts(self) -> bool:
+        """Whether its values are fractions, dates or lists."""
+        if self.named_as_id or self.integers or all(map(str.isdecimal, self.values)):
+            return False
+        return all(is_number(v) or _DATE.fullmatch(v) or v == "[...]" for v in self.values)
+
+    @cached_property
     def is_measure(self) -> bool:
-        """Whether it holds amounts or times, as against ids."""
+        """Whether its name or its values suggest amounts or times, as against ids."""
         if self.named_as_id:
             return False
-        if _MEASURES.intersection(self.words) or not self.values:
-            return True
-        if self.integers:
-            units = (1, 10**3, 10**6, 10**9)
-            return any(all(n // unit in _UNIX_SECONDS for n in self.integers) for unit in units)
-        if all(value.isdecimal() for value in self.values):
-            return False
-        return all(is_number(v) or _DATE.fullmatch(v) or v[0] in "[{" for v in self.values)
+        times = bool(self.integers) and any(
+            all(number // unit in _UNIX_SECONDS for number in self.integers)
+            for unit in (1, 10**3, 10**6, 10**9)
+        )
+        return times or self.holds_amounts or not _MEASURES.isdisjoint(self.words)
 
     @property
     def is_flag(self) -> bool:
@@ -113,7 +117,7 @@ class _Reading:
     @cached_property
     def rivals(self) -> list[_Column]:
         """The unused columns that could hold ids."""
-        return [column for column in self.unused if not (column.is_measure or column.is_flag)]
+        return [c for c in self.unused if c.values and not (c.is_measure or c.is_flag)]
 
 
 def named_as_ends(table: Table, source: int, target: int) -> bool:
@@ -130,10 +134,12 @@ def doubt_ends(table: Table, source: int, target: int, unused: Sequence[int]) ->
     if _directed(reading.target, reading.source):
         return Doubt(f"the edges would go from {reading.source} to {reading.target}")
     directed = _directed(reading.source, reading.target)
-    if not unused or (directed and _OF_TRIPLES.isdisjoint(reading.source.words)):
+    if directed and _OF_TRIPLES.isdisjoint(reading.source.words):
         return None
-    if directed or _twins(*reading.ends, columns):
+    if directed or _twins(reading.source, reading.target, columns):
         return _named_relation(reading)
+    if not unused:
+        return _measure(reading)
     return next(filter(None, (rule(reading) for rule in _RULES)), None)
 
 
@@ -173,8 +179,8 @@ def _named_pair(reading: _Reading) -> Doubt | None:
 def _measure(reading: _Reading) -> Doubt | None:
     # Where both ends look like amounts they may be ids all the same, as arXiv's 1609.02907 is.
     measures = [column for column in reading.ends if column.is_measure]
-    lone_fraction = len(measures) == 1 and not measures[0].integers
-    if lone_fraction or (measures and len(reading.rivals) >= len(measures)):
+    lone = len(measures) == 1 and measures[0].holds_amounts
+    if lone or (measures and len(reading.rivals) >= len(measures)):
         return Doubt(f"{measures[0]} seems to hold amounts or times, not ids")
     return None
 
