@@ -138,8 +138,9 @@ def test_a_list_that_is_not_whole_is_reported(importer, odd, count):
     assert "at row 2, column 'v'" in error
 
 
-def test_one_large_row_group_is_streamed_in_the_least_memory(importer):
-    x = np.arange(150_000 * 128, dtype=np.float32).reshape(-1, 128) % 251
+def test_one_large_row_group_is_streamed_in_the_least_memory(importer, monkeypatch):
+    monkeypatch.setattr(parquet_file, "BLOCK_BYTES", 2**21)
+    x = np.arange(60_000 * 128, dtype=np.float32).reshape(-1, 128) % 251
     lists = pa.ListArray.from_arrays(np.arange(0, x.size + 1, 128, np.int32), x.ravel())
     write("n.parquet", [("id", np.arange(len(x))), ("v", lists)])
     del lists
@@ -150,11 +151,10 @@ def test_one_large_row_group_is_streamed_in_the_least_memory(importer):
         most.append(pa.total_allocated_bytes() - before)
         return read(*arguments)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parquet.ParquetBlock, "matrix", watched)
-        g = importer(importer.file("e.csv", "7,3\n"), "--nodes", "n.parquet", "--memory", "512MiB")
+    monkeypatch.setattr(parquet.ParquetBlock, "matrix", watched)
+    g = importer(importer.file("e.csv", "7,3\n"), "--nodes", "n.parquet", "--memory", "512MiB")
     assert np.array_equal(g.x, x)
-    assert max(most) < x.nbytes * 2 / 3
+    assert max(most) < x.nbytes / 2
 
 
 def test_columns_too_many_to_decode_at_once_are_read_in_parts(importer, monkeypatch):

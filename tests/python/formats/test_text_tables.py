@@ -207,7 +207,8 @@ def test_spaces_in_quotes_only_align_numbers_and_labels(importer):
     "text", ["7,1.23457E+15\n", "7,2\n7,1e+16\n", "7,2.0\n7,9007199254740992.0\n", "7;1,235E+11\n"]
 )
 def test_ids_that_have_lost_digits_are_refused(importer, text):
-    assert "lost digits" in importer.error(importer.file("e.csv", text))
+    ends = "--source", 0, "--target", 1
+    assert "lost digits" in importer.error(importer.file("e.csv", text), *ends)
 
 
 @pytest.mark.parametrize("quote", ["", '"'])
