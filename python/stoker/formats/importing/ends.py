@@ -32,6 +32,7 @@ _MEASURES = frozenset(
     )
 )
 _DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{4}.*")
+_SHORTENED_ID = re.compile(r"[eE]\+[1-9]\d$")  # as spreadsheets write long integers
 _UNIX_SECONDS = range(8 * 10**8, 22 * 10**8)  # 1995 to 2039
 _MANY_ROWS = 8  # fewer may rise, or be sorted, by chance
 _UNLIKELY_REPEATS = 5  # where so many are expected, there is none in under 1% of tables
@@ -85,6 +86,8 @@ class _Column:
         """Whether its values are fractions, dates or lists."""
         if self.named_as_id or self.integers or all(map(str.isdecimal, self.values)):
             return False
+        if any(_SHORTENED_ID.search(value) for value in self.values):
+            return False  # the reader has a better message
         return all(is_number(v) or _DATE.fullmatch(v) or v == "[...]" for v in self.values)
 
     @cached_property

@@ -31,4 +31,4 @@ def missing_flag(texts: Iterable[str]) -> str:
 def sql_list(texts: Iterable[str]) -> str:
     """SQL for a list of `texts`, which may be empty: `value IN {sql_list(texts)}`."""
     literals = ("'" + text.replace("'", "''") + "'" for text in texts)
-    return f"[{', '.join(literals)}]::VARCHAR[]"
+    return f"CAST([{', '.join(literals)}] AS VARCHAR[])"
