@@ -44,7 +44,7 @@ struct LogText {
 struct Log {
   std::vector<Series> series;    // their columns are the layout's value_columns; time may be NaN
   std::vector<LogText> texts;    // by series
-  std::vector<Remark> messages;  // lines of prose, which is how nvidia-smi reports a failure
+  std::vector<Remark> messages;  // the prose in which nvidia-smi reports a failure
   std::string last_comment;      // the last line that starts with '#'
   std::int64_t headers = 0;
   std::int64_t skipped = 0;        // lines with another number of cells than the layout has

@@ -66,6 +66,12 @@ void add_error_counts(const Driver& driver, nvml::Device device, Details& detail
       details[name] = static_cast<std::int64_t>(*count);
     }
   }
+}
+
+}  // namespace
+
+Details read_remapped_rows(const Driver& driver, nvml::Device device) {
+  Details details;
   unsigned corrected = 0, uncorrected = 0, pending = 0;
   if (const auto failed = ask(driver.remapped_rows, device, &corrected, &uncorrected, &pending)) {
     details["remapped_rows.correctable"] = corrected;
@@ -73,12 +79,21 @@ void add_error_counts(const Driver& driver, nvml::Device device, Details& detail
     add_word(details, "remapped_rows.pending", pending, kAnswers);
     add_word(details, "remapped_rows.failure", failed, kAnswers);
   }
+  return details;
 }
 
-}  // namespace
+std::optional<std::string> memory_fault_in(const Details& details) {
+  const auto holds = [&](const char* name) {
+    const auto found = details.find(name);
+    return found != details.end() && found->second == Details::mapped_type(kAnswers.back());
+  };
+  if (holds("remapped_rows.failure")) return "failing: its memory has faults beyond repair";
+  if (holds("remapped_rows.pending")) return "requires a reset, to remap bad rows of its memory";
+  return std::nullopt;
+}
 
 Details read_gpu_details(const Driver& driver, nvml::Device device) {
-  Details details;
+  Details details = read_remapped_rows(driver, device);
   add_identity(driver, device, details);
   add_modes(driver, device, details);
   add_error_counts(driver, device, details);

@@ -70,9 +70,9 @@ Gpu GpuProbe::read() {
     gpu.values = values;
     opened_ = opened_ || !fault_in(watch, gpu);  // or its calls are repeated, and their fault too
     read_device(gpu);
-    if (options_.details) read_details(gpu, watch);
+    read_details(gpu, watch);
   }
-  // The driver's own verdict, if read_device found one, says best what to do.
+  // The driver's own verdict, if there is one, says best what to do.
   if (const auto fault = fault_in(watch, gpu); fault && !gpu.error) gpu.error = describe(*fault);
   learn(identity_.last_fault, gpu.error);
   gpu.last_fault = identity_.last_fault;
@@ -152,10 +152,12 @@ void GpuProbe::read_device(Gpu& gpu) {
 
 void GpuProbe::read_details(Gpu& gpu, const FaultWatch& watch) {
   if (steady_seconds() >= details_due_) {
-    details_ = read_gpu_details(*driver_, device_);
+    details_ = (options_.details ? read_gpu_details : read_remapped_rows)(*driver_, device_);
     if (!fault_in(watch, gpu)) details_due_ = steady_seconds() + kDetailSeconds;
   }
   gpu.details.insert(details_.begin(), details_.end());
+  if (!gpu.error) gpu.error = memory_fault_in(details_);
+  if (!options_.details) return;
   if (const auto [energy] = ask_fields(*driver_, device_, nvml::kFieldEnergy); energy) {
     gpu.details["energy.consumed"] = static_cast<std::int64_t>(*energy);
   }

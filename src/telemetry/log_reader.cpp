@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -28,6 +29,16 @@ void remark(std::vector<Remark>& remarks, std::size_t most, std::string_view tex
 // No value has four words, but for an excuse in brackets.
 bool is_prose(std::string_view cell) {
   return !cell.starts_with('[') && std::ranges::count(cell, ' ') >= 3;
+}
+
+// From the first word that may be nvidia-smi's own, or empty. Scripts add times, to a line or in a
+// line of their own, and these must not crowd out the messages by making each one new.
+std::string_view message_in(std::string_view line) {
+  constexpr std::array kWords{"Unable to",  "No devices", "Failed to", "Driver/library",
+                              "NVIDIA-SMI", "nvidia-smi", "not found"};
+  std::size_t start = line.size();
+  for (const char* word : kWords) start = std::min(start, line.find(word));
+  return trimmed(line.substr(start));
 }
 
 }  // namespace
@@ -72,8 +83,9 @@ void LogReader::read_line(std::string_view line) {
   }
   split(line);
   if (std::ranges::all_of(cells_, &std::string_view::empty)) return;
-  if (cells_.size() == 1 && is_prose(cells_.front())) {
-    remark(log_.messages, kMostMessages, cells_.front(), line_number_);
+  const std::string_view message = is_prose(cells_.back()) ? message_in(line) : "";
+  if (!message.empty()) remark(log_.messages, kMostMessages, message, line_number_);
+  if (!message.empty() || (cells_.size() == 1 && is_prose(cells_.front()))) {
     if (layout_.header.empty() || log_.headers > 0) skip();
     return;
   }

@@ -200,6 +200,24 @@ def test_an_outage_that_has_passed(verdict, reading, message):
     assert finding["evidence"].startswith("GPUs 0 and 1: earlier in these readings, the ")
 
 
+@pytest.mark.parametrize("stamp", ["Sun Mar  1 10:{:02}:{:02} UTC 2026\n", "10:{:02}:{:02}, "])
+@pytest.mark.parametrize("message", [f"{NO_HANDLE}0: Unknown Error", "Failed to initialize NVML"])
+def test_an_error_among_the_times_that_a_script_adds(verdict, stamp, message):
+    lines = [FIRST] * 300 + [f"{message}\n"] * 3
+    header = HEADER if stamp.endswith("\n") else f"time, {HEADER}"
+    text = "".join(stamp.format(*divmod(second, 60)) + line for second, line in enumerate(lines))
+    critical(verdict(header + text))
+
+
+@pytest.mark.parametrize(
+    ("action", "fix"), [("Reset", RESET), ("Drain P2P", RESET), ("Reboot", "dmesg`, then reboot")]
+)
+def test_the_cure_for_a_live_drivers_verdict(action, fix):
+    snapshot = Snapshot([Gpu(1, error=f"the driver asks for recovery: {action}")])
+    [finding] = diagnose(Evidence(Readings(snapshot, {})))
+    assert fix in finding.fix
+
+
 def test_the_default_table_under_a_lost_gpu(verdict):
     document = verdict(f"{NO_HANDLE}2: 0000:12:00.0: Unknown Error\n| NVIDIA-SMI 610.88   |\n")
     assert critical(document)["evidence"].startswith("GPU 2: lost")
@@ -229,6 +247,8 @@ def test_the_sick_machine_of_several_is_the_one_judged():
         ("100, 210, 1980, [N/A], 99", "critical", "power cap"),
         ("[N/A], 210, 1980, 0x4, 99", "critical", "power cap"),
         ("100, 210, 1980, 0x2, 50", "critical", "clock setting.*-rgc"),
+        ("100, 210, [N/A], 0x4, 99", "warning", "power cap"),
+        ("100, 1200, [N/A], 0x4, 99", None, ""),
         ("100, 1755, 1980, 0x4, 99", None, ""),
         ("100, 210, 1980, 0x0, 50", None, ""),
         ("0, 210, 1980, 0x4, 20", None, ""),
@@ -240,6 +260,16 @@ def test_a_power_cap_is_a_cause_only_far_below_full_clocks(verdict, row, severit
     expected = [("clock-throttled", severity)] if severity else []
     assert [(found["id"], found["severity"]) for found in findings] == expected
     assert all(re.search(words, f"{found['evidence']} {found['fix']}") for found in findings)
+
+
+@pytest.mark.parametrize(
+    ("clock", "limit", "severities"),
+    [(735, 70, []), (735, 60, ["warning"]), (300, 70, ["critical"])],
+)
+def test_a_small_card_at_its_default_limit_is_as_built(verdict, clock, limit, severities):
+    header = "utilization.gpu, clocks.sm, clocks.max.sm, power.draw, power.limit"
+    text = f"{header}, power.default_limit\n100, {clock}, 1590, {limit}, {limit}, 70\n"
+    assert [found["severity"] for found in verdict(text)["findings"]] == severities
 
 
 @FORMS

@@ -57,9 +57,15 @@ def test_the_gravest_fault_or_the_drivers_own_verdict_is_named():
         "recovery=1": "the driver asks for recovery: Reset",
         "recovery=2 fan=!16": "the driver asks for recovery: Reboot",
         "recovery=4": "the driver asks for recovery: Drain and Reset",
+        "remap_pending=1": "requires a reset, to remap bad rows of its memory",
+        "remap_pending=1 remap_failed=1": "failing: its memory has faults beyond repair",
         "recovery=40": "the driver asks for recovery: Action 40",
     }
     assert errors_of(list(expected)) == expected
+
+
+def test_bad_memory_is_an_error_even_where_no_details_are_asked_for():
+    assert "beyond repair" in nvml.stoker("gpus", script=script_of(["remap_failed=1"])).stdout
 
 
 def test_what_healthy_gpus_answer_is_no_error():

@@ -87,7 +87,7 @@ def test_one_gpu_has_every_field():
         "ecc.errors.uncorrected.aggregate.total": 6,
         "remapped_rows.correctable": 2,
         "remapped_rows.uncorrectable": 1,
-        "remapped_rows.pending": "Yes",
+        "remapped_rows.pending": "No",
         "remapped_rows.failure": "No",
         "pcie.replays": 7,
         "energy.consumed": 123_456_789_012,

@@ -17,6 +17,7 @@ _THROTTLED_SHARE = 0.1  # of the readings
 _SLOW_RATIO = 0.5  # of the highest clock
 _CAPPED_RATIO = 1 / 3  # cards of 70 W run at under half their highest clock by design
 _AT_THE_LIMIT_RATIO = 0.95
+_LOWEST_TOP_CLOCK = 1000  # MHz, which every GPU since Maxwell exceeds
 
 _IDLE = REASONS["clocks_event_reasons.gpu_idle"]
 _SETTING = REASONS["clocks_event_reasons.applications_clocks_setting"]
@@ -71,13 +72,14 @@ def _hold_on(gpu: Gpu, series: Series) -> _Hold | None:
     clock = series[f"clocks.current.{domain}"]
     highest = series.peak("clocks.max.sm") or series.peak("clocks.max.graphics")
     # A log without the column shows what the GPU can do only if it once did it.
-    reasons = _reasons(series, clock, highest or series.peak(f"clocks.current.{domain}") or 0)
+    reached = series.peak(f"clocks.current.{domain}") or 0
+    reasons = _reasons(series, clock, highest or max(reached, _LOWEST_TOP_CLOCK))
     if not reasons.any() or np.mean(reasons > 0) < _THROTTLED_SHARE:
         return None
     rows = series.rows(reasons > 0)
     mask = int(np.bitwise_or.reduce(reasons))
-    if not slowdowns(mask):
-        highest = highest or series.peak(f"clocks.current.{domain}")
+    if not slowdowns(mask) and reached >= _LOWEST_TOP_CLOCK:
+        highest = highest or reached
     return _Hold(gpu, mask, rows, rows.mean(f"clocks.current.{domain}"), highest)
 
 
@@ -90,6 +92,8 @@ def _reasons(series: Series, clock: Column, highest: float) -> NDArray[np.int64]
     masks[np.isnan(stated) & at_the_limit] = _POWER_CAP
     is_busy = under_load(series) | (np.isnan(series["utilization.gpu"]) & at_the_limit)  # as in MIG
     masks[~is_busy] &= ~_SOFTWARE_THERMAL  # idle laptops set it
+    is_as_built = limit >= np.fmin(series["power.default_limit"], series["power.max_limit"])
+    masks[is_as_built & (clock >= _CAPPED_RATIO * highest)] &= ~_POWER_CAP
     is_limited = is_busy & (masks & _IDLE == 0) & (clock < _SLOW_RATIO * highest)
     masks &= sum(SLOWDOWNS) | is_limited * sum(_LIMITS)
     return masks

@@ -28,7 +28,7 @@ def symptoms(sick: list[Gpu]) -> list[str]:
 
 def cure(sick: list[Gpu]) -> str:
     """The mildest that mends them all."""
-    kinds = [(gpu.error or "").partition("(")[0] for gpu in sick]
+    kinds = [(gpu.error or "").partition("(")[0].lower() for gpu in sick]
     if all(kind == DENIED for kind in kinds):
         return DRIVER_PROBLEMS["denied"][1]
     if any("repair" in kind for kind in kinds):

@@ -230,8 +230,8 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned* corrected,
   FAIL_IF_SCRIPTED();
   *corrected = 2;
   *uncorrected = 1;
-  *pending = 1;
-  *failed = 0;
+  *pending = number(device, "remap_pending", "0");
+  *failed = number(device, "remap_failed", "0");
   return NVML_SUCCESS;
 }
 nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned* least,
