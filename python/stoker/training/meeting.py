@@ -54,10 +54,12 @@ def choose_interface(store: Store, rank: int, size: int) -> None:
     """
     own = None if MEETING_FILE in os.environ else _address_towards(os.environ["MASTER_ADDR"])
     store.set(f"address/{rank}", own or "")
+    addresses = (store.get(f"address/{other}").decode() for other in range(size))
     if own is None:  # This is the master's machine, so it looks towards the first other one.
-        addresses = (store.get(f"address/{other}").decode() for other in range(size))
         own = next(filter(None, map(_address_towards, filter(None, addresses))), None)
-    if own is None or os.environ.get("LOCAL_WORLD_SIZE") == str(size):
+    elif all(address == own for address in addresses):  # There is no other one.
+        own = None
+    if own is None:
         os.environ.update(GLOO_SOCKET_IFNAME=_LOOPBACK, NCCL_SOCKET_IFNAME=_LOOPBACK)
         return
     for interface, entries in psutil.net_if_addrs().items():
