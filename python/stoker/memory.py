@@ -13,7 +13,7 @@ import psutil
 from stoker.errors import InputError
 
 _PREFIXES = ["", "k", "m", "g", "t"]
-_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?(b?)\s*", re.IGNORECASE)
+_SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?(b?)\s*", re.IGNORECASE)
 
 # By controller name, which is empty in cgroup v2: the limits, and the lines of memory.stat that
 # count what cannot be dropped to make room. Past memory.high a process lives, but crawls.

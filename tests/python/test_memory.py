@@ -23,7 +23,7 @@ def test_sizes_are_read(text, size):
     assert parse_size(text) == size
 
 
-@pytest.mark.parametrize("text", ["", "-1", "1,5GiB", "GiB", "3 pages", float("inf")])
+@pytest.mark.parametrize("text", ["", "-1", "1,5GiB", "GiB", "3 pages", float("inf"), "9" * 400])
 def test_other_text_is_refused(text):
     with pytest.raises(InputError, match="--memory is"):
         parse_size(text, "--memory")
