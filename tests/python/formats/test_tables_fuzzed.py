@@ -79,6 +79,12 @@ def test_rows_of_spaces_or_half_a_dict_are_faults(importer):
     assert "ragged rows, without 3 columns: 1." in importer.error(cut)
 
 
+def test_text_that_a_decoder_holds_back_is_treated_like_the_rest(read):
+    assert read(b"1,2\r3,4\r", encoding="idna") == [["1", "3"], ["2", "4"]]
+    with pytest.raises(InputError, match="is not utf-8 text"):
+        read(b"1,2\n3,\xc3")
+
+
 def test_damaged_statistics_do_not_abort_the_process(read):
     file = io.BytesIO()
     pq.write_table(pa.table({"a": [1, 2]}), file, store_schema=False)

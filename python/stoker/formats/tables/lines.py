@@ -8,7 +8,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -134,10 +135,10 @@ def _read_text(path: Path, encoding: str) -> Iterator[tuple[bytes, int]]:
         decoder, position, carried = _decoder(encoding), 0, b""
         is_utf8 = codecs.lookup(encoding).name == "utf-8"
         try:
-            while data := content.read(BLOCK_BYTES):
+            for data in chain(iter(partial(content.read, BLOCK_BYTES), b""), [b""]):
                 # Decoding costs as much as parsing, so the usual file goes through as it is.
                 if not (is_utf8 and data.isascii() and not decoder.getstate()[0]):
-                    data = decoder.decode(data).replace("\ufeff", "").encode()
+                    data = decoder.decode(data, final=not data).replace("\ufeff", "").encode()
                 if b"\0" in data:
                     raise _not_text(path, "holds zero bytes, which text does not")
                 data = data.removeprefix(carried)
@@ -146,7 +147,6 @@ def _read_text(path: Path, encoding: str) -> Iterator[tuple[bytes, int]]:
                     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
                 yield data, file.tell() - position
                 position = file.tell()
-            yield decoder.decode(b"", final=True).encode(), 0
         except UnicodeError as error:
             near = ""
             if isinstance(error, UnicodeDecodeError):
