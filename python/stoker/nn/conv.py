@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.nn import Aggregation, Linear, MessagePassing, SumAggregation
+from torch_geometric.nn import Linear, MessagePassing
+from torch_geometric.nn.aggr import Aggregation, SumAggregation
 from torch_geometric.typing import Adj, Size
 
 from stoker.errors import InputError
@@ -100,7 +101,7 @@ class FusedConv(MessagePassing):
         """The kernels read the weights of the linear layers, and never call them."""
         for name, part in self._modules.items():
             if name == "aggr_module":
-                if type(part) not in self.aggregations or is_observed(part):
+                if part is None or type(part) not in self.aggregations or is_observed(part):
                     return False
             elif name in _LINEARS and part is not None and not is_stock(part, Linear):
                 return False

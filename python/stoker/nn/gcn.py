@@ -45,7 +45,7 @@ class GCNConv(FusedConv, torch_geometric.nn.GCNConv):
             out = self.propagate(edge_index, x=x, edge_weight=weights.to(x.dtype))
             return finish(out, self.bias, None)
         if not covered:
-            return cast(Tensor, super().forward(x, edge_index, edge_weight))
+            return super().forward(x, edge_index, edge_weight)
         block_of = self._cached if self.cached and self.normalize else self._whole_graph
         return self.convolve(x, block_of(edge_index, edge_weight, x.size(0)), None)
 
@@ -101,7 +101,9 @@ def normalising_within(conv: torch_geometric.nn.GCNConv, batch: Data) -> Iterato
     try:
         yield
     finally:
-        conv._scales, conv._cached_edge_index = None, cached
+        conv._cached_edge_index = cached
+        if isinstance(conv, GCNConv):
+            conv._scales = None
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from tqdm import tqdm
+from tqdm import tqdm  # type: ignore[import-untyped]
 
 from stoker.errors import InputError
 from stoker.loader.degrees import WithDegrees

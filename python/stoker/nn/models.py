@@ -3,7 +3,7 @@
 # `to_hetero` traces the annotations of `forward`, and torch 2.4 fails on those with `|`.
 # ruff: noqa: UP007, UP045
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, Optional, Union, cast
 
@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
-from torch_geometric.nn import JumpingKnowledge, MessagePassing
-from torch_geometric.nn.models import basic_gnn
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.models import JumpingKnowledge, basic_gnn
 from torch_geometric.typing import Adj, OptTensor
 
 from stoker.errors import InputError
@@ -28,7 +28,7 @@ from stoker.nn.sage import SAGEConv
 from stoker.nn.stock import is_observed, is_row_wise
 
 _FUSED_STEPS = torch.nn.Identity, torch.nn.ReLU, torch.nn.Dropout
-_HEAD = {"jk": (JumpingKnowledge,), "lin": (torch.nn.Linear,)}
+_HEAD = {"jk": JumpingKnowledge, "lin": torch.nn.Linear}
 
 
 class SampledGNN(basic_gnn.BasicGNN):
@@ -178,13 +178,14 @@ class SampledGNN(basic_gnn.BasicGNN):
         first, edges = self._conv(0), batch.edge_index
         return self._is_unobserved() and all(
             _may_convolve(conv, x, edges) and conv.block_rule() == first.block_rule()
-            for conv in self.convs
+            for conv in cast("Iterable[FusedConv]", self.convs)
         )
 
     def _is_unobserved(self) -> bool:
         """Whether nothing around the layers could tell that rows or calls were skipped."""
         for name, part in self._modules.items():
-            if is_observed(part) or (name in _HEAD and type(part) not in _HEAD[name]):
+            replaced = name in _HEAD and type(part) is not _HEAD[name]
+            if replaced or (part is not None and is_observed(part)):
                 return False
         return not any(is_observed(norm) for norm in self.norms)
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 import torch_geometric
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.nn import MeanAggregation, SumAggregation
+from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from stoker.nn.block import Block

@@ -47,4 +47,5 @@ def _weights_of(name: EdgeType, edges: EdgeSet) -> Tensor | None:
 def _keys(graph: Graph, name: EdgeType, *, flipped: bool = False) -> Tensor:
     sizes = [graph.node_sets[end].num_nodes for end in name[::2]]
     sources, targets = graph.edge_sets[name].edge_index(sizes[0])
-    return targets * sizes[0] + sources if flipped else sources * sizes[1] + targets
+    keys: Tensor = targets * sizes[0] + sources if flipped else sources * sizes[1] + targets
+    return keys

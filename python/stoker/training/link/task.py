@@ -33,6 +33,10 @@ class LinkShape:
     num_dislikes: int = 0
     split_by_masks: bool = False
 
+    def __post_init__(self) -> None:
+        if self.num_nodes.keys() != self.num_features.keys():
+            raise ValueError("node types differ between num_nodes and num_features")
+
     def __str__(self) -> str:
         nodes = (
             f"{count:,} {name} ({self.num_features[name] or 'no'} features)"
