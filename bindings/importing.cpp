@@ -89,6 +89,7 @@ NB_MODULE(importing, m) {
           "text"_a, "dialect"_a, "width"_a, "header"_a, "keeps_empty_values"_a)
       .def_prop_ro("num_rows", &TextCells::num_rows)
       .def_prop_ro("left_out", &TextCells::left_out)
+      .def("holds_integers", &TextCells::holds_integers, "column"_a, Unlocked())
       .def("line", &TextCells::line, "row"_a)
       .def("value", &TextCells::value, "row"_a, "column"_a)
       .def(

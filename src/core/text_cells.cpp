@@ -22,6 +22,12 @@ bool has_marks(std::string_view line) {
   return line.find_first_not_of(" \t") != std::string_view::npos;
 }
 
+bool is_integer(std::string_view text) {
+  if (text.empty() || std::ssize(text) > std::numeric_limits<int64_t>::digits10) return false;
+  return (text[0] != '0' || text.size() == 1) &&
+         std::ranges::all_of(text, [](char c) { return c >= '0' && c <= '9'; });
+}
+
 bool needs_quotes(std::string_view text) {
   return std::ranges::any_of(std::string_view(",\"\n"),
                              [&](char c) { return text.find(c) != std::string_view::npos; });
@@ -79,6 +85,13 @@ std::string_view TextCells::value(int64_t row, int64_t column) const {
     throw std::out_of_range("the block has no such cell");
   }
   return at(row * width_ + column);
+}
+
+bool TextCells::holds_integers(int64_t column) const {
+  for (int64_t row = 0; row < num_rows(); ++row) {
+    if (!is_integer(value(row, column))) return false;
+  }
+  return true;
 }
 
 std::string TextCells::csv(std::span<const int64_t> columns, char separator) const {

@@ -40,6 +40,8 @@ class TextCells {
   const LeftOut& left_out() const { return left_out_; }
   int64_t line(int64_t row) const { return lines_.at(row); }
   std::string_view value(int64_t row, int64_t column) const;
+  // Whether each value is up to 18 digits, without leading zeros.
+  bool holds_integers(int64_t column) const;
 
   // These columns as RFC 4180 text with no blank lines. With '\n' for `separator`, every value is
   // a row of its own.

@@ -53,6 +53,11 @@ TEST(TextCells, AccountsForEveryLine) {
   EXPECT_EQ(left_out.misquoted.first_line, 6);
 }
 
+TEST(TextCells, KnowsAColumnOfPlainIntegers) {
+  const TextCells cells("0,1,1,1,1\n10,07,,-1,9999999999999999999\n", dialect(','), {5, {}, false});
+  for (int column = 0; column < 5; ++column) EXPECT_EQ(cells.holds_integers(column), column == 0);
+}
+
 TEST(TextRows, CoversEveryLineOfAnyTextOnce) {
   const Values parts = {"a", ",", " ", "\t", "\"", "\"\"", "\n", "#", "\u00a0", "\u2003", "\xe2"};
   std::mt19937 random(0);

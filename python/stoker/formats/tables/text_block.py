@@ -63,7 +63,7 @@ class TextBlock(Block):
         return f"line {self.piece.first + self._cells.line(row):,}", self._value(row, column)
 
     def integer(self, column: int) -> str:
-        if self._is_plain:
+        if self._is_plain or (column < self._table.width and self._cells.holds_integers(column)):
             return f"c{column}::BIGINT"
         return f"coalesce({sql.integer_of(f'c{column}')}, {sql.integer_of(self._table.id(column))})"
 
