@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -16,6 +17,21 @@ inline constexpr int64_t kAllNeighbors = -1;
 // The most nodes, and the most edges, in one sample. Local ids take 32 bits.
 inline constexpr int64_t kMostSampled = (int64_t{1} << 31) - 1;
 
+// The edges of some destinations, a row of the CSC for each, with their ids in the whole edge set.
+struct NeighborLists {
+  CscView csc;
+  const uint64_t* cumulative_weights = nullptr;
+  std::shared_ptr<const void> owner;  // Of the arrays.
+};
+
+// Edges that a sampler cannot read in place, such as those on a disk or on another machine. It is
+// asked once per hop, by any number of threads at once, and the samples are those of the whole CSC.
+class NeighborSource {
+ public:
+  virtual ~NeighborSource() = default;
+  virtual NeighborLists fetch(std::span<const int64_t> destinations) const = 0;
+};
+
 struct EdgeSet {
   int source = 0;  // Node sets, by index.
   int destination = 0;
@@ -23,9 +39,12 @@ struct EdgeSet {
   std::vector<int64_t> fanouts;  // One per hop; the first is next to the seeds.
   // From `weigh_edges`, for draws in proportion to weight; null for uniform ones.
   const uint64_t* cumulative_weights = nullptr;
+  // For the CPU: stands in for the weights and the arrays of `csc`, which then gives only sizes.
+  const NeighborSource* neighbors = nullptr;
 };
 
-// It owns no graph memory: that must outlive every sampler made from the plan, and stay unchanged.
+// Every option of a sampler. It owns no graph memory: that must outlive every sampler made from the
+// plan, and stay unchanged.
 struct SamplingPlan {
   std::vector<int64_t> num_nodes;  // By node set. A homogeneous graph has one.
   std::vector<EdgeSet> edge_sets;

@@ -6,7 +6,8 @@
 #include <utility>
 
 #include "core/random.h"
-#include "kernels/common/expansion.h"
+#include "core/search.h"
+#include "kernels/common/neighbors.h"
 #include "stoker/error.h"
 
 namespace stoker {
@@ -28,7 +29,7 @@ int64_t draw(const Candidates& from, Random random, uint64_t counter) {
 bool has_edge(const CscView& csc, int64_t source, int64_t destination) {
   STOKER_ASSERT(in_range(destination, csc.num_destinations));
   // Damaged offsets read as no edges here. The sampler reports them when it expands the node.
-  const Neighborhood edges = Expansion{.csc = csc}.neighborhood(destination);
+  const Neighborhood edges = edges_in_row(csc, destination);
   return edges.degree > 0 && csc.neighbors.visit([&]<class Id>(const Id* neighbors) {
     const Id* const first = neighbors + edges.begin;
     return std::count(first, first + edges.degree, static_cast<Id>(source)) > 0;  // It vectorises.

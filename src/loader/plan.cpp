@@ -50,17 +50,15 @@ Expansion expansion_of(const SamplingPlan& plan, const Request& request, int rou
                        size_t edge_set) {
   const EdgeSet& set = plan.edge_sets[edge_set];
   const bool inducing = round == plan.hops;
-  Expansion expansion{.csc = set.csc,
-                      .cumulative_weights = set.cumulative_weights,
-                      .fanout = inducing ? kAllNeighbors : set.fanouts[round],
-                      .replace = plan.replace,
-                      .disjoint = plan.disjoint,
-                      .inducing = inducing,
-                      .random = Random(request.key).fork(round).fork(edge_set)};
+  Expansion expansion{
+      .draw = {inducing ? kAllNeighbors : set.fanouts[round], plan.replace, set.cumulative_weights},
+      .random = Random(request.key).fork(round).fork(edge_set),
+      .keys = {set.csc.num_sources, set.csc.num_destinations, plan.disjoint},
+      .inducing = inducing};
   // A seed is expanded in the first hop only, unless another seed's subgraph reaches it.
   if (!request.excluded.empty() && (round == 0 || inducing || plan.disjoint)) {
-    expansion.excluded = request.excluded[edge_set].data();
-    expansion.num_excluded = std::ssize(request.excluded[edge_set]) / 2;
+    const auto pairs = request.excluded[edge_set];
+    expansion.excluded = {pairs.data(), std::ssize(pairs) / 2};
   }
   return expansion;
 }

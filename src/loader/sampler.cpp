@@ -35,6 +35,12 @@ class Sampler::State {
   }
 
  private:
+  // The local ids that a round expands in one node set.
+  struct Frontier {
+    int64_t begin;
+    int64_t end;
+  };
+
   void start(const Request& request, SampleSizes& sizes) {
     int64_t group = 0;
     for (size_t set = 0; set < nodes_.size(); ++set) {
@@ -62,32 +68,58 @@ class Sampler::State {
     for (size_t set = 0; set < edges_.size(); ++set) {
       const Expansion expansion = expansion_of(plan_, request, round, set);
       const int target = plan_.edge_sets[set].destination;
-      NodeList& sources = nodes_[plan_.edge_sets[set].source];
-      EdgeList& edges = edges_[set];
       if (plan_.induced) {
-        edges.resize(0);
+        edges_[set].resize(0);
         sample.sizes.edges[set].clear();
       }
-      const int64_t before = edges.size();
+      const int64_t before = edges_[set].size();
       const int64_t end = known[target];
-      const int64_t tile = Expander::tile_size(expansion);
-      int64_t first = expansion.inducing ? 0 : end - sample.sizes.nodes[target].back();
-      for (; first < end; first += tile) {
-        const int64_t drawn = edges.size();
-        if (!expander_.expand(expansion, nodes_[target].keys(), first, std::min(first + tile, end),
-                              edges) ||
-            edges.size() - drawn > kMostSampled - sources.size()) {
-          throw_too_large();
-        }
-        Stopwatch stopwatch;
-        deduplicate(expansion, sources, edges, drawn);
-        sample.deduplicate_seconds += stopwatch.lap();
-      }
-      sample.sizes.edges[set].push_back(edges.size() - before);
+      const int64_t first = expansion.inducing ? 0 : end - sample.sizes.nodes[target].back();
+      sample.deduplicate_seconds += expand(set, expansion, {first, end});
+      sample.sizes.edges[set].push_back(edges_[set].size() - before);
     }
     for (size_t set = 0; set < nodes_.size() && round < plan_.hops; ++set) {
       sample.sizes.nodes[set].push_back(nodes_[set].size() - known[set]);
     }
+  }
+
+  // Both return the seconds that they spent de-duplicating.
+  double expand(size_t set, Expansion expansion, Frontier frontier) {
+    const EdgeSet& edges = plan_.edge_sets[set];
+    if (edges.neighbors == nullptr) {
+      return expand_from(ResidentNeighbors{edges.csc}, set, expansion, frontier);
+    }
+    const auto keys = nodes_[edges.destination].keys().first(frontier.end).subspan(frontier.begin);
+    std::vector<int64_t> nodes(keys.begin(), keys.end());
+    for (int64_t& node : nodes) node = expansion.keys.destination_of(node);
+    const NeighborLists lists = edges.neighbors->fetch(nodes);
+    STOKER_ASSERT(lists.csc.num_destinations == std::ssize(nodes) &&
+                  lists.csc.num_sources == edges.csc.num_sources);
+    expansion.draw.cumulative_weights = lists.cumulative_weights;
+    return expand_from(FetchedNeighbors{lists.csc, frontier.begin}, set, expansion, frontier);
+  }
+
+  template <class Neighbors>
+  double expand_from(const Neighbors& neighbors, size_t set, const Expansion& expansion,
+                     Frontier frontier) {
+    const NodeList& targets = nodes_[plan_.edge_sets[set].destination];
+    NodeList& sources = nodes_[plan_.edge_sets[set].source];
+    EdgeList& edges = edges_[set];
+    const int64_t tile = Expander::tile_size(expansion.draw);
+    double seconds = 0;
+    for (int64_t first = frontier.begin; first < frontier.end; first += tile) {
+      const int64_t drawn = edges.size();
+      const auto keys = targets.keys().first(frontier.end);  // New sources may have moved them.
+      const int64_t last = std::min(first + tile, frontier.end);
+      if (!expander_.expand(expansion, neighbors, keys, first, last, edges) ||
+          edges.size() - drawn > kMostSampled - sources.size()) {
+        throw_too_large();
+      }
+      Stopwatch stopwatch;
+      deduplicate(expansion, sources, edges, drawn);
+      seconds += stopwatch.lap();
+    }
+    return seconds;
   }
 
   static void deduplicate(const Expansion& expansion, NodeList& sources, EdgeList& edges,

@@ -10,7 +10,7 @@ namespace stoker {
 namespace {
 
 constexpr int64_t kNodesAhead = 32;
-constexpr int64_t kNodesAheadForWeights = 4;
+constexpr int64_t kNodesAheadForDraws = 4;
 constexpr int64_t kEdgesPerTile = 1024;
 // Up to this fanout, comparing with the earlier draws is faster than keeping a bit per edge.
 constexpr int64_t kFewDraws = 10;
@@ -44,18 +44,90 @@ void pick_few(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* position
   }
 }
 
+void pick_many(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions, Buffer& bits) {
+  const int64_t bytes = (steps.spare(fanout) / 64 + 1) * 8;
+  // Fresh pages are zero and cost nothing until touched, so a huge degree is no burden.
+  if (bytes > bits.size()) bits = Buffer(2 * bytes);
+  uint64_t* const taken = bits.as<uint64_t>().data();
+  for (int64_t j = 0; j < fanout; ++j) {
+    const int64_t proposal = steps.proposal(j);
+    const int64_t chosen =
+        (taken[proposal >> 6] >> (proposal & 63) & 1) != 0 ? steps.spare(j) : proposal;
+    taken[chosen >> 6] |= uint64_t{1} << (chosen & 63);
+    positions[j] = begin + chosen;
+  }
+  for (int64_t j = 0; j < fanout; ++j) taken[(positions[j] - begin) >> 6] = 0;
+}
+
+template <class Policy>
+void pick_edges(const Policy& policy, Neighborhood around, Random random, int64_t* positions,
+                Buffer& /*bits*/) {
+  if constexpr (DrawsEdgeByEdge<Policy>) {
+    const int64_t count = policy.count(around);
+    for (int64_t j = 0; j < count; ++j) positions[j] = policy.edge(around, random, j);
+  } else {
+    policy.edges(around, random, positions);
+  }
+}
+
+// One thread finds the same edges sooner by taking Floyd's steps in order.
+void pick_edges(const WithoutReplacement& policy, Neighborhood around, Random random,
+                int64_t* positions, Buffer& bits) {
+  const FloydSteps steps = policy.steps(around, random);
+  if (policy.fanout <= kFewDraws) return pick_few(steps, policy.fanout, around.begin, positions);
+  pick_many(steps, policy.fanout, around.begin, positions, bits);
+}
+
 // A search among a node's weights is a chain of cache misses, so this asks for its first links, or
 // for all of them at a low degree.
-void prefetch_weights(const Expansion& expansion, int64_t key) {
+void prefetch_for(const ByWeight& policy, Neighborhood around) {
   constexpr int64_t kMostLines = 32;
   constexpr int64_t kWeightsPerLine = 8;
-  const Neighborhood edges = expansion.neighborhood(expansion.destination_of(key));
-  if (edges.degree < 0 || expansion.takes_all(edges.degree)) return;
-  const int64_t lines = std::min(kMostLines, ceil_div(edges.degree, kWeightsPerLine));
+  if (around.degree < 0 || policy.takes_all(around)) return;
+  const int64_t lines = std::min(kMostLines, ceil_div(around.degree, kWeightsPerLine));
   for (int64_t i = 0; i <= lines; ++i) {
-    __builtin_prefetch(expansion.cumulative_weights + edges.begin + edges.degree * i / lines);
+    __builtin_prefetch(policy.cumulative_weights + around.begin + around.degree * i / lines);
   }
   asm volatile("");  // GCC drops calls to a function that only prefetches.
+}
+
+// Its copies of the rules cannot alias the output, so they stay in registers.
+template <class Policy, class Neighbors>
+bool pick(const Policy policy, const Expansion expansion, const Neighbors neighbors,
+          std::span<const int64_t> keys, int64_t first, int64_t last, EdgeList& edges,
+          Buffer& bits) {
+  const CscView& csc = neighbors.csc;
+  const auto node_at = [&](int64_t local) { return expansion.keys.destination_of(keys[local]); };
+  const auto row_at = [&](int64_t local) { return neighbors.row(node_at(local), local); };
+  for (int64_t local = first; local < last; ++local) {
+    if (local + kNodesAhead < std::ssize(keys)) {
+      __builtin_prefetch(csc.offsets + row_at(local + kNodesAhead));
+    }
+    if constexpr (requires { prefetch_for(policy, Neighborhood{}); }) {
+      if (local + kNodesAheadForDraws < std::ssize(keys)) {
+        prefetch_for(policy, edges_in_row(csc, row_at(local + kNodesAheadForDraws)));
+      }
+    }
+    const Neighborhood around = edges_in_row(csc, row_at(local));
+    if (around.degree < 0)
+      throw_damaged("the offsets of node ", node_at(local), " are out of order");
+    const int64_t count = policy.count(around);
+    if (count > kMostSampled - edges.size()) return false;
+
+    int64_t* const positions = edges.ids.extend(count);
+    std::fill_n(edges.destinations.extend(count), count, static_cast<int32_t>(local));
+    if (policy.takes_all(around)) {
+      std::iota(positions, positions + count, around.begin);
+    } else {
+      pick_edges(policy, around, expansion.random.fork(local), positions, bits);
+    }
+    for (int64_t j = 0; j < count; ++j) {
+      prefetch_to_l2(csc.neighbors.address(positions[j]));
+      if (csc.edge_ids) prefetch_to_l2(csc.edge_ids.address(positions[j]));
+    }
+  }
+  edges.sources.resize(edges.size());
+  return true;
 }
 
 void fetch(const CscView& csc, int64_t first, EdgeList& edges) {
@@ -71,85 +143,37 @@ void fetch(const CscView& csc, int64_t first, EdgeList& edges) {
 
 }  // namespace
 
-int64_t Expander::tile_size(const Expansion& expansion) {
+int64_t Expander::tile_size(const Draw& draw) {
   constexpr int64_t kTypicalDegree = 32;
-  return ceil_div(kEdgesPerTile, expansion.fanout > 0 ? expansion.fanout : kTypicalDegree);
+  return ceil_div(kEdgesPerTile, draw.fanout > 0 ? draw.fanout : kTypicalDegree);
 }
 
-bool Expander::expand(const Expansion& expansion, std::span<const int64_t> keys, int64_t first,
-                      int64_t last, EdgeList& edges) {
+template <class Neighbors>
+bool Expander::expand(const Expansion& expansion, const Neighbors& neighbors,
+                      std::span<const int64_t> keys, int64_t first, int64_t last, EdgeList& edges) {
   const int64_t first_edge = edges.size();
-  if (!pick(expansion, keys, first, last, edges)) return false;
-  fetch(expansion.csc, first_edge, edges);
-  if (expansion.num_excluded > 0) {
+  const bool fitted = with_policy(expansion.draw, [&](const auto& policy) {
+    return pick(policy, expansion, neighbors, keys, first, last, edges, taken_);
+  });
+  if (!fitted) return false;
+  fetch(neighbors.csc, first_edge, edges);
+  if (expansion.excluded.count > 0) {
     edges.filter(first_edge, [&](int64_t e) {
-      const int64_t destination = expansion.destination_of(keys[edges.destinations[e]]);
-      return !expansion.excludes(destination, edges.sources[e]);
+      const int64_t destination = expansion.keys.destination_of(keys[edges.destinations[e]]);
+      return !expansion.excluded.contain(destination, edges.sources[e]);
     });
   }
-  if (expansion.disjoint) {
+  if (expansion.keys.disjoint) {
     for (int64_t e = first_edge; e < edges.size(); ++e) {
-      edges.sources[e] = expansion.source_key(edges.sources[e], keys[edges.destinations[e]]);
+      edges.sources[e] = expansion.keys.of_source(edges.sources[e], keys[edges.destinations[e]]);
     }
   }
   return true;
 }
 
-bool Expander::pick(const Expansion& shared, std::span<const int64_t> keys, int64_t first,
-                    int64_t last, EdgeList& edges) {
-  const Expansion expansion = shared;  // A copy cannot alias the output, so it stays in registers.
-  for (int64_t local = first; local < last; ++local) {
-    if (local + kNodesAhead < std::ssize(keys)) {
-      __builtin_prefetch(expansion.csc.offsets +
-                         expansion.destination_of(keys[local + kNodesAhead]));
-    }
-    if (expansion.cumulative_weights != nullptr &&
-        local + kNodesAheadForWeights < std::ssize(keys)) {
-      prefetch_weights(expansion, keys[local + kNodesAheadForWeights]);
-    }
-    const int64_t node = expansion.destination_of(keys[local]);
-    const Neighborhood around = expansion.neighborhood(node);
-    if (around.degree < 0) throw_damaged("the offsets of node ", node, " are out of order");
-    const int64_t count = expansion.count(around.degree);
-    if (count > kMostSampled - edges.size()) return false;
-
-    int64_t* const positions = edges.ids.extend(count);
-    std::fill_n(edges.destinations.extend(count), count, static_cast<int32_t>(local));
-    const Random random = expansion.random.fork(local);
-    if (expansion.takes_all(around.degree)) {
-      std::iota(positions, positions + count, around.begin);
-    } else if (expansion.cumulative_weights != nullptr) {
-      pick_by_weight(expansion, around, random, positions);
-    } else if (expansion.replace) {
-      for (int64_t j = 0; j < count; ++j)
-        positions[j] = around.begin + random.below(around.degree, j);
-    } else if (count <= kFewDraws) {
-      pick_few({random, around.degree - count}, count, around.begin, positions);
-    } else {
-      pick_many({random, around.degree - count}, count, around.begin, positions);
-    }
-    for (int64_t j = 0; j < count; ++j) {
-      prefetch_to_l2(expansion.csc.neighbors.address(positions[j]));
-      if (expansion.csc.edge_ids) prefetch_to_l2(expansion.csc.edge_ids.address(positions[j]));
-    }
-  }
-  edges.sources.resize(edges.size());
-  return true;
-}
-
-void Expander::pick_many(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions) {
-  const int64_t bytes = (steps.spare(fanout) / 64 + 1) * 8;
-  // Fresh pages are zero and cost nothing until touched, so a huge degree is no burden.
-  if (bytes > taken_.size()) taken_ = Buffer(2 * bytes);
-  uint64_t* const taken = taken_.as<uint64_t>().data();
-  for (int64_t j = 0; j < fanout; ++j) {
-    const int64_t proposal = steps.proposal(j);
-    const int64_t chosen =
-        (taken[proposal >> 6] >> (proposal & 63) & 1) != 0 ? steps.spare(j) : proposal;
-    taken[chosen >> 6] |= uint64_t{1} << (chosen & 63);
-    positions[j] = begin + chosen;
-  }
-  for (int64_t j = 0; j < fanout; ++j) taken[(positions[j] - begin) >> 6] = 0;
-}
+template bool Expander::expand(const Expansion&, const ResidentNeighbors&, std::span<const int64_t>,
+                               int64_t, int64_t, EdgeList&);
+template bool Expander::expand(const Expansion&, const FetchedNeighbors&, std::span<const int64_t>,
+                               int64_t, int64_t, EdgeList&);
 
 }  // namespace stoker

@@ -42,18 +42,17 @@ struct EdgeList {
 class Expander {
  public:
   // How many nodes to expand at a time, so that what each pass touches stays in cache for the next.
-  static int64_t tile_size(const Expansion& expansion);
+  static int64_t tile_size(const Draw& draw);
 
-  // Appends the edges drawn for `keys[first]` up to `keys[last]`. Returns false, having appended
-  // some, if the list would pass `kMostSampled`. Throws `InputError` for damaged topology.
-  [[nodiscard]] bool expand(const Expansion& expansion, std::span<const int64_t> keys,
-                            int64_t first, int64_t last, EdgeList& edges);
+  // Appends the edges drawn for `keys[first]` up to `keys[last]`, where `neighbors` has a row for
+  // every key from `first` on. Returns false, having appended some, if the list would pass
+  // `kMostSampled`. Throws `InputError` for damaged topology.
+  template <class Neighbors>
+  [[nodiscard]] bool expand(const Expansion& expansion, const Neighbors& neighbors,
+                            std::span<const int64_t> keys, int64_t first, int64_t last,
+                            EdgeList& edges);
 
  private:
-  bool pick(const Expansion& expansion, std::span<const int64_t> keys, int64_t first, int64_t last,
-            EdgeList& edges);
-  void pick_many(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positions);
-
   Buffer taken_;  // A bit per edge of one node; all clear between nodes.
 };
 

@@ -32,43 +32,50 @@ struct Step : DeviceExpansion {
   }
   STOKER_HOST_DEVICE int64_t local_of(int64_t i) const { return frontier_begin->nodes + i; }
   STOKER_HOST_DEVICE Neighborhood neighborhood(int64_t i) const {
-    return rules.neighborhood(rules.destination_of(frontier_keys[local_of(i)]));
+    const int64_t node = rules.keys.destination_of(frontier_keys[local_of(i)]);
+    return edges_in_row(neighbors.csc, ResidentNeighbors::row(node, local_of(i)));
   }
+  STOKER_HOST_DEVICE Random random(int64_t i) const { return rules.random.fork(local_of(i)); }
   STOKER_HOST_DEVICE int64_t wanted() const { return scratch.starts[frontier_capacity]; }
   STOKER_HOST_DEVICE int64_t drawn() const { return wanted() <= edge_capacity ? wanted() : 0; }
 };
 
+template <class Policy>
 struct CountDraws : Step {
   STOKER_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t degree = i < frontier_size() ? neighborhood(i).degree : 0;
-    if (degree < 0) report_damage(after);
+    const Neighborhood around = i < frontier_size() ? neighborhood(i) : Neighborhood{};
+    if (around.degree < 0) report_damage(after);
     // Capped just past the limit, so that the sum cannot overflow.
-    const int64_t count = degree < 0 ? 0 : rules.count(degree);
+    const int64_t count = around.degree < 0 ? 0 : Policy{rules.draw}.count(around);
     scratch.starts[i] = count > kMostSampled ? kMostSampled + 1 : count;
   }
 };
 
-// Weighted draws depend on each other, so a node's are made by one thread.
-struct PickByWeight : Step {
+// Where draws depend on each other, a node's are made by one thread.
+template <class Policy>
+struct PickByNode : Step {
   STOKER_HOST_DEVICE void operator()(int64_t i) const {
     if (scratch.starts[i] == scratch.starts[i + 1] || drawn() == 0) return;
+    const Policy policy{rules.draw};
     const Neighborhood around = neighborhood(i);
-    if (rules.takes_all(around.degree)) return;
-    pick_by_weight(rules, around, rules.random.fork(local_of(i)),
-                   scratch.positions + scratch.starts[i]);
+    if (policy.takes_all(around)) return;
+    policy.edges(around, random(i), scratch.positions + scratch.starts[i]);
   }
 };
 
 // A thread per edge, so that a hub is spread over many.
+template <class Policy>
 struct DrawEdges : Step {
   STOKER_HOST_DEVICE int64_t position(int64_t e, int64_t i) const {
+    const Policy policy{rules.draw};
     const int64_t j = e - scratch.starts[i];
     const Neighborhood around = neighborhood(i);
-    if (rules.takes_all(around.degree)) return around.begin + j;
-    if (rules.cumulative_weights != nullptr) return scratch.positions[e];
-    const Random random = rules.random.fork(local_of(i));
-    if (rules.replace) return around.begin + random.below(around.degree, j);
-    return around.begin + FloydSteps{random, around.degree - rules.fanout}.result(j);
+    if (policy.takes_all(around)) return around.begin + j;
+    if constexpr (DrawsEdgeByEdge<Policy>) {
+      return policy.edge(around, random(i), j);
+    } else {
+      return scratch.positions[e];
+    }
   }
 
   STOKER_HOST_DEVICE void operator()(int64_t e) const {
@@ -76,12 +83,12 @@ struct DrawEdges : Step {
     const int64_t i = last_not_above(scratch.starts, frontier_size(), e);
     const int64_t key = frontier_keys[local_of(i)];
     const int64_t at = position(e, i);
-    const int64_t source = rules.csc.neighbors[at];
+    const int64_t source = neighbors.csc.neighbors[at];
     int64_t slot = kDropped;
-    if (!in_range(source, rules.csc.num_sources)) {
+    if (!in_range(source, neighbors.csc.num_sources)) {
       report_damage(after);
-    } else if (!rules.excludes(rules.destination_of(key), source)) {
-      slot = slot_of(sources, rules.source_key(source, key), !rules.inducing);
+    } else if (!rules.excluded.contain(rules.keys.destination_of(key), source)) {
+      slot = slot_of(sources, rules.keys.of_source(source, key), !rules.inducing);
     }
     if (slot != kDropped) {
       atomic_min(&sources.slots[slot].ticket, first_ticket + static_cast<uint32_t>(e));
@@ -121,7 +128,7 @@ struct AppendEdges : Step {
     const int64_t at = scratch.positions[e];
     edges.sources[place] = local;
     edges.destinations[place] = scratch.owners[e];
-    edges.ids[place] = rules.csc.edge_ids ? rules.csc.edge_ids[at] : at;
+    edges.ids[place] = neighbors.csc.edge_ids ? neighbors.csc.edge_ids[at] : at;
   }
 };
 
@@ -152,10 +159,12 @@ void expand(const Stream& stream, const DeviceExpansion& expansion) {
   const ExpansionScratch& scratch = expansion.scratch;
   const int64_t nodes = expansion.frontier_capacity;
   const int64_t edges = expansion.edge_capacity;
-  for_each(stream, nodes + 1, CountDraws{step});
-  exclusive_scan(stream, {scratch.starts, scratch.starts + nodes + 1}, scratch.scan);
-  if (expansion.rules.cumulative_weights != nullptr) for_each(stream, nodes, PickByWeight{step});
-  for_each(stream, edges, DrawEdges{step});
+  with_policy(expansion.rules.draw, [&]<class Policy>(const Policy& /*policy*/) {
+    for_each(stream, nodes + 1, CountDraws<Policy>{step});
+    exclusive_scan(stream, {scratch.starts, scratch.starts + nodes + 1}, scratch.scan);
+    if constexpr (!DrawsEdgeByEdge<Policy>) for_each(stream, nodes, PickByNode<Policy>{step});
+    for_each(stream, edges, DrawEdges<Policy>{step});
+  });
   for_each(stream, edges + 1, FlagEdges{step});
   exclusive_scan(stream, {scratch.ranks, scratch.ranks + edges + 1}, scratch.scan);
   for_each(stream, edges + 1, AppendEdges{step});

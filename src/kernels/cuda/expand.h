@@ -51,6 +51,7 @@ struct ExpansionScratch {
 
 struct DeviceExpansion {
   Expansion rules;
+  ResidentNeighbors neighbors;
   const int64_t* frontier_keys;  // All keys of the destinations' node set.
   const Tally* frontier_begin;
   const Tally* frontier_end;

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <set>
 
-#include "kernels/common/expansion.h"
+#include "kernels/common/draws.h"
 #include "loader/random_graph.h"
 #include "stoker/error.h"
 
