@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/prefetch.h"
+#include "core/simd_width.h"
 #include "kernels/common/rows.h"
 
 #ifdef __x86_64__
@@ -123,7 +124,7 @@ void copy_rows(const TableView& table, Rows rows, Destination out, bool past_cac
   }
   with_conversion(table.encoding, out.encoding, [&]<class Stored, class Out>(Stored, Out) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) return convert_avx2<Stored, Out>(rows, table, out.data);
+    if (simd_width() >= SimdWidth::kAvx2) return convert_avx2<Stored, Out>(rows, table, out.data);
 #endif
     convert<Stored, Out>(rows, table, out.data);
   });

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "core/simd_width.h"
 #include "stoker/portable.h"
 
 namespace stoker::layers {
@@ -40,11 +41,8 @@ template <class Body>
 template <class Body>
 void widest(const Body& body) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi")) {
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
-      return avx512(body);
-    if (__builtin_cpu_supports("avx2")) return avx2(body);
-  }
+  if (simd_width() == SimdWidth::kAvx512) return avx512(body);
+  if (simd_width() == SimdWidth::kAvx2) return avx2(body);
 #endif
   body(std::type_identity<Vector<4>>{});
 }
