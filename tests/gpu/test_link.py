@@ -58,14 +58,20 @@ class LinkTraining(unittest.TestCase):
             torch.cuda.set_sync_debug_mode("default")
         self.assertEqual(int(embedding.state_dict()["weight"].any(1).sum()), 300)
 
-    def test_the_trainer_learns(self):
-        graph = stoker.Graph.from_pyg(random_data(0, nodes=500, edges=20_000))
+    def test_the_trainer_finds_communities_and_scores_them_as_the_cpu_does(self):
+        # Nine in ten random pairs join two of the ten communities, so the best AUC is about 0.95.
+        ends = torch.randint(50, (2, 6000), generator=torch.Generator().manual_seed(0))
+        data = Data(edge_index=10 * ends + torch.arange(6000) % 10, num_nodes=500)
+        task = LinkPrediction(Links(stoker.Graph.from_pyg(data), None), 0)
         for amp in (False, True):
-            settings = Settings.of({"graph": "", "task": "link", "epochs": 3, "amp": amp})
-            trainer = LinkTrainer(LinkPrediction(Links(graph, None), 0), settings, GPU)
-            epochs = list(trainer.epochs())
-            self.assertLess(epochs[-1].loss, epochs[0].loss)
-            self.assertTrue(0 < trainer.test()["test_auc"] <= 1)
+            settings = Settings.of({"graph": "", "task": "link", "epochs": 5, "amp": amp})
+            trainer = LinkTrainer(task, settings, GPU)
+            list(trainer.epochs())
+            result = trainer.test()
+            self.assertGreater(result["test_auc"], 0.9)
+            on_cpu = LinkTrainer(task, settings, torch.device("cpu"))
+            on_cpu.restore(trainer.checkpoint())
+            assert_close(result, on_cpu.test(), rtol=0, atol=0.01)
 
     def test_a_saved_run_resumes_with_its_embeddings(self):
         data = Data(edge_index=random_data(0, nodes=500, edges=5000).edge_index, num_nodes=500)

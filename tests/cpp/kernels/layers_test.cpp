@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/random.h"
+#include "core/simd_widths.h"
 #include "kernels/common/activation.h"
 #include "kernels/common/aggregate.h"
 #include "kernels/common/attention.h"
@@ -88,141 +89,155 @@ class Layers : public testing::TestWithParam<bool> {
 };
 
 TEST_P(Layers, AggregationSharesAndSumsHeadsAtAnyWidthAndType) {
-  const auto weights = values(kEdges * kHeads, 3);
-  const auto check = [&]<class T>(T, Dtype dtype, int64_t width, int64_t in, int64_t out) {
-    const auto x = values<T>(kSources * in * width, 4);
-    std::vector<float> actual(kTargets * out * width, NAN), expected(actual.size());
-    run(aggregate, aggregate,
-        Aggregation{
-            rows(x, dtype, kSources, in, width), edges(), weights.data(), kHeads, false,
-            MutableRows{actual.data(), Dtype::kFloat32, kTargets, out, width, out * width}});
-    for (int64_t i = 0; i < kEdges * kHeads * width; ++i) {
-      const int64_t edge = i / width / kHeads, head = i / width % kHeads, column = i % width;
-      if (!counts(edge)) continue;
-      expected[(targets_[edge] * out + head % out) * width + column] +=
-          weights[i / width] * float(x[(sources_[edge] * in + head % in) * width + column]);
+  at_each_simd_width([&] {
+    const auto weights = values(kEdges * kHeads, 3);
+    const auto check = [&]<class T>(T, Dtype dtype, int64_t width, int64_t in, int64_t out) {
+      const auto x = values<T>(kSources * in * width, 4);
+      std::vector<float> actual(kTargets * out * width, NAN), expected(actual.size());
+      run(aggregate, aggregate,
+          Aggregation{
+              rows(x, dtype, kSources, in, width), edges(), weights.data(), kHeads, false,
+              MutableRows{actual.data(), Dtype::kFloat32, kTargets, out, width, out * width}});
+      for (int64_t i = 0; i < kEdges * kHeads * width; ++i) {
+        const int64_t edge = i / width / kHeads, head = i / width % kHeads, column = i % width;
+        if (!counts(edge)) continue;
+        expected[(targets_[edge] * out + head % out) * width + column] +=
+            weights[i / width] * float(x[(sources_[edge] * in + head % in) * width + column]);
+      }
+      EXPECT_EQ(actual, expected) << width << " columns, " << in << " heads to " << out;
+    };
+    for (const int64_t width : {0, 1, 5, 33, 300}) {
+      check(float{}, Dtype::kFloat32, width, kHeads, kHeads);
+      check(Float16{}, Dtype::kFloat16, width, 1, kHeads);
+      check(BFloat16{}, Dtype::kBFloat16, width, kHeads, 1);
     }
-    EXPECT_EQ(actual, expected) << width << " columns, " << in << " heads to " << out;
-  };
-  for (const int64_t width : {0, 1, 5, 33, 300}) {
-    check(float{}, Dtype::kFloat32, width, kHeads, kHeads);
-    check(Float16{}, Dtype::kFloat16, width, 1, kHeads);
-    check(BFloat16{}, Dtype::kBFloat16, width, kHeads, 1);
-  }
+  });
 }
 
 TEST_P(Layers, EdgeProductsAreZeroForEdgesThatDoNotCount) {
-  constexpr int64_t kWidth = 37;
-  const auto x = values(kSources * kWidth, 5), y = values(kTargets * kHeads * kWidth, 6);
-  std::vector<float> actual(kEdges * kHeads, NAN), expected(actual.size());
-  run(edge_products, edge_products,
-      EdgeProducts{rows(x, Dtype::kFloat32, kSources, 1, kWidth),
-                   rows(y, Dtype::kFloat32, kTargets, kHeads, kWidth), sources_.data(),
-                   targets_.data(), kEdges, kHeads, actual.data()});
-  for (int64_t i = 0; i < kEdges * kHeads * kWidth; ++i) {
-    const int64_t edge = i / kWidth / kHeads, head = i / kWidth % kHeads, column = i % kWidth;
-    if (!counts(edge)) continue;
-    expected[i / kWidth] +=
-        x[sources_[edge] * kWidth + column] * y[(targets_[edge] * kHeads + head) * kWidth + column];
-  }
-  EXPECT_EQ(actual, expected);
+  at_each_simd_width([&] {
+    constexpr int64_t kWidth = 37;
+    const auto x = values(kSources * kWidth, 5), y = values(kTargets * kHeads * kWidth, 6);
+    std::vector<float> actual(kEdges * kHeads, NAN), expected(actual.size());
+    run(edge_products, edge_products,
+        EdgeProducts{rows(x, Dtype::kFloat32, kSources, 1, kWidth),
+                     rows(y, Dtype::kFloat32, kTargets, kHeads, kWidth), sources_.data(),
+                     targets_.data(), kEdges, kHeads, actual.data()});
+    for (int64_t i = 0; i < kEdges * kHeads * kWidth; ++i) {
+      const int64_t edge = i / kWidth / kHeads, head = i / kWidth % kHeads, column = i % kWidth;
+      if (!counts(edge)) continue;
+      expected[i / kWidth] += x[sources_[edge] * kWidth + column] *
+                              y[(targets_[edge] * kHeads + head) * kWidth + column];
+    }
+    EXPECT_EQ(actual, expected);
+  });
 }
 
 TEST_P(Layers, AttentionIsASoftmaxAndItsGradientMatchesFiniteDifferences) {
-  constexpr int64_t kOfTargets = kSources * kHeads, kOfEdges = (kSources + kTargets) * kHeads;
-  auto all = values(kOfEdges + kEdges * kHeads, 7);
-  for (float& score : all) score += 1.0F / 64;  // Off leaky ReLU's corner.
-  const Scores scores{edges(), all.data(), &all[kOfTargets], &all[kOfEdges], kSources,
-                      kHeads,  kSlope};
-  std::vector<float> coefficients(kEdges * kHeads);
-  run(attention, attention, Attention{scores, coefficients.data()});
-  const auto exact = softmax(all);
-  expect_near(coefficients, {exact.begin(), exact.end()}, 1e-6F);
+  at_each_simd_width([&] {
+    constexpr int64_t kOfTargets = kSources * kHeads, kOfEdges = (kSources + kTargets) * kHeads;
+    auto all = values(kOfEdges + kEdges * kHeads, 7);
+    for (float& score : all) score += 1.0F / 64;  // Off leaky ReLU's corner.
+    const Scores scores{edges(), all.data(), &all[kOfTargets], &all[kOfEdges], kSources,
+                        kHeads,  kSlope};
+    std::vector<float> coefficients(kEdges * kHeads);
+    run(attention, attention, Attention{scores, coefficients.data()});
+    const auto exact = softmax(all);
+    expect_near(coefficients, {exact.begin(), exact.end()}, 1e-6F);
 
-  const auto grad = values(kEdges * kHeads, 8);
-  std::vector<float> actual(all.size()), expected(all.size());
-  run(attention_backward, attention_backward,
-      AttentionGradient{scores, coefficients.data(), grad.data(), actual.data(),
-                        &actual[kOfTargets], &actual[kOfEdges]});
-  constexpr float kStep = 1.0F / (1 << 16);
-  for (size_t i = 0; i < all.size(); ++i) {
-    auto moved = all;
-    moved[i] += kStep;
-    const auto after = softmax(moved);
-    for (size_t j = 0; j < grad.size(); ++j) expected[i] += grad[j] * (after[j] - exact[j]) / kStep;
-  }
-  expect_near(actual, expected, 1e-4F);
+    const auto grad = values(kEdges * kHeads, 8);
+    std::vector<float> actual(all.size()), expected(all.size());
+    run(attention_backward, attention_backward,
+        AttentionGradient{scores, coefficients.data(), grad.data(), actual.data(),
+                          &actual[kOfTargets], &actual[kOfEdges]});
+    constexpr float kStep = 1.0F / (1 << 16);
+    for (size_t i = 0; i < all.size(); ++i) {
+      auto moved = all;
+      moved[i] += kStep;
+      const auto after = softmax(moved);
+      for (size_t j = 0; j < grad.size(); ++j)
+        expected[i] += grad[j] * (after[j] - exact[j]) / kStep;
+    }
+    expect_near(actual, expected, 1e-4F);
+  });
 }
 
 TEST_P(Layers, ActivationScalesWhatItKeepsAndPassesItsGradient) {
-  constexpr int64_t kRows = 40, kWidth = 37, kSeed = 5;
-  const auto x = values(kRows * kWidth, 9), bias = values(kWidth, 10), grad = values(x.size(), 11);
-  std::vector<float> out(x.size(), NAN), passed(x.size(), NAN);
-  run(activate, activate,
-      Activation{rows(x, Dtype::kFloat32, kRows, 1, kWidth), bias.data(), true, Dropout(0.5),
-                 &kSeed, 0, out.data()});
-  run(activate_backward, activate_backward,
-      ActivationGradient{rows(grad, Dtype::kFloat32, kRows, 1, kWidth), out.data(), Dropout(0.5),
-                         passed.data()});
-  double positive = 0, kept = 0;
-  for (size_t i = 0; i < x.size(); ++i) {
-    const float rectified = std::max(0.0F, x[i] + bias[i % kWidth]);
-    ASSERT_TRUE(out[i] == 0 || out[i] == 2 * rectified) << i;
-    ASSERT_EQ(passed[i], out[i] == 0 ? 0 : 2 * grad[i]) << i;
-    positive += rectified > 0;
-    kept += out[i] > 0;
-  }
-  EXPECT_NEAR(kept / positive, 0.5, 0.06);
+  at_each_simd_width([&] {
+    constexpr int64_t kRows = 40, kWidth = 37, kSeed = 5;
+    const auto x = values(kRows * kWidth, 9), bias = values(kWidth, 10),
+               grad = values(x.size(), 11);
+    std::vector<float> out(x.size(), NAN), passed(x.size(), NAN);
+    run(activate, activate,
+        Activation{rows(x, Dtype::kFloat32, kRows, 1, kWidth), bias.data(), true, Dropout(0.5),
+                   &kSeed, 0, out.data()});
+    run(activate_backward, activate_backward,
+        ActivationGradient{rows(grad, Dtype::kFloat32, kRows, 1, kWidth), out.data(), Dropout(0.5),
+                           passed.data()});
+    double positive = 0, kept = 0;
+    for (size_t i = 0; i < x.size(); ++i) {
+      const float rectified = std::max(0.0F, x[i] + bias[i % kWidth]);
+      ASSERT_TRUE(out[i] == 0 || out[i] == 2 * rectified) << i;
+      ASSERT_EQ(passed[i], out[i] == 0 ? 0 : 2 * grad[i]) << i;
+      positive += rectified > 0;
+      kept += out[i] > 0;
+    }
+    EXPECT_NEAR(kept / positive, 0.5, 0.06);
+  });
 }
 
 // Sizes that leave part of a tile, a panel and a vector over.
 TEST(Dense, FirstLayerMultipliesTheAggregatedRows) {
-  constexpr int64_t kRows = 1001, kWidth = 5, kOut = 37;
-  const auto x = values(kRows * kWidth, 1), weight = values(kOut * kWidth, 2);
-  std::vector<int64_t> offsets(kRows + 1), sources(kRows);
-  std::iota(offsets.begin(), offsets.end(), 0);
-  std::iota(sources.rbegin(), sources.rend(), 0);
-  std::vector<float> sums(x.size()), actual(kRows * kOut, NAN), expected(actual.size());
-  const Aggregation reversal{rows(x, Dtype::kFloat32, kRows, 1, kWidth),
-                             {offsets.data(), sources.data(), kRows, kRows},
-                             nullptr,
-                             1,
-                             false,
-                             {sums.data(), Dtype::kFloat32, kRows, 1, kWidth, kWidth}};
-  const Activation none{rows(actual, Dtype::kFloat32, kRows, 1, kOut),
-                        nullptr,
-                        false,
-                        Dropout(0),
-                        nullptr,
-                        0,
-                        actual.data()};
-  first_layer({{reversal}, sums.data(), kWidth, weight.data(), none});
-  for (int64_t i = 0; i < kRows * kOut * kWidth; ++i) {
-    expected[i / kWidth] +=
-        x[sources[i / kWidth / kOut] * kWidth + i % kWidth] * weight[i % (kOut * kWidth)];
-  }
-  EXPECT_EQ(actual, expected);
+  at_each_simd_width([&] {
+    constexpr int64_t kRows = 1001, kWidth = 5, kOut = 37;
+    const auto x = values(kRows * kWidth, 1), weight = values(kOut * kWidth, 2);
+    std::vector<int64_t> offsets(kRows + 1), sources(kRows);
+    std::iota(offsets.begin(), offsets.end(), 0);
+    std::iota(sources.rbegin(), sources.rend(), 0);
+    std::vector<float> sums(x.size()), actual(kRows * kOut, NAN), expected(actual.size());
+    const Aggregation reversal{rows(x, Dtype::kFloat32, kRows, 1, kWidth),
+                               {offsets.data(), sources.data(), kRows, kRows},
+                               nullptr,
+                               1,
+                               false,
+                               {sums.data(), Dtype::kFloat32, kRows, 1, kWidth, kWidth}};
+    const Activation none{rows(actual, Dtype::kFloat32, kRows, 1, kOut),
+                          nullptr,
+                          false,
+                          Dropout(0),
+                          nullptr,
+                          0,
+                          actual.data()};
+    first_layer({{reversal}, sums.data(), kWidth, weight.data(), none});
+    for (int64_t i = 0; i < kRows * kOut * kWidth; ++i) {
+      expected[i / kWidth] +=
+          x[sources[i / kWidth / kOut] * kWidth + i % kWidth] * weight[i % (kOut * kWidth)];
+    }
+    EXPECT_EQ(actual, expected);
+  });
 }
 
 TEST(Dense, WeightGradientSumsOnlyWhatPasses) {
-  constexpr int64_t kRows = 300, kOut = 3, kColumns = kHeads * kOut;
-  const auto output = values(kRows * kColumns, 1), grad = values(output.size(), 2);
-  for (const int64_t width : {1, 30, 117}) {
-    const auto x = values(kRows * kHeads * width, 3);
-    std::vector<float> weight(kColumns * width), bias(kColumns);
-    auto expected_weight = weight, expected_bias = bias;
-    weight_gradient({rows(x, Dtype::kFloat32, kRows, kHeads, width), output.data(), grad.data(),
-                     kOut, Dropout(0.5), weight.data(), bias.data()});
-    for (int64_t i = 0; i < kRows * kColumns; ++i) {
-      if (output[i] <= 0) continue;
-      expected_bias[i % kColumns] += 2 * grad[i];
-      for (int64_t k = 0; k < width; ++k) {
-        expected_weight[i % kColumns * width + k] += 2 * grad[i] * x[i / kOut * width + k];
+  at_each_simd_width([&] {
+    constexpr int64_t kRows = 300, kOut = 3, kColumns = kHeads * kOut;
+    const auto output = values(kRows * kColumns, 1), grad = values(output.size(), 2);
+    for (const int64_t width : {1, 30, 117}) {
+      const auto x = values(kRows * kHeads * width, 3);
+      std::vector<float> weight(kColumns * width), bias(kColumns);
+      auto expected_weight = weight, expected_bias = bias;
+      weight_gradient({rows(x, Dtype::kFloat32, kRows, kHeads, width), output.data(), grad.data(),
+                       kOut, Dropout(0.5), weight.data(), bias.data()});
+      for (int64_t i = 0; i < kRows * kColumns; ++i) {
+        if (output[i] <= 0) continue;
+        expected_bias[i % kColumns] += 2 * grad[i];
+        for (int64_t k = 0; k < width; ++k) {
+          expected_weight[i % kColumns * width + k] += 2 * grad[i] * x[i / kOut * width + k];
+        }
       }
+      EXPECT_EQ(weight, expected_weight);
+      EXPECT_EQ(bias, expected_bias);
     }
-    EXPECT_EQ(weight, expected_weight);
-    EXPECT_EQ(bias, expected_bias);
-  }
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(, Layers, testing::Bool(),

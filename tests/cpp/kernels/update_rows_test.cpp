@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/random.h"
+#include "core/simd_widths.h"
 
 namespace stoker {
 namespace {
@@ -68,9 +69,11 @@ struct Step {
 };
 
 TEST(UpdateRows, TheCpuSumsRepeatsAndSkipsBadRows) {
-  Step step;
-  update_rows(step.adam());
-  step.expect_one_update_per_row();
+  at_each_simd_width([&] {
+    Step step;
+    update_rows(step.adam());
+    step.expect_one_update_per_row();
+  });
 }
 
 TEST(UpdateRowsThreads, TheGpusStepsDoTheSame) {

@@ -6,6 +6,7 @@
 #include <random>
 #include <vector>
 
+#include "core/simd_widths.h"
 #include "kernels/cpu/copy_rows.h"
 #include "stoker/table.h"
 
@@ -99,26 +100,28 @@ TEST(Gather, StreamsRowsAndLeavesThoseThatAreSkipped) {
 }
 
 TEST(Gather, WidensWhatWasEncoded) {
-  std::mt19937_64 random(0);
-  for (const Encoding encoding : {Encoding::kFloat16, Encoding::kBFloat16, Encoding::kInt8}) {
-    for (const int64_t width : {1, 5, 32}) {
-      // Whole numbers up to 127, which all three hold exactly.
-      std::vector<float> values(kRows * width);
-      for (float& value : values) value = static_cast<float>(random() % 255) - 127;
-      for (int64_t row = 0; row < kRows; ++row) values[row * width] = -127;
-      Bytes stored(kRows * row_bytes(encoding, width));
-      ASSERT_EQ(encode_rows(values, width, {stored.data(), encoding}), -1);
+  at_each_simd_width([&] {
+    std::mt19937_64 random(0);
+    for (const Encoding encoding : {Encoding::kFloat16, Encoding::kBFloat16, Encoding::kInt8}) {
+      for (const int64_t width : {1, 5, 32}) {
+        // Whole numbers up to 127, which all three hold exactly.
+        std::vector<float> values(kRows * width);
+        for (float& value : values) value = static_cast<float>(random() % 255) - 127;
+        for (int64_t row = 0; row < kRows; ++row) values[row * width] = -127;
+        Bytes stored(kRows * row_bytes(encoding, width));
+        ASSERT_EQ(encode_rows(values, width, {stored.data(), encoding}), -1);
 
-      const auto ids = random_ids(random);
-      Bytes expected;
-      for (const int64_t id : ids) {
-        const auto row = std::as_bytes(std::span(values).subspan(id * width, width));
-        expected.insert(expected.end(), row.begin(), row.end());
+        const auto ids = random_ids(random);
+        Bytes expected;
+        for (const int64_t id : ids) {
+          const auto row = std::as_bytes(std::span(values).subspan(id * width, width));
+          expected.insert(expected.end(), row.begin(), row.end());
+        }
+        const TableView table{kRows, width, encoding, row_bytes(encoding, width), stored.data()};
+        expect_all_tiers_give(expected, table, ids, Encoding::kFloat32);
       }
-      const TableView table{kRows, width, encoding, row_bytes(encoding, width), stored.data()};
-      expect_all_tiers_give(expected, table, ids, Encoding::kFloat32);
     }
-  }
+  });
 }
 
 TEST(Cache, HoldsTheMostVisitedRows) {
