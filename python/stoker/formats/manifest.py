@@ -5,14 +5,13 @@ import math
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import chain
-from types import NoneType, UnionType
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import numpy as np
 
-from stoker import storage
+from stoker import schema, storage
 
 FORMAT = "stoker-graph"
 VERSION = 1
@@ -203,30 +202,10 @@ def is_too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
 
 
 def _build(kind: Any, value: Any, where: str) -> Any:
-    """Turn parsed JSON into an instance of the annotation `kind`."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    if kind is Any or (value is None and NoneType in arguments):
-        return value
-    if origin is UnionType:
-        return _build(arguments[0], value, where)
-    expected = dict if is_dataclass(kind) else origin or kind
-    out_of_range = kind is int and isinstance(value, int) and not 0 <= value < 2**63
-    if out_of_range or type(value) is not expected:
-        raise ManifestError(f"{where} is {value!r:.60}, which is not a valid {expected.__name__}")
-    if origin is list:
-        return [_build(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(value)]
-    if origin is dict:
-        return {key: _build(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
-    if expected is not dict:
-        return value
-    known = {member.name: member for member in fields(kind)}
-    # A key that this release does not know could change what the data means.
-    if unknown := value.keys() - known.keys():
-        raise ManifestError(f"{where} has the unknown key {min(unknown)!r}")
-    for name, member in known.items():
-        if name not in value and member.default is MISSING and member.default_factory is MISSING:
-            raise ManifestError(f"{where} lacks the key {name!r}")
-    return kind(**{key: _build(known[key].type, value[key], f"{where}.{key}") for key in value})
+    try:
+        return schema.build(kind, value, where)
+    except schema.SchemaError as error:
+        raise ManifestError(str(error)) from None
 
 
 def _check(manifest: Manifest) -> None:
