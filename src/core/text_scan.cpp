@@ -1,7 +1,9 @@
 #include "core/text_scan.h"
 
 #include <algorithm>
-#include <array>
+#include <bit>
+#include <cstring>
+#include <stdexcept>
 
 namespace stoker {
 
@@ -31,18 +33,29 @@ bool only_integers(std::string_view text, char delimiter) {
 }
 
 bool has_width(std::string_view text, char delimiter, int64_t width) {
-  std::array<int64_t, 256> gain{};
-  std::array<int64_t, 256> mask{};
-  gain[static_cast<uint8_t>(delimiter)] = 1;
-  gain['\n'] = 1 - width;
-  mask['\n'] = -1;
-  int64_t surplus = 0;
-  int64_t found = 0;
-  for (const uint8_t c : text) {
-    surplus += gain[c];
-    found |= surplus & mask[c];
-  }
-  return found == 0;
+  if (width < 1 || width > kWidestScan) throw std::invalid_argument("too wide to scan in bytes");
+  static_assert(std::endian::native == std::endian::little);
+  using Bytes = char __attribute__((vector_size(8)));
+  // Multiplied by this, each byte of a word becomes the sum of the bytes up to it.
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  const auto per_line = static_cast<uint64_t>(width - 1);
+  uint64_t pending = 0;  // Delimiters since the last newline.
+  uint64_t wrong = 0;
+  const auto scan = [&](const char* start, size_t length) {
+    Bytes bytes{};
+    std::memcpy(&bytes, start, length);
+    const auto newlines = std::bit_cast<uint64_t>(bytes == '\n');
+    const auto delimiters = std::bit_cast<uint64_t>(bytes == delimiter);
+    const uint64_t seen = (delimiters & kOnes) * kOnes;
+    const uint64_t due = (newlines & kOnes) * (per_line * kOnes);
+    wrong |= ((seen + pending * kOnes) ^ due) & newlines;
+    pending += (seen >> 56) - (due >> 56);
+    wrong |= pending > per_line;
+  };
+  const size_t whole = text.size() - text.size() % sizeof(Bytes);
+  for (size_t i = 0; i < whole; i += sizeof(Bytes)) scan(&text[i], sizeof(Bytes));
+  if (whole < text.size()) scan(&text[whole], text.size() - whole);
+  return wrong == 0;
 }
 
 }  // namespace stoker

@@ -12,7 +12,10 @@ int64_t count_lines(std::string_view text);
 // newline.
 bool only_integers(std::string_view text, char delimiter);
 
-// Whether every line has `width` - 1 delimiters.
+// The delimiters due in eight such lines can be counted in a byte.
+constexpr int64_t kWidestScan = 32;
+
+// Whether every line has `width` - 1 delimiters. `width` is at most kWidestScan.
 bool has_width(std::string_view text, char delimiter, int64_t width);
 
 }  // namespace stoker

@@ -28,5 +28,22 @@ TEST(TextScan, ChecksTheWidthOfEveryLine) {
   EXPECT_FALSE(has_width("1\n2,3,4\n", ',', 2));
 }
 
+TEST(TextScan, FindsADelimiterThatMovedAtAnyAlignment) {
+  for (const int64_t width : {int64_t{1}, int64_t{2}, int64_t{7}, kWidestScan}) {
+    for (size_t digits = 0; digits < 17; ++digits) {
+      const std::string line = std::string(digits, '1') + std::string(width - 1, ',') + "\n";
+      const std::string text = line + line + line;
+      EXPECT_TRUE(has_width(text, ',', width)) << text;
+      EXPECT_FALSE(has_width(line + std::string(256, ',') + text, ',', width)) << text;
+      for (size_t i = 0; i < text.size(); ++i) {
+        std::string longer = std::string(text).insert(i, ",");
+        EXPECT_FALSE(has_width(longer, ',', width)) << longer;
+        if (width == 1 || i >= 2 * line.size()) continue;
+        EXPECT_FALSE(has_width(longer.erase(longer.rfind(','), 1), ',', width)) << longer;
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace stoker

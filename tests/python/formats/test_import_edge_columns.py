@@ -57,6 +57,7 @@ BIG, OTHER, STARS = drawn(0, 10**6), drawn(1, 10**6), 1 + drawn(2, 5)
         "userId,movieId,rating,timestamp / 1,1,4.0,964982703 / 2,3,4.0,964981247",
         ",friend / 4,5 / 5,6",
         "1,2,1",
+        "0,1,5",
         "0,1 / 1,0",
         "1,2,5 / 2,3,7 / 3,1,9",
         "0,1,1 / 1,2,1 / 2,0,1",
@@ -86,6 +87,9 @@ def test_an_ordinary_table_needs_no_flag(opened, text):
     [
         ("id,source_id,target_id / 0,10,20", True),
         ("Unnamed: 0,user,item / 0,10,20", True),
+        ("event,caller,callee / 0,10,20", True),
+        ("0,10,20", False),
+        ("n,u,v / 7,10,20 / 3,20,10", True),
         ("index,a,b / 5,10,20 / 3,20,10", True),
         ("id,payer,payee / 71,10,20 / 15,20,10", True),
         ("ratingId,userId,movieId / 71,10,20 / 15,20,10", True),
@@ -114,6 +118,13 @@ def test_a_table_with_another_reading_asks_for_the_ends(opened, text, header):
     with pytest.raises(InputError, match="--source and --target"):
         opened(text, header)
     assert opened(text, header, source="-1", target="0").ends[1] == 0
+
+
+def test_two_node_types_may_differ_in_size(opened):
+    types = {"source_type": "user", "target_type": "song"}
+    assert opened(rows(drawn(0, 900), BIG, drawn(1, 500)), **types).ends == [0, 1]
+    with pytest.raises(InputError, match="--edge-type 1"):
+        opened(rows(BIG, STARS, OTHER), **types)
 
 
 def test_naming_one_end_does_not_make_a_row_index_the_other(opened):

@@ -84,6 +84,20 @@ def test_missing_lists_all_that_is_missing(importer):
     assert "drops all 4 edges" in importer.error(path, "--missing", "NA,-1,4")
 
 
+def test_a_marker_among_integer_ids_stops_until_it_is_listed(importer):
+    path = importer.file("e.csv", "1,2\n2,NA\nNULL,3\n3,1\n-1,nan\n")
+    assert "--missing NA,NULL,nan " in importer.error(path)
+    error = importer.error(path, "--missing", "-1,NA")
+    assert "1. The first is 'NULL' at line 3" in error and "--missing -1,NA,NULL " in error
+    assert importer(path, "--missing", "-1,NA,NULL").edges == [(3, 1), (1, 2)]
+
+
+def test_typed_edges_between_integers_drop_a_missing_end(importer):
+    path = importer.file("e.csv", "source,target,kind\n2,NA,a\n10,9,b\n")
+    g = importer(path, "--edge-type", "kind", "--missing", "NA")
+    assert (g.ids, typed_edges(g.ids)) == ([9, 10], {("node", "b", "node"): [(10, 9)]})
+
+
 def test_a_late_marker_is_found(importer, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 5000)
     path = importer.file("e.csv", "1,2\n" * 2000 + "nan,2\n")

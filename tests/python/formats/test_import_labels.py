@@ -49,6 +49,8 @@ def test_minus_one_beside_zero_and_one_needs_a_decision(importer, route, kind):
     ("route", "labels", "missing", "expected"),
     [
         ("text", ["1", "2", "unknown"], "unknown", ["1", "2", None]),
+        ("text", ["1", "2", "TBD"], "TBD", ["1", "2", None]),
+        ("text", ["cat", "Unlabeled", "dog"], "Unlabeled", ["cat", None, "dog"]),
         ("text", ["cat", "-1", "dog"], "-1", ["cat", None, "dog"]),
         ("text", ["0", "NA", "-1", "1"], "-1", ["0", None, None, "1"]),
         ("text", ["a", "NULL", "\\N"], "'NULL,\\N'", ["a", None, None]),
@@ -81,6 +83,8 @@ def test_the_flag_that_a_refusal_names_settles_it(importer, route, labels, missi
         ("array", ["1", "1.0", "cat"], [0, 0, 1], ["1", "cat"]),
         ("text", ["True", "FALSE", "TRUE"], [1, 0, 1], ["FALSE", "TRUE"]),
         ("array", np.arange(100), list(range(100)), None),
+        ("text", ["1", "2", "3+"], [0, 1, 2], ["1", "2", "3+"]),
+        ("text", ["1", "2", "X", "Y"], [0, 1, 2, 3], ["1", "2", "X", "Y"]),
         ("text", ["10", "9", "10"], [1, 0, 1], ["9", "10"]),
         ("text", [str(2**60), str(2**60 + 1)], [0, 1], [str(2**60), str(2**60 + 1)]),
         ("text", ["EU", "1_0", "10", "007"], [3, 2, 1, 0], ["007", "10", "1_0", "EU"]),

@@ -66,13 +66,15 @@ def choose_columns(table: Table, request: Request) -> EdgeColumns:
         chosen["source"], chosen["target"], chosen.get("weight"), chosen.get("edge-type"), split
     )
     if guessed:
-        _refuse_other_readings(table, columns, unused, plain=not taken)
+        _refuse_other_readings(
+            table, columns, unused, plain=not taken, two_types=request.source_type is not None
+        )
     _announce(table, columns, unused)
     return columns
 
 
 def _refuse_other_readings(
-    table: Table, columns: EdgeColumns, unused: list[int], *, plain: bool
+    table: Table, columns: EdgeColumns, unused: list[int], *, plain: bool, two_types: bool
 ) -> None:
     ends = columns.source, columns.target
     if plain and not named_as_ends(table, *ends) and looks_like_matrix(table):
@@ -80,7 +82,7 @@ def _refuse_other_readings(
             f"{table.path} looks like a matrix with a row and a column per node; read it so with "
             "--adjacency. If each row is one edge, choose its ends with --source and --target"
         )
-    if doubt := doubt_ends(table, *ends, unused):
+    if doubt := doubt_ends(table, *ends, unused, two_types=two_types):
         remedy = "Choose the ends with --source and --target"
         if doubt.relation is not None and columns.relation is None:
             name = shlex.quote(table.names[doubt.relation] or str(doubt.relation))

@@ -96,10 +96,10 @@ class EdgeTable:
                 self._checked(block, values, absent)
             block.insert("edges", [*keys[:2], *self._value_sql, *keys[2:]])
         loaded, total = ("source", "target", "relation")[: len(keys)], job.count("edges")
-        if self._missing is None:
-            refuse_gaps(table, self._keys, loaded, [*listed, False])
-        else:
+        if self._missing is not None:
             job.query(f"DELETE FROM edges WHERE {is_absent(loaded, self._missing)}")
+        if self._missing != ():
+            refuse_gaps(table, self._keys, loaded, [*listed, False], self._missing or ())
         self._account(total, job.count("edges"))
         if reason:
             job.note(f"{table.path}: ids are text, as {reason} is not a plain 64-bit integer.")
@@ -136,7 +136,7 @@ class EdgeTable:
                 block,
                 rows[:, -1:] == NO_CODE,
                 columns.split.columns[:1],
-                lambda value: "mend them, or add --edge-split '' to use no split",
+                "mend them, or add --edge-split '' to use no split",
             )
         return rows
 

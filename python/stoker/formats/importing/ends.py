@@ -112,6 +112,7 @@ class _Reading:
     source: _Column
     target: _Column
     unused: list[_Column]
+    two_types: bool
 
     @cached_property
     def ends(self) -> list[_Column]:
@@ -130,10 +131,12 @@ def named_as_ends(table: Table, source: int, target: int) -> bool:
     return _directed(*pair) or _twins(*pair, columns)
 
 
-def doubt_ends(table: Table, source: int, target: int, unused: Sequence[int]) -> Doubt | None:
+def doubt_ends(
+    table: Table, source: int, target: int, unused: Sequence[int], *, two_types: bool
+) -> Doubt | None:
     """Say why the table may not be edges from `source` to `target`, if there is a reason."""
     columns = [_Column(table, position) for position in (source, target, *unused)]
-    reading = _Reading(columns[0], columns[1], columns[2:])
+    reading = _Reading(columns[0], columns[1], columns[2:], two_types)
     if _directed(reading.target, reading.source):
         return Doubt(f"the edges would go from {reading.source} to {reading.target}")
     directed = _directed(reading.source, reading.target)
@@ -170,6 +173,7 @@ def _named_pair(reading: _Reading) -> Doubt | None:
     columns = [*reading.ends, *reading.rivals]
     sided = [column for column in columns if (_SOURCES | _TARGETS).intersection(column.words)]
     pairs = [(a, b) for a in sided for b in sided if _directed(a, b)]
+    pairs += [(reading.ends[1], c) for c in reading.rivals if _twins(reading.ends[1], c, columns)]
     ids = [c for c in columns if c.named_as_id or {"node", "vertex"}.intersection(c.words)]
     if pairs:
         return Doubt("{} and {} are named like ends".format(*pairs[0]))
@@ -203,6 +207,9 @@ def _row_counter(reading: _Reading) -> Doubt | None:
 def _odd_one_out(reading: _Reading) -> Doubt | None:
     """Ends are of one kind, so a third column must not be more like either than its partner is."""
     first, second = reading.ends
+    # There may be any number of items per user, but a relation would have the smaller numbers.
+    if reading.two_types and first.integers and second.integers and _size(second) > _size(first):
+        return None
     others = [
         (end, rival, odd)
         for end, odd in ((first, second), (second, first))
@@ -229,6 +236,8 @@ _RULES: tuple[Callable[[_Reading], Doubt | None], ...] = (
 def _numbers_rows(first: _Column, second: _Column) -> bool:
     """Whether the column counts the rows, even if they have since been filtered or shuffled."""
     count = len(first.integers)
+    if count == 1:  # a lone edge from node 0 would be to node 1
+        return first.integers == [0] and second.integers != [1]
     if count < _MANY_ROWS:
         return counts_rows(first.values)
     # One hub's neighbours are all different too, but those of several nodes would repeat.

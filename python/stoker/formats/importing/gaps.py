@@ -1,7 +1,7 @@
 """Finds the edges whose end or type is empty, or is a text like NA that stands for none."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,28 +20,41 @@ def is_absent(texts: Iterable[str], missing: Iterable[str]) -> str:
 
 
 def refuse_gaps(
-    table: Table, keys: Mapping[int, str], loaded: Sequence[str], listed: Sequence[bool]
+    table: Table,
+    keys: Mapping[int, str],
+    loaded: Sequence[str],
+    listed: Sequence[bool],
+    missing: Sequence[str],
 ) -> None:
     """Stop at a gap in `keys`, which are SQL by column, and are `loaded` in the table `edges`.
 
-    No text is a marker in a key that is `listed` in a node table.
+    No text is a marker in a key that is `listed` in a node table. Any `missing` has dropped its
+    edges from `edges`, and then only a marker among integers is in doubt.
     """
     columns = list(keys)
 
     def tests(texts: Iterable[str]) -> list[str]:
         pairs = list(zip(texts, columns, strict=True))
         return [f"{text} IS NULL" for text, _ in pairs] + [
-            "false" if vouched else _is_marker(table, text, column, columns)
+            "false" if vouched else _is_marker(table, text, column, columns, names=not missing)
             for (text, column), vouched in zip(pairs, listed, strict=False)
         ]
 
-    if not table.job.count(f"edges WHERE {' OR '.join(tests(loaded))}"):
+    cases = zip(tests(loaded), [*loaded, *loaded], strict=True)
+    gaps = [f"SELECT coalesce({key}, '') AS gap FROM edges WHERE {test}" for test, key in cases]
+    (texts,) = table.job.query(f"SELECT DISTINCT gap FROM ({' UNION ALL '.join(gaps)}) ORDER BY 1")
+    if not len(texts):
         return
+    markers = list(filter(None, texts))
+    keep = ", or --missing '' if that is a name" if markers else ""
+    remedy = f"add {missing_flag([*missing, *markers])} to drop such edges{keep}"
     noun, in_file = "ids" if len(keys) == 2 else "ids or types", tests(keys.values())
+    if missing:
+        in_file = [f"{test} AND NOT {is_absent(keys.values(), missing)}" for test in in_file]
     for block, found in table.scan(lambda block: block.fetch(in_file), columns):
         empty, marked = np.split(np.stack(found, axis=1), 2, axis=1)
-        report_cells(table, f"empty {noun}", block, empty, columns, _remedy)
-        report_cells(table, f"{noun} that usually mean missing", block, marked, columns, _remedy)
+        report_cells(table, f"empty {noun}", block, empty, columns, remedy)
+        report_cells(table, f"{noun} that usually mean missing", block, marked, columns, remedy)
 
 
 def report_cells(
@@ -50,28 +63,25 @@ def report_cells(
     block: Block,
     bad: NDArray[Any],
     columns: Sequence[int],
-    remedy: Callable[[str], str],
+    remedy: str,
 ) -> None:
     """Record the cells where `bad`, of shape [rows, columns], is true. The scan raises them."""
 
     def example() -> str:
         row, index = divmod(int(bad.argmax()), len(columns))
         place, value = block.cell(row, columns[index])
-        return f"{quoted(value)} at {place}, {table.title(columns[index])}; {remedy(value.strip())}"
+        return f"{quoted(value)} at {place}, {table.title(columns[index])}; {remedy}"
 
     table.faults.add(problem, int(np.count_nonzero(bad)), example)
 
 
-def _remedy(value: str) -> str:
-    keep = ", or --missing '' if that is a name" if value else ""
-    return f"add {missing_flag([value])} to drop such edges{keep}"
-
-
-def _is_marker(table: Table, text: str, column: int, columns: Sequence[int]) -> str:
+def _is_marker(table: Table, text: str, column: int, columns: Sequence[int], *, names: bool) -> str:
     """SQL for whether `text` seems to stand for no id, judging by the ids around it."""
     others = _plain_ids(table, [column]) or _plain_ids(table, columns)
     if 2 * sum(integers_of([value]) is not None for value in others) > len(others):
         return f"coalesce(lower({text}) IN {sql_list(MARKERS)}, false)"
+    if not names:
+        return "false"
     # Among codes like US and ZA, NA is Namibia.
     forms = list(map(_form, others))
     strange = [marker for marker in EXPORTED if 2 * forms.count(_form(marker)) < len(forms)]

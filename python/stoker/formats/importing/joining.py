@@ -57,8 +57,8 @@ def narrow_ids(job: Job, node_file: str | None) -> None:
     """Turn the text ids of `edges` into integers if all are, so that they sort as such."""
     text = f"edges WHERE {integer_of('source')} IS NULL OR {integer_of('target')} IS NULL"
     if _takes_integers(job, node_file) and not job.count(text):
-        job.query("ALTER TABLE edges ALTER source TYPE BIGINT")
-        job.query("ALTER TABLE edges ALTER target TYPE BIGINT")
+        for end in ("source", "target"):  # ALTER casts deleted rows too
+            job.query(f"ALTER TABLE edges ALTER {end} TYPE BIGINT USING TRY_CAST({end} AS BIGINT)")
 
 
 def give_ids(job: Job, ids: list[str], table: str = GIVEN) -> None:

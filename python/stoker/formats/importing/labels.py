@@ -13,7 +13,7 @@ from stoker.errors import InputError
 from stoker.formats.faults import quoted
 from stoker.formats.importing.arrays import Rows
 from stoker.formats.importing.categories import MAX_CLASSES, Categories
-from stoker.formats.importing.missing import is_marker, missing_flag
+from stoker.formats.importing.missing import UNLABELLED, is_marker, missing_flag
 from stoker.formats.importing.values import is_exact_integer
 from stoker.formats.job import Job
 from stoker.formats.tables.dialect import is_missing
@@ -125,8 +125,12 @@ def _unlabelled(job: Job, name: str, counts: Mapping[str, int], missing: Missing
 def _guess_marks(name: str, counts: Mapping[str, int], texts: Collection[str]) -> set[str]:
     """Return the spellings of -1 where it plainly means unlabelled. Raise where a value may."""
     numbers = {text: n for text in texts if isinstance(n := _meaning(text), Decimal)}
-    doubtful = set(filter(is_marker, texts))
-    apart = _standing_apart(set(numbers.values()), words=len(numbers) + len(doubtful) < len(texts))
+    doubtful = {text for text in texts if is_marker(text) or text.lower() in UNLABELLED}
+    words = [text for text in texts if text not in numbers and text not in doubtful]
+    # One word among class numbers, like TBD, is as often a note as a class.
+    if len(numbers) > 1 and len(words) == 1 and not any(map(str.isdigit, words[0])):
+        doubtful.add(words.pop())
+    apart = _standing_apart(set(numbers.values()), words=bool(words))
     marks = {text for text, number in numbers.items() if number in apart}
     # PyG's -1 is conventional, but beside no more than 0 and 1 it may be the low end of a scale.
     if (

@@ -9,6 +9,7 @@ EXPORTED = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "N
 MARKERS = frozenset(
     (*map(str.lower, EXPORTED), "nil", "(null)", "unknown", "missing", "undefined", "?", "-")
 )
+UNLABELLED = ("unlabeled", "unlabelled")
 
 
 def is_marker(text: str) -> bool:

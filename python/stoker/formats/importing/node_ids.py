@@ -65,7 +65,6 @@ class NodeIds:
         for column in self._rivals:
             self._refuse_rival(column)
         if self._missing is None:
-            self._refuse_markers()
             self._refuse_totals()
         elif dropped := job.count(f"nodes WHERE {self._absent('id')}"):
             job.note(f"{path}: rows dropped because their id is missing: {dropped:,}.")
@@ -73,6 +72,8 @@ class NodeIds:
                 f"ALTER TABLE nodes RENAME TO listed; CREATE TABLE nodes AS SELECT id FROM listed "
                 f"WHERE NOT {self._absent('id')}; DROP TABLE listed"
             )
+        if self._missing != ():
+            self._refuse_markers()
         self._refuse_repeats()
         if not (count := job.count("nodes")):
             raise InputError(f"{path} has no row with an id; choose another column with --id")
@@ -120,7 +121,8 @@ class NodeIds:
             raise InputError(
                 f"{self._table.path}: marks for a missing value among integer ids: "
                 f"{counts.sum():,}, such as {quoted(min(texts))}. Add "
-                f"{missing_flag(sorted(texts))} to drop those rows, or --missing '' if they are ids"
+                f"{missing_flag([*(self._missing or ()), *sorted(texts)])} to drop those rows, or "
+                "--missing '' if they are ids"
             )
 
     def _refuse_totals(self) -> None:

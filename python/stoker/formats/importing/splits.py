@@ -11,7 +11,7 @@ from stoker.formats.faults import quoted
 from stoker.formats.importing.arrays import Rows
 from stoker.formats.importing.categories import Categories
 from stoker.formats.importing.labels import Labels
-from stoker.formats.importing.missing import is_marker
+from stoker.formats.importing.missing import UNLABELLED, is_marker
 from stoker.formats.importing.names import words_of
 from stoker.formats.importing.values import integer_chunks
 from stoker.formats.job import Job
@@ -27,7 +27,7 @@ PARTS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
     **dict.fromkeys(("test", "testing"), 2),
 }
-NO_PART = ("", "unlabeled", "unlabelled", "unused")
+NO_PART = ("", *UNLABELLED, "unused")
 _MASK_WORDS = {
     "is",
     "in",
