@@ -39,6 +39,9 @@ from stoker.training.trainer import Trainer
 
 Task = NodeClassification | LinkPrediction
 
+# A checkpoint after every epoch would add a third to a small run, whose user asked for none.
+_SECONDS_BETWEEN_UNASKED_CHECKPOINTS = 10
+
 
 class _Opened(NamedTuple):
     """A run that rank 0 has locked, with what it holds if it is to be continued."""
@@ -80,7 +83,11 @@ def train_and_report(
 
 def _open(out: Path | None, given: dict[str, Any], resume: bool, held: ExitStack) -> _Opened:
     launched = launcher_start_time()
-    run = Run(local_path(out) if out else held.enter_context(new_folder(given["graph"], launched)))
+    if out:
+        run = Run(local_path(out))
+    else:
+        folder = held.enter_context(new_folder(given["graph"], launched))
+        run = Run(folder, _SECONDS_BETWEEN_UNASKED_CHECKPOINTS)
     held.enter_context(run.locked())
     restarted = launched is not None and run.began_after(launched)
     if restarted or (resume and (run.has_begun or run.has_checkpoint)):
@@ -112,7 +119,7 @@ def _train(
     with profile() as timed:
         for epoch in trainer.epochs():
             if first:
-                run.save_epoch(trainer.checkpoint())
+                run.save_epoch(trainer.checkpoint(), last=trainer.is_over)
             _say(_describe(len(history.epochs), epoch))
     if has_stalled(history, settings, trainer.train.steps):
         _say(f"Stopping: validation last improved at epoch {history.last_gain}")

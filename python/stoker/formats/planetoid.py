@@ -98,7 +98,8 @@ def _tokens(contents: bytes) -> Iterator[tuple[str, Any]]:
 
 def _arrays(contents: bytes) -> tuple[list[int], dict[str, bytes], bool]:
     """The shape, each array's bytes by its attribute's name, and whether they go by columns."""
-    shape, arrays, attribute, by_columns = [], {}, "", False
+    shape: list[int] = []
+    arrays, attribute, by_columns = {}, "", False
     for ((code, before), (_, literal)), (_, (following, _)) in pairwise(
         pairwise(_tokens(contents))
     ):

@@ -50,6 +50,8 @@ class Checkpoint:
                 groups[group][name] = tensor
             weights, best, random = map(groups.pop, ("weights", "best", "random"))
             optimizer = {int(group.removeprefix("optimizer/")): groups[group] for group in groups}
+            if not all(0 <= float(state["step"]) < 2**63 for state in optimizer.values()):
+                raise ValueError("an optimiser's step is not a count")
             torch.Generator().set_state(random["cpu"])
             saved = notes["scaler"]
             scaler = {k: build(kind, saved[k]) for k, kind in _SCALER.items()} if saved else {}

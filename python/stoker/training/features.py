@@ -1,6 +1,6 @@
 """Reads a node set's features in float64 and in bounded memory, however they are stored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ _ROWS_SAMPLED = 1 << 14
 
 def width_of(nodes: NodeSet) -> int:
     """0 if there are no features, or none that a model takes."""
-    shape = getattr(nodes.attributes.get("x"), "shape", ())
+    shape: Sequence[int] = getattr(nodes.attributes.get("x"), "shape", ())
     return int(shape[1]) if len(shape) == 2 and nodes.num_nodes else 0
 
 

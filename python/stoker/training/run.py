@@ -5,6 +5,7 @@ made from the checkpoint, so a run that is killed between two writes loses nothi
 """
 
 import json
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -35,8 +36,9 @@ _SECONDS_BETWEEN_PLOTS = 10
 
 
 class Run:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, seconds_between_checkpoints: float = 0) -> None:
         self.folder = folder
+        self._interval, self._saved = seconds_between_checkpoints, -math.inf
         self._plotted = time.monotonic()
 
     @contextmanager
@@ -129,8 +131,11 @@ class Run:
         settings = replace(settings, graph=name, root=str(Path(settings.root).resolve()))
         self._write_json(_SETTINGS, replace(record, settings=settings).document())
 
-    def save_epoch(self, checkpoint: Checkpoint) -> None:
+    def save_epoch(self, checkpoint: Checkpoint, *, last: bool) -> None:
+        if not last and time.monotonic() - self._saved < self._interval:
+            return
         checkpoint.save(self.folder / _CHECKPOINT)
+        self._saved = time.monotonic()
         self._write_metrics(checkpoint, {})
         if time.monotonic() - self._plotted >= _SECONDS_BETWEEN_PLOTS:
             self._plot(checkpoint)

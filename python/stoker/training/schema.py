@@ -16,11 +16,12 @@ FORMAT_VERSION = 2
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Turns whatever is wrong with a file's contents into one message."""
+    faults += (LookupError, TypeError, ValueError, OverflowError, RecursionError)
     try:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except (LookupError, TypeError, ValueError, OverflowError, RecursionError, *faults) as error:
+    except faults as error:
         raise InputError(
             f"{path} is damaged or is not Stoker's ({error!r:.200}); restore it or train again"
         ) from error
@@ -41,8 +42,9 @@ def build(kind: Any, value: Any) -> Any:
         return None if value is None and NoneType in arguments else build(arguments[0], value)
     if kind is float and type(value) is int:
         value = float(value)
+    expected: Any = dict if is_dataclass(kind) else origin or kind
     if (
-        type(value) is not (dict if is_dataclass(kind) else origin or kind)
+        type(value) is not expected
         or (kind is int and not 0 <= value < 2**63)
         or (kind is float and not math.isfinite(value))
     ):

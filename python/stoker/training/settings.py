@@ -1,8 +1,10 @@
 """What a run is asked to do, from flags, a TOML file or an earlier run."""
 
+import os
 import re
 import sys
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -113,9 +115,7 @@ class Settings:
             value = getattr(self, field.name)
             typed = isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
             self._require(field.name, typed, _KINDS.get(field.type, "text"))
-            self._require(
-                field.name, not isinstance(value, str) or "\0" not in value, "free of NUL"
-            )
+            self._require(field.name, _is_plain(value), "text that a file's name can hold")
         for name, choices in _CHOICES.items():
             known = getattr(self, name) in (None, *choices)
             self._require(name, known, f"one of {', '.join(choices)}")
@@ -226,6 +226,12 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def _is_plain(value: object) -> bool:
+    with suppress(UnicodeEncodeError):
+        return not isinstance(value, str) or b"\0" not in os.fsencode(value)
+    return False
 
 
 def _fanout_of(value: object) -> tuple[int, ...]:

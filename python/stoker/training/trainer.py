@@ -63,10 +63,14 @@ class Trainer:
             self.history = History([], True, Baseline.of(validation.labels))
         self.best_weights: dict[str, Tensor] = {}
 
+    @property
+    def is_over(self) -> bool:
+        return stopping.is_over(self.history, self._settings, self.train.steps)
+
     def epochs(self) -> Iterator[Epoch | LinkEpoch]:
         """Trains until it is time to stop. Between epochs, `checkpoint` is the whole state."""
         history = self.history
-        while not stopping.is_over(history, self._settings, self.train.steps):
+        while not self.is_over:
             history.epochs.append(self._epoch(len(history.epochs)))
             if history.best == len(history.epochs):
                 self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}

@@ -67,6 +67,7 @@ def test_settings_of_the_wrong_kind_or_size(refusals):
         (("settings", "fanout"), str([1] * 10**5), "at most 256 layers"),
         (("settings", "fanout"), f"[4, {10**30}]", "--fanout is"),
         (("settings", "graph"), '"a\\u0000"', "--graph is"),
+        (("settings", "root"), '"\\ud800"', "--root is"),
         (("settings", "lr"), "1" + "0" * 400, "--lr is"),
         (("settings", "hidden"), str(2**31 - 1), "different models"),
         (("graph", "num_classes"), str(10**12), "different models"),
@@ -77,6 +78,14 @@ def test_settings_of_the_wrong_kind_or_size(refusals):
         (("scaling",), '{"node": {"columns": [5], "mean": [0], "std": [1]}}', "scales column 5"),
     ]:
         assert all(message in err for err in refusals(in_settings(path, value))), (path, message)
+
+
+def test_a_link_run_that_disagrees_with_itself(cli, request, tmp_path):
+    frozen = request.path.parents[1] / "release/0.1.0"
+    run = shutil.copytree(frozen / "link", tmp_path / "run")
+    in_settings(("graph", "num_features"), "{}")(run)
+    status, _, err = cli("predict", run, "--graph", frozen / "typed.stoker", "--out", run / "a.csv")
+    assert status == 2 and "is damaged" in err
 
 
 def test_a_model_too_large_to_hold_is_never_built(cli, store, data):
@@ -96,6 +105,7 @@ def test_a_checkpoint_of_the_wrong_kind_or_size(refusals):
         in_checkpoint(("epochs", 0, "val_accuracy"), '"high"'),
         in_checkpoint(("epochs", 0, "loss"), "NaN"),
         in_checkpoint(("scaler",), '{"scale": []}'),
+        in_checkpoint(tensors={"optimizer/0/step": torch.tensor(-5.0)}),
         in_checkpoint(tensors={"random/cpu": torch.zeros(3, dtype=torch.uint8)}),
     ]:
         assert all("is damaged" in err for err in refusals(damage))
@@ -113,6 +123,7 @@ def test_a_checkpoint_of_the_wrong_kind_or_size(refusals):
         ("lr = [[1]]", "give it a plain value"),
         ("a" + ".a" * 10**5 + " = 1", "larger than 16 KiB"),
         ("seed = 0x" + "f" * 5000, "out of range"),
+        (f'memory = "{"9" * 400}"', "--memory is"),
         ('root = "\\u0000"', "--root is"),
     ],
     ids=lambda text: text[:20],

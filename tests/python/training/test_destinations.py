@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 
 from stoker.training.destinations import new_folder
+from stoker.training.run import Run
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +28,9 @@ def contents(folder):
 
 
 def test_a_run_without_out_is_kept_under_runs(cli, small, store, data):
-    _, _, err = cli("train", store(data), *small, "--epochs", 1)
+    _, _, err = cli("train", store(data), *small, "--epochs", 3)
     (first,) = Path("runs").iterdir()
+    assert len(Run(first).read_checkpoint().history.epochs) == 3
     assert first.name.startswith("graph-") and f"The run is in {first}" in err
     second = Path(json.loads(cli("train", "graph", *small, "--epochs", 1, "--json")[1])["run"])
     assert cli("train", "no such graph")[0] == 2

@@ -11,7 +11,7 @@ from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
 import stoker
 from stoker.training.link.batches import LinkPrediction
-from stoker.training.link.known import KnownPairs
+from stoker.training.link.known import JoinedPairs, SearchedPairs, known_pairs
 from stoker.training.link.task import Links
 from stoker.training.link.trainer import LinkTrainer
 from stoker.training.settings import Settings
@@ -95,8 +95,27 @@ def test_known_pairs_are_found_from_either_side(sizes):
     random = torch.Generator().manual_seed(0)
     users, films = (torch.randint(n, (k,), generator=random) for n, k in zip((20, 60), sizes))  # noqa: B905
     dense = torch.zeros(20, 60).index_put(tuple(EDGES), torch.ones(()))
-    found = torch.stack(KnownPairs(EDGES, (20, 60)).among(users, films))
-    assert sorted(found.T.tolist()) == dense[users][:, films].nonzero().tolist()
+    assert JoinedPairs(EDGES, (20, 60)).among(users, films).equal(dense[users][:, films].bool())
+
+
+@pytest.mark.parametrize("edges", [EDGES.flip(1), EDGES[:, 100:200], EDGES[:, :0]])
+def test_known_pairs_are_found_by_a_gpus_search(edges):
+    dense = torch.zeros(20, 60).index_put(tuple(edges), torch.ones(())).bool()
+    found = SearchedPairs(edges, (20, 60), CPU).among(torch.arange(20), torch.arange(60))
+    assert found.equal(dense)
+
+
+def test_scoring_on_a_device_reads_nothing_back():
+    """A meta tensor has no values, so whatever would wait for a GPU's fails on it."""
+    meta, training = torch.device("meta"), task_of(ratings()).seeds(SETTINGS, CPU)["train"]
+    batch = next(training.batches(0)).to(meta)
+    vectors = {
+        name: torch.empty(len(ids), 4, device=meta, requires_grad=True)
+        for name, ids in batch.n_id_dict.items()
+    }
+    loss, right = training._replace(liked=known_pairs(EDGES, (20, 60), meta)).score(vectors, batch)
+    loss.backward()
+    assert right.is_meta and all(rows.grad.is_meta for rows in vectors.values())
 
 
 @pytest.mark.parametrize("one_type", [False, True])

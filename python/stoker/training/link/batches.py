@@ -11,7 +11,7 @@ from torch_geometric.data import HeteroData
 
 from stoker.graph import EdgeType
 from stoker.loader import LinkNeighborLoader
-from stoker.training.link.known import KnownPairs
+from stoker.training.link.known import KnownPairs, known_pairs
 from stoker.training.link.model import Vectors
 from stoker.training.link.task import Links
 from stoker.training.loading import loader_options, stored_features
@@ -47,12 +47,11 @@ class TrainingEdges(NamedTuple):
         targets = vectors[target].index_select(0, batch[target].dst_pos_index)
         positives = (sources * targets).sum(1).float()
         negatives = (sources @ vectors[target].index_select(0, drawn).T).float()
-        ids = batch[source].n_id[chosen].cpu(), batch[target].n_id[drawn].cpu()
-        rows, columns = self.liked.among(*ids)
+        liked = self.liked.among(batch[source].n_id[chosen], batch[target].n_id[drawn])
         # A score this low has no share of the softmax, so autograd need not know of the change.
-        negatives.detach()[rows, columns] = _NO_NEGATIVE
+        negatives.detach().masked_fill_(liked, _NO_NEGATIVE)
         loss = F.softplus(negatives.logsumexp(1) - positives).sum()
-        others = (len(drawn) - rows.bincount(minlength=len(positives))).to(positives.device)
+        others = len(drawn) - liked.count_nonzero(1)
         lost = (negatives >= positives[:, None]).count_nonzero(1)
         return loss, (1 - lost / others.clamp(min=1)).sum()
 
@@ -91,6 +90,5 @@ class LinkPrediction:
         liked = self._liked
         if self.links.within_one_type:  # Nor is a node ever recommended to itself.
             liked = torch.cat([liked, torch.arange(self.links.size[0]).expand(2, -1)], dim=1)
-        return {
-            "train": TrainingEdges(loader, edge_type, steps, KnownPairs(liked, self.links.size))
-        }
+        known = known_pairs(liked, self.links.size, device)
+        return {"train": TrainingEdges(loader, edge_type, steps, known)}
