@@ -7,24 +7,32 @@ dismissed before each fork, and both processes start new ones when they next nee
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 _PAUSE_SOFT = 1  # Keeps the settings, such as the number of threads.
+_FORKED_WITHOUT_EXEC = 0x40  # Among the flags in /proc/PID/stat.
 
 
 def guard_forks() -> None:
-    os.register_at_fork(before=_dismiss_threads, after_in_child=_do_without_threads)
+    # After a fork that nothing guarded, dismissing the threads would itself wait for them.
+    unguarded = "torch._C" in sys.modules and _is_a_fork()
+
+    def before() -> None:
+        if not unguarded and (pause := _pause()):
+            pause(_PAUSE_SOFT)
+
+    def in_child() -> None:
+        # Older torch wheels carry a runtime that cannot pause. Their own workers do as this does.
+        if "torch._C" in sys.modules and (unguarded or not _pause()):
+            sys.modules["torch._C"].set_num_threads(1)
+
+    os.register_at_fork(before=before, after_in_child=in_child)
 
 
-def _dismiss_threads() -> None:
-    if pause := _pause():
-        pause(_PAUSE_SOFT)
-
-
-def _do_without_threads() -> None:
-    """Older torch wheels carry a runtime that cannot pause. Their own workers do as this does."""
-    if "torch._C" in sys.modules and not _pause():
-        sys.modules["torch._C"].set_num_threads(1)
+def _is_a_fork() -> bool:
+    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
 def _pause() -> Any:

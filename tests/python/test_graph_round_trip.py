@@ -108,6 +108,28 @@ def test_nodes_that_were_moved_by_hand_get_no_wrong_ids(parts, change):
     assert graph.nodes.ids is None and not graph.metadata
 
 
+def test_other_transforms_do_not_hide_a_renumbering():
+    data = named(Data(x=random_data(0).x, edge_index=random_data(0).edge_index))
+    data.x, data.edge_index = data.x[ORDER], ORDER.argsort()[data.edge_index]
+    with pytest.warns(UserWarning, match="the nodes lose their ids"):
+        graph = Graph.from_pyg(T.Compose([T.NormalizeFeatures(), T.AddSelfLoops()])(data))
+    assert graph.nodes.ids is None
+
+
+def test_a_virtual_node_does_not_take_the_id_of_one_that_was_removed():
+    data = named(Data(x=random_data(0).x, edge_index=random_data(0).edge_index))
+    with pytest.warns(UserWarning, match="the nodes lose their ids"):
+        graph = Graph.from_pyg(T.VirtualNode()(data.subgraph(torch.arange(1, 200))))
+    assert graph.nodes.ids is None
+    assert ids_of(Graph.from_pyg(data.subgraph(torch.arange(200).flip(0)))) == NAMES[::-1]
+
+
+@pytest.mark.parametrize("change", [lambda x: x.roll(1, 1), lambda x: x * (ORDER > 9)[:, None]])
+def test_editing_features_that_repeat_is_not_a_move(change):
+    data = named(Data(x=torch.eye(3)[ORDER % 3], edge_index=random_data(0).edge_index))
+    assert ids_of(Graph.from_pyg(data.update({"x": change(data.x)}))) == NAMES
+
+
 @pytest.mark.parametrize("change", [lambda y: (y == 3).long(), lambda y: 6 - y, lambda y: y + 1])
 def test_labels_with_another_meaning_lose_their_names(change):
     data = named(random_data(0))

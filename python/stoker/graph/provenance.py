@@ -118,17 +118,19 @@ def _moved_by_hand(
     rows: dict[str, Tensor],
 ) -> set[str]:
     """The node types whose features or edges contradict their rows."""
-    moved = set()
-    for name, own in rows.items():
-        if witnesses.shuffled(
-            _notes(storages[name])["x"], node_sets[name].attributes.get("x"), own
-        ):
-            moved.add(name)
+    moved: set[str] = set()
+    stayed: set[str] = set()
     for edge_type, edges in edge_sets.items():
         ends, before = edge_type[::2], _notes(storages[edge_type]).get("edges")
         if before and set(ends) <= rows.keys():
             now = witnesses.summarize(edges, rows[ends[0]], rows[ends[1]])
             moved.update(ends if witnesses.renumbered(before, now) else ())
+            stayed.update(ends if witnesses.in_place(before, now) else ())
+    for name, own in rows.items():
+        features = _notes(storages[name])["x"], node_sets[name].attributes.get("x"), own
+        # Edges count for more: where rows of features repeat, an edit can look like a move.
+        if name not in stayed and (witnesses.padded(*features) or witnesses.shuffled(*features)):
+            moved.add(name)
     return moved
 
 

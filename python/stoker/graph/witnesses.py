@@ -46,6 +46,13 @@ def shuffled(seen: dict[str, Tensor] | None, values: Any, rows: Tensor) -> bool:
     return not len(missing)
 
 
+def padded(seen: dict[str, Tensor] | None, values: Any, rows: Tensor) -> bool:
+    """Whether the last node claims row 0 only because it is zeros, as a `VirtualNode` is."""
+    if seen is None or not isinstance(values, Tensor) or not values.numel():
+        return False
+    return bool(rows[-1] == 0 and seen["digests"][0] and not values[-1].any())
+
+
 def same_classes(seen: dict[str, Tensor] | None, labels: Any, rows: Tensor, count: int) -> bool:
     """Whether labels mean what they did: none is new, and each class keeps half of its nodes."""
     if seen is None or not isinstance(labels, Tensor):
@@ -63,13 +70,21 @@ def same_classes(seen: dict[str, Tensor] | None, labels: Any, rows: Tensor, coun
 
 
 def summarize(edges: EdgeSet, sources: Tensor, destinations: Tensor) -> list[int]:
-    """A digest of the degrees, which no renumbering changes, and one of who is joined to whom."""
+    """A digest of the degrees, which no renumbering changes, and one of who is joined to whom.
+
+    Self loops are left out, so that adding them hides nothing.
+    """
     out_degrees, joins = np.zeros(len(sources), np.int64), 0
+    in_degrees = np.diff(edges.offsets.numpy())
     marks = _mixed(sources.numpy()), _mixed(destinations.numpy())
     for neighbors, targets in _pieces(edges):
         np.add.at(out_degrees, neighbors, 1)
         joins += int(marks[0][neighbors] @ marks[1][targets])
-    in_degrees = np.diff(edges.offsets.numpy())
+        if sources is destinations:
+            looped = targets[neighbors == targets]
+            np.subtract.at(out_degrees, looped, 1)
+            np.subtract.at(in_degrees, looped, 1)
+            joins -= int(marks[0][looped] @ marks[1][looped])
     return [
         zlib.crc32(np.sort(in_degrees).data, zlib.crc32(np.sort(out_degrees).data)),
         joins % 2**64,
@@ -78,6 +93,11 @@ def summarize(edges: EdgeSet, sources: Tensor, destinations: Tensor) -> list[int
 
 def renumbered(before: list[int], now: list[int]) -> bool:
     return before[0] == now[0] and before[1] != now[1]
+
+
+def in_place(before: list[int], now: list[int]) -> bool:
+    """Whether there are edges, and they join the same nodes."""
+    return before == now and now[1] != 0
 
 
 def _pieces(edges: EdgeSet) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:

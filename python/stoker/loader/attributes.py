@@ -43,6 +43,8 @@ class Attribute:
             if rows.layout in (torch.strided, torch.sparse_coo):
                 return rows.index_select(self.dim, ids)
             return rows.to_sparse_coo().index_select(self.dim, ids).to_sparse(layout=rows.layout)
+        if isinstance(self.value, Table):
+            return self.value.gather(ids)
         if isinstance(self.value, np.ndarray):
             return self.value.take(ids.cpu().numpy(), self.dim)
         if isinstance(self.value, list | tuple):

@@ -70,8 +70,6 @@ class CpuSamples(Iterator[Sample]):
         self._rules = rules
         self._topology = topology
         self._tables = tables
-        self._borrowed = [table.tensors()[0] for table in tables.values() if table.borrowed]
-        self._borrowed += [array for csc in topology for array in csc.arrays]
         self._tasks = tasks
         self._workers = workers
         self._submitted: deque[Task] = deque()
@@ -87,6 +85,9 @@ class CpuSamples(Iterator[Sample]):
             native.Column(table.view(), table.format.gathered()[0], slot.per_edge, slot.set)
             for slot, table in self._tables.items()
         )
+        self._borrowed = [table.tensors()[0] for table in self._tables.values() if table.borrowed]
+        # As the plan holds them: giving an array other memory leaves the threads theirs.
+        self._borrowed += [array.detach() for csc in self._topology for array in csc.arrays]
         self._addresses = self._borrowed_addresses()
         self._pipeline = pipeline = native.Pipeline(
             self._rules.bind(self._topology), columns, self._workers.threads, self._workers.pool

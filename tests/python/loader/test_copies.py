@@ -170,3 +170,12 @@ def test_spawned_children_load_and_deal_among_themselves(tmp_path):
     (length, first), (_, second) = (torch.load(tmp_path / f"dealt-{rank}") for rank in range(2))
     assert length == len(first) == 2
     assert torch.cat(first + second).sort().values.tolist() == list(range(200))
+
+
+def test_a_pass_outlasts_its_edges_being_given_other_memory():
+    """As happens when a distributed loader of the same graph is made."""
+    graph, options = Graph.from_pyg(weighted()), {"batch_size": 10, "seed": 0}
+    expected = list(NeighborLoader(graph, [2], **options))
+    under_way = iter(NeighborLoader(graph, [2], **options))
+    graph.edges.neighbors.data = graph.edges.neighbors.clone()
+    assert_same_batches(under_way, expected)

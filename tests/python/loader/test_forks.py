@@ -1,6 +1,8 @@
 """A forked child inherits no OpenMP threads, and must not wait for its parent's."""
 
 import multiprocessing
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -47,3 +49,29 @@ def test_a_forked_child_loads_many_inputs(can_pause, threads, monkeypatch, reque
     request.addfinalizer(child.kill)
     assert results.get(timeout=60) == (expected, threads)
     assert torch.get_num_threads() == 2
+
+
+LATE_IMPORT = """
+import os, signal, torch
+
+def in_a_child(work):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(work())
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+def count():
+    return int(torch.ones(100_000).sum() != 100_000)
+
+def worker():
+    import stoker
+    return in_a_child(count)
+
+torch.set_num_threads(2)
+print(count(), in_a_child(worker))
+"""
+
+
+def test_a_child_that_is_first_to_import_stoker_can_fork_again():
+    ran = subprocess.run([sys.executable, "-c", LATE_IMPORT], capture_output=True, check=True)
+    assert ran.stdout.split() == [b"0", b"0"]

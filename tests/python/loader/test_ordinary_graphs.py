@@ -166,3 +166,12 @@ def test_a_new_type_may_be_named_by_its_ends():
 def test_a_new_type_needs_its_pairs_and_known_ends(given):
     with pytest.raises(InputError, match="for a new type between"):
         LinkNeighborLoader(random_hetero_data(0), [2], given)
+
+
+def test_weights_in_a_table_give_weighted_degrees():
+    data, weights = random_data(0, 200, 1500), (torch.arange(1500) % 5).float()
+    sources, targets = data.edge_index
+    expected = torch.zeros(200).index_add_(0, targets, weights * (sources != targets))
+    data.edge_weight = Table(weights, dtype="float16", device="cpu")
+    batch = NeighborLoader(data, [2])([5, 6])
+    assert torch.equal(whole_graph_weights(batch)[0], expected[batch.n_id])
