@@ -67,6 +67,7 @@ lint: build configure-cpp
 	ruff check .
 	ruff format --check .
 	$(PY) -m mypy
+	lint-imports --cache-dir build/import-linter
 	printf '%s\n' $(filter src/%.cpp src/%.cu tests/cpp/%_test.cpp,$(CPP_FILES)) | \
 	    xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/asan
 	printf '%s\n' $(filter bindings/%.cpp,$(CPP_FILES)) | \

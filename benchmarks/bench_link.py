@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import peers, workloads
 from benchmarks.table import Row, print_table
 from examples import movielens
-from stoker._native.core import usable_cores
+from stoker._native.engine.core import usable_cores
 
 MODULES = {"stoker": "stoker", "pyg": "torch_geometric.loader"}
 SCALE = 0.25

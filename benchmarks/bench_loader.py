@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks import peers, workloads
 from benchmarks.table import Row, print_table
 from benchmarks.workloads import FANOUTS
-from stoker._native.core import usable_cores
-from stoker.memory import format_size
+from stoker._native.engine.core import usable_cores
+from stoker.runtime.memory import format_size
 
 ENVIRONMENTS = {"Stoker": "stoker", "PyG": "pyg", "DGL": "dgl", "GraphBolt": "dgl"}
 

@@ -20,8 +20,8 @@ from benchmarks import peers, workloads
 from benchmarks.limits import drop_from_page_cache, memory_limit
 from benchmarks.table import Row, print_table
 from benchmarks.workloads import BATCH_SIZE, FANOUTS
-from stoker.memory import format_size
-from stoker.ranks import ALONE
+from stoker.runtime.memory import format_size
+from stoker.runtime.ranks import ALONE
 from stoker.speed.gathers import measure_gathers
 from stoker.speed.knobs import speed_knobs
 from stoker.speed.trials import Trials

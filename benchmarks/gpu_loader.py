@@ -12,8 +12,8 @@ import stoker
 from benchmarks import workloads
 from benchmarks.table import Row, print_table
 from benchmarks.workloads import BATCH_SIZE, FANOUTS
-from stoker.gpu import gpu_of
-from stoker.ranks import ALONE
+from stoker.runtime.gpu import gpu_of
+from stoker.runtime.ranks import ALONE
 from stoker.speed.gathers import measure_gathers
 
 

@@ -23,7 +23,7 @@ FANOUTS, BATCH_SIZE = [15, 10, 5], 1024
 
 def store(shape: str, scale: float = 1) -> Path:
     """A generated store."""
-    from stoker.formats.synthetic import SHAPES, generate
+    from stoker.importing.synthetic import SHAPES, generate
 
     path = FOLDER / f"{shape}-{scale:g}.stoker"
     if not path.exists():
@@ -87,7 +87,7 @@ def load(folder: Path | str, name: str) -> Any:
 
 
 def _cached(name: str, make: Callable[[], Arrays]) -> Path:
-    from stoker.formats.atomic import staged_folder
+    from stoker.runtime.atomic import staged_folder
 
     folder = FOLDER / name
     if not folder.exists():

@@ -1,17 +1,18 @@
-# Each source file here is one module of `stoker._native`, so a command loads only the layers it uses.
+# Each folder here is one module of `stoker._native`. `telemetry` loads alone, and only `layers` needs
+# OpenMP, which it takes from torch.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-foreach(source IN LISTS sources)
-  get_filename_component(layer ${source} NAME_WE)
-  nanobind_add_module(native_${layer} NB_SUPPRESS_WARNINGS NB_DOMAIN stoker ${source})
-  set_target_properties(native_${layer} PROPERTIES OUTPUT_NAME ${layer})
-  target_compile_options(native_${layer} PRIVATE ${stoker_warnings})
-  target_link_libraries(native_${layer} PRIVATE stoker::stoker)
+foreach(name IN ITEMS engine layers telemetry)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  nanobind_add_module(native_${name} NB_SUPPRESS_WARNINGS NB_DOMAIN stoker ${sources})
+  set_target_properties(native_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_include_directories(native_${name} PRIVATE .)
+  target_compile_options(native_${name} PRIVATE ${stoker_warnings})
+  target_link_libraries(native_${name} PRIVATE stoker::stoker)
   # The static CUDA runtime must stay apart from torch's, and OpenMP load only where it is used.
-  target_link_options(native_${layer} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
-  install(TARGETS native_${layer} LIBRARY DESTINATION stoker/_native)
+  target_link_options(native_${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+  install(TARGETS native_${name} LIBRARY DESTINATION stoker/_native)
 endforeach()

@@ -62,7 +62,8 @@ inline void translate_errors() {
     try {
       std::rethrow_exception(thrown);
     } catch (const InputError& error) {
-      PyErr_SetString(nb::module_::import_("stoker.errors").attr("InputError").ptr(), error.what());
+      PyErr_SetString(nb::module_::import_("stoker.runtime.errors").attr("InputError").ptr(),
+                      error.what());
     } catch (const std::system_error& error) {
       PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what()).ptr());
     }

@@ -55,7 +55,7 @@ def host_gpu(monkeypatch):
     from oracles.host_gpu import HostGpu
 
     gpu = HostGpu()
-    monkeypatch.setattr("stoker.gpu._open", lambda index: gpu)
+    monkeypatch.setattr("stoker.runtime.gpu._open", lambda index: gpu)
     return gpu
 
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 import stoker
 from benchmarks.resident import status
 from benchmarks.workloads import FANOUTS
-from stoker.ranks import job_ranks
+from stoker.runtime.ranks import job_ranks
 from stoker.table.exchange import Sharded
 
 

@@ -3,16 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from stoker import forking
+from stoker.runtime import forking
 
 if TYPE_CHECKING:
     from stoker import nn, optim
-    from stoker.embedding import Embedding
-    from stoker.errors import InputError
     from stoker.graph import Graph, open
     from stoker.loader import LinkNeighborLoader, NeighborLoader
     from stoker.monitor import gpus
-    from stoker.profiler import profile, scope
+    from stoker.nn.embedding import Embedding
+    from stoker.profiler import scope
+    from stoker.report.profiled import profile
+    from stoker.runtime.errors import InputError
     from stoker.table import Table
     from stoker.table.feature_store import FeatureStore
 
@@ -35,16 +36,16 @@ __all__ = [
 
 # Names load on first use, because torch takes seconds to import and `stoker gpus` needs none of it.
 _HOMES = {
-    "Embedding": "embedding",
+    "Embedding": "nn.embedding",
     "FeatureStore": "table.feature_store",
     "Graph": "graph",
-    "InputError": "errors",
+    "InputError": "runtime.errors",
     "LinkNeighborLoader": "loader",
     "NeighborLoader": "loader",
     "Table": "table",
     "gpus": "monitor",
     "open": "graph",
-    "profile": "profiler",
+    "profile": "report.profiled",
     "scope": "profiler",
 }
 

@@ -13,9 +13,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from stoker._native.optim import Rule, update_rows
-from stoker.embedding import Embedding
-from stoker.errors import InputError
+from stoker._native.layers import Rule, update_rows
+from stoker.nn.embedding import Embedding
+from stoker.runtime.errors import InputError
 from stoker.table.tiers import InMemory
 
 __all__ = ["SGD", "Adagrad", "Adam", "RMSprop"]

@@ -61,8 +61,8 @@ def prepare():
     yield Row("Build", problem or "built", "builds", not problem)
     if not problem:
         program = (
-            "import torch; from stoker.gpu import gpu_of; "
-            "from stoker.loader.self_check import why_not_sample_on as why; "
+            "import torch; from stoker.runtime.gpu import gpu_of; "
+            "from stoker.sampling.self_check import why_not_sample_on as why; "
             "reason = why(gpu_of('cuda')); assert not reason, reason; "
             "print(torch.cuda.device_count(), '×', torch.cuda.get_device_name())"
         )

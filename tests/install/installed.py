@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import stoker
-from stoker._native import core
+from stoker._native.engine import core
 
 with_cuda, graph = sys.argv[1] == "True", sys.argv[2]
 native = Path(core.__file__).parent

@@ -34,7 +34,7 @@ int cuMemHostUnregister(void* data) { dprintf(1, "unlock(%zu) ", locked.erase(da
 """
 
 PROGRAM = """
-from stoker._native import core
+from stoker._native.engine import core
 pool = core.BufferPool(1)
 for _ in range(3):
     pool.acquire(5000)

@@ -7,8 +7,8 @@ from torch_geometric.data import Data, HeteroData
 
 import stoker
 from stoker import Graph, InputError
-from stoker.datasets import load
-from stoker.formats.manifest import DTYPES
+from stoker.importing.datasets import load
+from stoker.store.manifest import DTYPES
 
 
 def reopened(data, folder):

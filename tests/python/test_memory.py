@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from stoker import InputError, Table, memory
-from stoker.memory import available_memory, format_size, parse_size
+from stoker import InputError, Table
+from stoker.runtime import memory
+from stoker.runtime.memory import available_memory, format_size, parse_size
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The C++ engine, one module per layer. Nothing here is public."""
+"""The C++ modules: `engine`, `layers` and `telemetry`. Nothing here is public."""

@@ -1,8 +1,10 @@
 from collections.abc import Sequence
+from enum import Enum
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 _Array: TypeAlias = object  # A DLPack capsule, or None where the kernel allows it.
 # x, offsets, sources, weights, mean and the output.
@@ -70,4 +72,26 @@ def weight_gradient(
     grad_weight: _Array,
     grad_bias: _Array,
     /,
+) -> None: ...
+
+class Rule(Enum):
+    sgd = ...
+    adagrad = ...
+    rmsprop = ...
+    adam = ...
+
+def update_rows(
+    weights: Tensor,
+    rows: Tensor,
+    order: Tensor,
+    gradients: Tensor,
+    where: tuple[int, int] | None,
+    rule: Rule,
+    rate: float,
+    weight_decay: float,
+    epsilon: float = 0,
+    mean_gain: float = 0,
+    square_gain: float = 0,
+    squares: Tensor | None = None,
+    means: Tensor | None = None,
 ) -> None: ...

@@ -13,7 +13,7 @@ import typer
 
 import stoker
 from stoker.cli import commands
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

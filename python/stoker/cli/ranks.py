@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 from stoker.training.settings import Settings
 
 if TYPE_CHECKING:

@@ -7,16 +7,16 @@ from typing import Any
 from rich.text import Text
 
 from stoker.cli.output import print_json, progress, stderr, stdout
-from stoker.memory import format_size
 from stoker.monitor.text import printable
+from stoker.runtime.memory import format_size
 
 _CLASSES_SHOWN = 7
 _DEGREES = "min {min:,}, median {median:,}, mean {mean:,.1f}, p90 {p90:,}, p99 {p99:,}, max {max:,}"
 
 
 def print_summary(path: Path, *, as_json: bool, verify: bool = False) -> None:
-    from stoker.formats.reader import read_store
-    from stoker.formats.summary import summarize
+    from stoker.store.reader import read_store
+    from stoker.store.summary import summarize
 
     with read_store(path) as store:
         if verify:

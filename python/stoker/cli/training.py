@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 
 from stoker.cli.output import print_json, progress, stderr, stdout
-from stoker.errors import InputError
-from stoker.formats.progress import silent
 from stoker.graph import Graph
-from stoker.memory import format_size
-from stoker.profiler import profile
-from stoker.ranks import job_ranks
+from stoker.report.profiled import profile
+from stoker.runtime.errors import InputError
+from stoker.runtime.memory import format_size
+from stoker.runtime.progress import silent
+from stoker.runtime.ranks import job_ranks
 from stoker.training.checkpoint import Checkpoint
 from stoker.training.destinations import local_path, new_folder
 from stoker.training.device import choose_device, explaining_memory

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from stoker.doctor.trace import Trace
-from stoker.errors import InputError
 from stoker.monitor.history import Readings, Series
 from stoker.monitor.readings import Gpu
 from stoker.monitor.schema import build
 from stoker.profiler.failure import without_message
 from stoker.profiler.summary import Profile, Timing
 from stoker.profiler.timeline import Span
+from stoker.runtime.errors import InputError
 
 _ROUNDING = 1e-6  # seconds
 _LAST_TIME = 1e11  # the year 5138

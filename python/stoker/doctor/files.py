@@ -9,10 +9,10 @@ from stoker.doctor.evidence import Evidence
 from stoker.doctor.json_stream import JsonStream
 from stoker.doctor.trace import summarise
 from stoker.doctor.trace_events import Events
-from stoker.errors import InputError
-from stoker.formats.atomic import staged_file
 from stoker.monitor.saved import opened, parse_readings
 from stoker.monitor.schema import build
+from stoker.runtime.atomic import staged_file
+from stoker.runtime.errors import InputError
 
 _VERSION = 1
 _COUNTERS = ("utilization.gpu", "memory.used", "power.draw", "cpu.utilization")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 _CHUNK_CHARACTERS = 1 << 20
 _LONGEST_VALUE = 32 << 20

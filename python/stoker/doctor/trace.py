@@ -7,8 +7,8 @@ import numpy as np
 
 from stoker.doctor.intervals import Intervals
 from stoker.doctor.trace_events import Events, Track
-from stoker.errors import InputError
 from stoker.profiler.summary import Timing
+from stoker.runtime.errors import InputError
 
 _LAUNCH_GAP = 250  # µs; a longer gap is the host doing something other than launching
 _REFILL = 1000  # µs; the most idleness that one synchronisation is blamed for

@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 import torch
 
-from stoker._native import core
+from stoker._native.engine import core
 from stoker.doctor.evidence import Machine, Trial
 
 _LOAD_SECONDS = 1.5  # long enough for clocks and links to wake, and for readings to see them

@@ -10,12 +10,12 @@ from pathlib import Path
 import stoker.profiler
 from stoker.doctor.evidence import Evidence, Job
 from stoker.doctor.files import read_evidence
-from stoker.errors import InputError
 from stoker.monitor.command import run_watched
 from stoker.monitor.live import Sampler
 from stoker.monitor.readings import Snapshot
 from stoker.profiler.summary import Profile
 from stoker.profiler.timeline import Span
+from stoker.runtime.errors import InputError
 
 _CONTEXT_MEBIBYTES = 100  # less than any CUDA context takes
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch_geometric.data import Data, HeteroData
 
-from stoker.errors import InputError
 from stoker.graph import provenance, pyg, stored
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, widened
-from stoker.pickling import Portable
+from stoker.runtime.errors import InputError
+from stoker.runtime.pickling import Portable
 
 __all__ = ["EdgeSet", "EdgeType", "Graph", "NodeSet", "open"]
 

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data.storage import BaseStorage
 
-from stoker.errors import InputError
 from stoker.graph import witnesses
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, OriginalIds
+from stoker.runtime.errors import InputError
+from stoker.runtime.tensors import as_tensor
 from stoker.table import Table
 from stoker.table.format import RowFormat
 from stoker.table.tiers import in_chunks
-from stoker.tensors import as_tensor
 
 ROW_KEY = "store_row"
 _NOTES = "_stoker"

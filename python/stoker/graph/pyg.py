@@ -9,14 +9,14 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
 
-from stoker.errors import InputError
-from stoker.formats.manifest import EDGE_TYPE, NODE_TYPE
 from stoker.graph import provenance
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, Parts
-from stoker.shapes import count_node_types, count_nodes, sliced_dim, split_attributes
+from stoker.graph.shapes import count_node_types, count_nodes, sliced_dim, split_attributes
+from stoker.graph.topology import Csc, entries_of, topology_key, topology_of
+from stoker.runtime.errors import InputError
+from stoker.runtime.tensors import as_tensor
+from stoker.store.manifest import EDGE_TYPE, NODE_TYPE
 from stoker.table import Table
-from stoker.tensors import as_tensor
-from stoker.topology import Csc, entries_of, topology_key, topology_of
 
 
 def split(data: Data | HeteroData) -> Parts:

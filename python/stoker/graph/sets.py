@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker.errors import InputError
-from stoker.pickling import Portable
+from stoker.runtime.errors import InputError
+from stoker.runtime.pickling import Portable
 from stoker.table import Table
 
 EdgeType = tuple[str, str, str]

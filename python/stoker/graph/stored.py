@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stoker._native.table import Encoding
-from stoker.errors import InputError
-from stoker.formats.manifest import (
+from stoker._native.engine.table import Encoding
+from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
+from stoker.runtime.errors import InputError
+from stoker.runtime.pickling import derive
+from stoker.store.manifest import (
     DTYPES,
     MAX_DEPTH,
     Array,
@@ -22,10 +24,8 @@ from stoker.formats.manifest import (
     Nodes,
     is_too_deep,
 )
-from stoker.formats.reader import read_store
-from stoker.formats.writer import StoreWriter, write_store
-from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
-from stoker.pickling import derive
+from stoker.store.reader import read_store
+from stoker.store.writer import StoreWriter, write_store
 from stoker.table import Table
 from stoker.table.format import RowFormat
 from stoker.table.mapped import map_arrays

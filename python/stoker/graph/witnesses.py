@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker.graph.sets import EdgeSet
+from stoker.runtime.tensors import as_byte_rows
 from stoker.table.tiers import in_chunks
-from stoker.tensors import as_byte_rows
 
 _ROWS_TO_GLIMPSE = 4096
 

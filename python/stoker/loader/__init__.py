@@ -1,7 +1,7 @@
 """PyG's loaders, fed by the C++ and CUDA engine."""
 
-from stoker.loader.degrees import whole_graph_degrees
 from stoker.loader.link import LinkNeighborLoader
 from stoker.loader.neighbor import NeighborLoader
+from stoker.sampling.degrees import whole_graph_degrees
 
 __all__ = ["LinkNeighborLoader", "NeighborLoader", "whole_graph_degrees"]

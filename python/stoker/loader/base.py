@@ -12,17 +12,17 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torch_geometric.sampler.base import NumNeighbors
 
-from stoker._native import loader as native
-from stoker.errors import InputError
-from stoker.loader.assembly import Assembler
+from stoker._native.engine import loader as native
 from stoker.loader.dealing import Dealer, read_shares
-from stoker.loader.engine import Engine
-from stoker.loader.sample import Sample, Task
-from stoker.loader.source import PygData
-from stoker.loader.stages import observers
-from stoker.pickling import Portable, portable_fields
+from stoker.runtime.errors import InputError
+from stoker.runtime.pickling import Portable, portable_fields
+from stoker.runtime.stages import observers
+from stoker.runtime.tensors import as_ids, check_ids
+from stoker.sampling.assembly import Assembler
+from stoker.sampling.engine import Engine
+from stoker.sampling.sample import Sample, Task
+from stoker.sampling.source import PygData
 from stoker.table import Table
-from stoker.tensors import as_ids, check_ids
 
 # Epochs that no pass has, for batches made outside the passes.
 _CALLS = 2**64 - 1

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from stoker._native import loader as native
-from stoker.errors import InputError
-from stoker.ranks import Ranks
+from stoker._native.engine import loader as native
+from stoker.runtime.errors import InputError
+from stoker.runtime.ranks import Ranks
 
 
 def read_shares(shares: Sequence[float], ranks: int) -> tuple[float, ...]:

@@ -11,18 +11,18 @@ from torch_geometric.data import HeteroData
 from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
-from stoker.errors import InputError
-from stoker.gpu import Device
 from stoker.graph import Graph
+from stoker.graph.topology import build_csc
 from stoker.loader.base import SamplingLoader
-from stoker.loader.engine import Resources
 from stoker.loader.link_inputs import read_label_edges, read_labels
-from stoker.loader.negatives import Negatives
 from stoker.loader.prepare import prepare
-from stoker.loader.sample import Sample, Task
-from stoker.loader.source import PygData, directions
-from stoker.pickling import derive
-from stoker.topology import build_csc
+from stoker.runtime.errors import InputError
+from stoker.runtime.gpu import Device
+from stoker.runtime.pickling import derive
+from stoker.sampling.engine import Resources
+from stoker.sampling.negatives import Negatives
+from stoker.sampling.sample import Sample, Task
+from stoker.sampling.source import PygData, directions
 
 
 class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignore[misc]

@@ -8,16 +8,16 @@ from torch import Tensor
 from torch_geometric import loader as pyg
 from torch_geometric.sampler.base import SubgraphType
 
-from stoker.errors import InputError
-from stoker.gpu import Device
 from stoker.graph import Graph
 from stoker.loader.base import SamplingLoader
-from stoker.loader.engine import Resources
 from stoker.loader.prepare import prepare
-from stoker.loader.sample import Sample, Task
-from stoker.loader.source import PygData, Source
-from stoker.pickling import derive
-from stoker.tensors import as_ids, as_tensor, check_ids
+from stoker.runtime.errors import InputError
+from stoker.runtime.gpu import Device
+from stoker.runtime.pickling import derive
+from stoker.runtime.tensors import as_ids, as_tensor, check_ids
+from stoker.sampling.engine import Resources
+from stoker.sampling.sample import Sample, Task
+from stoker.sampling.source import PygData, Source
 
 
 class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]

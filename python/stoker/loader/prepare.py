@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from torch_geometric.sampler.base import SubgraphType
 
 from stoker.graph import Graph
-from stoker.loader.attributes import attributes_of
 from stoker.loader.base import SamplerFacts
-from stoker.loader.engine import Engine, Resources
-from stoker.loader.rules import read_fanouts, refuse, rules_for, weighted_topology
-from stoker.loader.source import PygData, read_source, template_of
+from stoker.sampling.attributes import attributes_of
+from stoker.sampling.engine import Engine, Resources
+from stoker.sampling.rules import read_fanouts, refuse, rules_for, weighted_topology
+from stoker.sampling.source import PygData, read_source, template_of
 
 
 class Prepared(NamedTuple):

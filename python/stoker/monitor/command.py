@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
-from stoker.errors import InputError
 from stoker.monitor.live import Sampler
 from stoker.monitor.readings import Snapshot
+from stoker.runtime.errors import InputError
 
 _POLL_SECONDS = 0.05
 _INTERRUPT_GRACE_SECONDS = 0.5

@@ -3,10 +3,10 @@
 from datetime import datetime
 from difflib import get_close_matches
 
-from stoker.errors import InputError
 from stoker.monitor.fields import DETAILS, IDENTITY, REASONS, UNITS, canonical, is_host_metric
 from stoker.monitor.readings import Gpu, Snapshot
 from stoker.monitor.text import printable
+from stoker.runtime.errors import InputError
 
 FIELDS = [*IDENTITY, *(name for name in UNITS if not is_host_metric(name)), *REASONS, *DETAILS]
 

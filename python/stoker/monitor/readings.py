@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from stoker.errors import InputError
 from stoker.monitor.schema import build
 from stoker.monitor.titles import program_in
+from stoker.runtime.errors import InputError
 
 DRIVER_PROBLEMS = {
     "absent": (

@@ -13,10 +13,10 @@ import re
 from pathlib import Path
 from typing import Self
 
-from stoker.errors import InputError
 from stoker.monitor.fields import UNITS
 from stoker.monitor.live import Sampler
 from stoker.monitor.readings import EARLIER, Snapshot
+from stoker.runtime.errors import InputError
 
 SIGNATURE = "# stoker recording, format "
 VERSION = 1

@@ -4,7 +4,7 @@ from functools import partial
 from types import NoneType
 from typing import Any
 
-from stoker import schema
+from stoker.runtime import schema
 
 _LARGEST_NUMBER = 2**64
 _WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "text", list: "a list"}

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from stoker.errors import InputError
 from stoker.nn.hops import Extent, graph_ids
 from stoker.nn.ops.sort import sort_edges
+from stoker.runtime.errors import InputError
 
 
 @dataclass

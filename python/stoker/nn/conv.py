@@ -11,13 +11,13 @@ from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.nn.aggr import Aggregation, SumAggregation
 from torch_geometric.typing import Adj, Size
 
-from stoker.errors import InputError
 from stoker.nn.block import Block
 from stoker.nn.functional import Activation
 from stoker.nn.hops import Extent
 from stoker.nn.ops.native import DTYPES
 from stoker.nn.rows import Rows, StoredRows
 from stoker.nn.stock import is_observed, is_stock
+from stoker.runtime.errors import InputError
 
 _STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate", "edge_update")
 _steps_of = attrgetter(*_STEPS)

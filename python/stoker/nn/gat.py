@@ -9,7 +9,6 @@ from torch_geometric.data import Data
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
-from stoker.errors import InputError
 from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv, block_size, weight_of
 from stoker.nn.functional import (
@@ -23,6 +22,7 @@ from stoker.nn.functional import (
 )
 from stoker.nn.hops import Extent
 from stoker.nn.rows import Rows, gathered
+from stoker.runtime.errors import InputError
 
 
 class GATConv(FusedConv, torch_geometric.nn.GATConv):

@@ -11,7 +11,6 @@ from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor
 
-from stoker.errors import InputError
 from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv, weight_of
 from stoker.nn.functional import (
@@ -26,6 +25,7 @@ from stoker.nn.hops import Extent
 from stoker.nn.ops.aggregate import at_targets
 from stoker.nn.rows import Rows, gathered
 from stoker.nn.scales import Scales, inverse_root
+from stoker.runtime.errors import InputError
 
 
 class GCNConv(FusedConv, torch_geometric.nn.GCNConv):

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 from tqdm import tqdm  # type: ignore[import-untyped]
 
-from stoker.errors import InputError
-from stoker.loader.degrees import WithDegrees
 from stoker.nn.hops import graph_ids
 from stoker.nn.rows import Rows
+from stoker.runtime.errors import InputError
+from stoker.sampling.degrees import WithDegrees
 
 if TYPE_CHECKING:
     from stoker.nn.models import SampledGNN

@@ -15,7 +15,6 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.models import JumpingKnowledge, basic_gnn
 from torch_geometric.typing import Adj, OptTensor
 
-from stoker.errors import InputError
 from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv
 from stoker.nn.functional import Activation
@@ -26,6 +25,7 @@ from stoker.nn.inference import layer_by_layer
 from stoker.nn.rows import Rows, StoredRows, gathered
 from stoker.nn.sage import SAGEConv
 from stoker.nn.stock import is_observed, is_row_wise
+from stoker.runtime.errors import InputError
 
 _FUSED_STEPS = torch.nn.Identity, torch.nn.ReLU, torch.nn.Dropout
 _HEAD = {"jk": JumpingKnowledge, "lin": torch.nn.Linear}

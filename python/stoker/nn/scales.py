@@ -8,10 +8,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import GCNConv
 
-from stoker.loader.degrees import whole_graph_degrees, whole_graph_weights
 from stoker.nn.block import Block
 from stoker.nn.hops import graph_ids
 from stoker.nn.ops.aggregate import at_targets
+from stoker.sampling.degrees import whole_graph_degrees, whole_graph_weights
 
 
 class Scales(NamedTuple):

@@ -16,8 +16,8 @@ from stoker.profiler.patches import Function, Patches
 from stoker.profiler.summary import TRACE_RANGE, Loader
 
 if TYPE_CHECKING:
-    from stoker.loader.stages import BatchStages, Stage
     from stoker.profiler.tracker import Tracker
+    from stoker.runtime.stages import BatchStages, Stage
 
 
 class LoaderWatch:
@@ -63,7 +63,7 @@ class LoaderWatch:
 
     def _observe_stoker(self) -> None:
         """Stoker's loader is not imported for this: that would import PyG into any script."""
-        stages = sys.modules.get("stoker.loader.stages")
+        stages = sys.modules.get("stoker.runtime.stages")
         if stages and self._note not in stages.observers:
             stages.observers.append(self._note)
             self._patches.on_undo(lambda: stages.observers.remove(self._note))

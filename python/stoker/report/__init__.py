@@ -10,11 +10,11 @@ from stoker.doctor.evidence import Evidence
 from stoker.doctor.files import save_run
 from stoker.doctor.overview import checks
 from stoker.doctor.rules import diagnose
-from stoker.errors import InputError
-from stoker.formats.atomic import check_destination, staged_file
 from stoker.monitor.text import figure, printable
 from stoker.profiler.breakdown import LABELS, detail_lines, stages_of
 from stoker.report.comparison import compare
+from stoker.runtime.atomic import check_destination, staged_file
+from stoker.runtime.errors import InputError
 
 REPORTS = (".html", ".png")
 EXPORTS = (".json", *REPORTS)

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from stoker.gpu import Gpu
-from stoker.ranks import Ranks
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.ranks import Ranks
 from stoker.speed.timing import median_seconds
 from stoker.table import Table
 

@@ -5,13 +5,13 @@ from functools import partial
 
 import torch
 
-from stoker._native import core
-from stoker.gpu import gpu_of
+from stoker._native.engine import core
 from stoker.graph import Graph
-from stoker.memory import gpu_budget, parse_size
-from stoker.ranks import job_ranks
+from stoker.runtime.gpu import gpu_of
+from stoker.runtime.memory import gpu_budget, parse_size
+from stoker.runtime.ranks import job_ranks
 from stoker.speed.search import Change, Knob
-from stoker.storage import DEALT_LAYOUTS
+from stoker.store.storage import DEALT_LAYOUTS
 from stoker.training.loading import edge_bytes, feature_bytes, memory_budget
 from stoker.training.settings import Settings
 

@@ -8,9 +8,10 @@ from itertools import chain, islice, repeat
 import torch
 from torch_geometric.data import Data
 
-from stoker import datasets
-from stoker.errors import InputError
-from stoker.loader import NeighborLoader, stages
+from stoker.importing import datasets
+from stoker.loader import NeighborLoader
+from stoker.runtime import stages
+from stoker.runtime.errors import InputError
 from stoker.training.loading import loader_options, stored_features
 from stoker.training.settings import Settings
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from stoker.ranks import job_ranks
+from stoker.runtime.ranks import job_ranks
 from stoker.training.settings import Settings
 
 Change = dict[str, Any]

@@ -5,8 +5,8 @@ import statistics
 import time
 from collections.abc import Callable
 
-from stoker.gpu import Gpu
-from stoker.ranks import ALONE, Ranks
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.ranks import ALONE, Ranks
 
 _LEAST_SECONDS = 0.02
 

@@ -10,8 +10,8 @@ from itertools import chain, count, islice
 
 import torch
 
-from stoker.errors import InputError
-from stoker.ranks import job_ranks
+from stoker.runtime.errors import InputError
+from stoker.runtime.ranks import job_ranks
 from stoker.speed.search import Trial
 from stoker.training.device import explaining_memory
 from stoker.training.settings import Settings

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from stoker.errors import InputError
 from stoker.graph import Graph
+from stoker.runtime.errors import InputError
 from stoker.speed.knobs import accuracy_knobs, speed_knobs
 from stoker.speed.search import Search, Trial
 from stoker.speed.trials import Trials

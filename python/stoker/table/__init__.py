@@ -10,13 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker._native.table import TableView
-from stoker.errors import InputError
-from stoker.gpu import Device, Gpu, default_gpu, gpu_of
-from stoker.memory import parse_size
-from stoker.pickling import Call, allow_moves, call_for, portable
-from stoker.ranks import ALONE, job_ranks
-from stoker.storage import DEALT_LAYOUTS, LAYOUTS, LOCATIONS, Location
+from stoker._native.engine.table import TableView
+from stoker.runtime.errors import InputError
+from stoker.runtime.gpu import Device, Gpu, default_gpu, gpu_of
+from stoker.runtime.memory import parse_size
+from stoker.runtime.pickling import Call, allow_moves, call_for, portable
+from stoker.runtime.ranks import ALONE, job_ranks
+from stoker.runtime.tensors import as_byte_rows, as_ids, as_tensor, check_ids
+from stoker.store.storage import DEALT_LAYOUTS, LAYOUTS, LOCATIONS, Location
 from stoker.table.deal import Deal
 from stoker.table.exchange import Sharded
 from stoker.table.files import RowFile, file_of, has_been_written
@@ -25,7 +26,6 @@ from stoker.table.layouts import BLOCK_ROWS, spread
 from stoker.table.reading import Reader
 from stoker.table.share import Share
 from stoker.table.tiers import Cache, InBlocks, InMemory, OnDisk, fill, hottest, in_chunks
-from stoker.tensors import as_byte_rows, as_ids, as_tensor, check_ids
 
 __all__ = ["Table"]
 

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker._native.table import TableView
-from stoker.ranks import Ranks
+from stoker._native.engine.table import TableView
+from stoker.runtime.ranks import Ranks
 from stoker.table.deal import Deal
 from stoker.table.format import RowFormat
 from stoker.table.reading import Reader

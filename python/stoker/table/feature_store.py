@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch_geometric import data as pyg
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
+from stoker.runtime.tensors import as_ids
 from stoker.table import Table
-from stoker.tensors import as_ids
 
 
 class _Attr(pyg.TensorAttr):

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from stoker._native.table import Encoding, TableView
-from stoker.memory import folder_on_disk
+from stoker._native.engine.table import Encoding, TableView
+from stoker.runtime.memory import folder_on_disk
 from stoker.table.format import RowFormat
 from stoker.table.reading import Reader
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from stoker._native.table import Encoding, row_bytes
-from stoker.errors import InputError
-from stoker.formats.rows import encode_rows
-from stoker.storage import DTYPES
-from stoker.tensors import as_byte_rows
+from stoker._native.engine.table import Encoding, row_bytes
+from stoker.runtime.errors import InputError
+from stoker.runtime.tensors import as_byte_rows
+from stoker.store.rows import encode_rows
+from stoker.store.storage import DTYPES
 
 _FLOATS = {
     torch.float32: Encoding.float32,

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
-from stoker.gpu import Gpu
-from stoker.ranks import Ranks
-from stoker.storage import Location
+from stoker.runtime.errors import InputError
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.ranks import Ranks
+from stoker.store.storage import Location
 from stoker.table.deal import Deal
 from stoker.table.exchange import Sharded
 from stoker.table.format import RowFormat

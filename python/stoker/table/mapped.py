@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
-from stoker.formats.manifest import Array
-from stoker.formats.npy import DATA_OFFSET
-from stoker.formats.reader import StoreReader, read_store
-from stoker.pickling import Call, call_for, remember
+from stoker.runtime.errors import InputError
+from stoker.runtime.pickling import Call, call_for, remember
+from stoker.store.manifest import Array
+from stoker.store.npy import DATA_OFFSET
+from stoker.store.reader import StoreReader, read_store
 from stoker.table.files import RowFile, file_of, has_been_written, remember_file
 
 # The top bits of a page's entry in /proc/PID/pagemap.

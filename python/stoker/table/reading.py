@@ -6,11 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from stoker._native import core
-from stoker._native.table import Encoding, TableView
-from stoker.gpu import Gpu
+from stoker._native.engine import core
+from stoker._native.engine.table import Encoding, TableView
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.tensors import as_byte_rows, from_bytes
 from stoker.table.format import RowFormat
-from stoker.tensors import as_byte_rows, from_bytes
 
 
 class Reader:

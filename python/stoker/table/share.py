@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from stoker.gpu import Gpu
-from stoker.ranks import Ranks
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.ranks import Ranks
 from stoker.table.deal import Deal
 from stoker.table.format import RowFormat
 

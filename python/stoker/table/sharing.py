@@ -9,10 +9,10 @@ from contextlib import ExitStack
 
 from torch import Tensor
 
-from stoker._native import sharing
-from stoker.errors import InputError
-from stoker.gpu import Gpu
-from stoker.ranks import Ranks
+from stoker._native.engine import sharing
+from stoker.runtime.errors import InputError
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.ranks import Ranks
 
 _SECONDS_TO_PASS = 120
 

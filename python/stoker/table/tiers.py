@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker._native import core
-from stoker._native.table import TableView, choose_cached_rows
-from stoker.gpu import Gpu
-from stoker.storage import Location
+from stoker._native.engine import core
+from stoker._native.engine.table import TableView, choose_cached_rows
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.tensors import from_bytes
+from stoker.store.storage import Location
 from stoker.table.files import RowFile
 from stoker.table.format import RowFormat
 from stoker.table.reading import Reader
-from stoker.tensors import from_bytes
 
 _Ids = TypeVar("_Ids", bound=Tensor | range)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from stoker.loader.stages import BatchStages, Stage, observers
+from stoker.runtime.stages import BatchStages, Stage, observers
 from stoker.training.history import RankWork
 
 # Of the fastest rank's share. A rank with no seeds could not show that it has recovered.

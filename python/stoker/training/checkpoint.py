@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from stoker.errors import InputError
-from stoker.formats.atomic import staged_file
+from stoker.runtime.atomic import staged_file
+from stoker.runtime.errors import InputError
 from stoker.training.history import Baseline, Epoch, History, LinkEpoch
 from stoker.training.schema import FORMAT_VERSION, build, reading, require_version
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from itertools import chain, count, takewhile
 from pathlib import Path
 
-from stoker.errors import InputError
-from stoker.formats.manifest import ARRAY_FILE, FILE_NAME
+from stoker.runtime.errors import InputError
+from stoker.store.manifest import ARRAY_FILE, FILE_NAME
 from stoker.training.run import Run
 
 _RUNS = Path("runs")

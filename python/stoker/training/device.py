@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 
 def choose_device(name: str) -> tuple[torch.device, str]:

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
-from stoker.formats.manifest import FILE_NAME, Array, Manifest
-from stoker.formats.reader import read_store
 from stoker.graph import Graph
+from stoker.runtime.errors import InputError
+from stoker.store.manifest import FILE_NAME, Array, Manifest
+from stoker.store.reader import read_store
 from stoker.training.features import sample_rows, width_of
 
 _DIFFERENCES = {

@@ -16,13 +16,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoker.formats.progress import Progress, silent
-from stoker.gpu import gpu_of
 from stoker.graph import Graph
 from stoker.loader import NeighborLoader
-from stoker.memory import available_memory, folder_on_disk, gpu_budget, host_budget
 from stoker.nn.models import SampledGNN
 from stoker.nn.rows import StoredRows
+from stoker.runtime.gpu import gpu_of
+from stoker.runtime.memory import available_memory, folder_on_disk, gpu_budget, host_budget
+from stoker.runtime.progress import Progress, silent
 
 # A batch's nodes and edges together, times the widest layer.
 BATCH_VALUES = 1 << 26

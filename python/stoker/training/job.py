@@ -16,10 +16,10 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
-from stoker import datasets
-from stoker.errors import InputError
 from stoker.graph import Graph
-from stoker.ranks import job_ranks
+from stoker.importing import datasets
+from stoker.runtime.errors import InputError
+from stoker.runtime.ranks import job_ranks
 from stoker.training.meeting import MEETING_FILE, choose_interface, meet
 from stoker.training.settings import Settings
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
 from stoker.graph import NodeSet
+from stoker.runtime.errors import InputError
 from stoker.training.features import sample_rows
 
 # Labels that run past this and past the number of nodes are codes or ids, not class numbers.

@@ -12,8 +12,8 @@ import torch
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 from torch.distributed.elastic.multiprocessing.api import SignalException
 
-from stoker._native import core
-from stoker.errors import InputError
+from stoker._native.engine import core
+from stoker.runtime.errors import InputError
 from stoker.training.meeting import MEETING_FILE
 from stoker.training.settings import Settings
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from stoker.graph import Graph
-from stoker.loader.plan import Job, Part, Place, plan_for_cpu
-from stoker.memory import available_memory, host_budget, parse_size
-from stoker.ranks import job_ranks
-from stoker.storage import DEALT_LAYOUTS
+from stoker.graph.topology import out_degrees
+from stoker.placement.plan import Job, Part, Place, plan_for_cpu
+from stoker.runtime.memory import available_memory, host_budget, parse_size
+from stoker.runtime.ranks import job_ranks
+from stoker.store.storage import DEALT_LAYOUTS
 from stoker.table import Table
-from stoker.topology import out_degrees
 from stoker.training.settings import Settings
 
 

@@ -12,7 +12,7 @@ import psutil
 from torch._C._distributed_c10d import FileStore, PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 MEETING_FILE = "STOKER_MEETING_FILE"
 """Where `--devices` names a private file to meet in, since torch's TCP store is open to all."""

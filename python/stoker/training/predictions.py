@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker.errors import InputError
 from stoker.graph import NodeSet
+from stoker.runtime.errors import InputError
 
 FORMATS = (".csv", ".parquet", ".npy")
 

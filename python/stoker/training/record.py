@@ -6,8 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
-from stoker.errors import InputError
-from stoker.memory import available_memory, format_size
+from stoker.runtime.errors import InputError
+from stoker.runtime.memory import available_memory, format_size
 from stoker.training.fingerprint import Fingerprint
 from stoker.training.link.task import LinkShape
 from stoker.training.scaling import Scalings

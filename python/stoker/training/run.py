@@ -15,10 +15,10 @@ from typing import Any
 
 from torch import Tensor
 
-from stoker.errors import InputError
-from stoker.formats.atomic import staged_file
-from stoker.formats.lock import held
-from stoker.formats.manifest import FILE_NAME
+from stoker.runtime.atomic import staged_file
+from stoker.runtime.errors import InputError
+from stoker.runtime.lock import held
+from stoker.store.manifest import FILE_NAME
 from stoker.training.checkpoint import DIFFERENT_MODELS, Checkpoint, load_tensors, save_tensors
 from stoker.training.curves import plot_curves
 from stoker.training.record import Record

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
 from stoker.graph import Graph, NodeSet
+from stoker.runtime.errors import InputError
 from stoker.table.files import RowFile, remember_file
 from stoker.table.tiers import fill
 from stoker.training.features import first_not_finite, read_rows, sample_rows, width_of

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 FORMAT_VERSION = 2
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from stoker.errors import InputError
-from stoker.memory import parse_size
-from stoker.storage import DEALT_LAYOUTS, DTYPES, LAYOUTS, LOCATIONS
+from stoker.runtime.errors import InputError
+from stoker.runtime.memory import parse_size
+from stoker.store.storage import DEALT_LAYOUTS, DTYPES, LAYOUTS, LOCATIONS
 
 TASKS = ("node", "link")
 MODELS = ("sage", "gat", "gcn")

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
 from stoker.graph import Graph
+from stoker.runtime.errors import InputError
 
 SPLITS = ("train", "val", "test")
 

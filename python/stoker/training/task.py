@@ -11,11 +11,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from stoker import nn
-from stoker.errors import InputError
 from stoker.graph import Graph
 from stoker.loader import NeighborLoader
 from stoker.nn.models import SampledGNN
-from stoker.ranks import job_ranks
+from stoker.runtime.errors import InputError
+from stoker.runtime.ranks import job_ranks
 from stoker.training.labels import classes_of, require_no_copy, require_two_classes
 from stoker.training.loading import loader_options, stored_features
 from stoker.training.scaling import Scalings, fit_scalings, scaled

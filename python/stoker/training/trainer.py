@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch_geometric.data import Data
 
-from stoker.errors import InputError
-from stoker.formats.progress import Progress, silent
-from stoker.ranks import job_ranks
+from stoker.runtime.errors import InputError
+from stoker.runtime.progress import Progress, silent
+from stoker.runtime.ranks import job_ranks
 from stoker.training import stopping
 from stoker.training.balance import Meter, new_shares
 from stoker.training.checkpoint import DIFFERENT_MODELS, Checkpoint, load_weights, require_alike

@@ -13,12 +13,12 @@ from stoker.doctor.files import read_evidence
 from stoker.doctor.overview import overview
 from stoker.doctor.rules import diagnose
 from stoker.doctor.trace import Trace
-from stoker.errors import InputError
 from stoker.monitor.history import Readings
 from stoker.monitor.readings import Gpu, Host, MigDevice, NvLink, Process, Snapshot
 from stoker.monitor.recording import SIGNATURE
 from stoker.profiler.summary import Loader, Memory, Profile, Timing
 from stoker.report.comparison import compare
+from stoker.runtime.errors import InputError
 
 ROUNDS = int(os.environ.get("STOKER_FUZZ_ROUNDS", 100))
 TOKEN = re.compile(r'"[^"]*"|[\w.+-]+|\s+|.')

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from stoker import InputError
-from stoker.formats import atomic
-from stoker.formats.reader import read_store
+from stoker.runtime import atomic
+from stoker.store.reader import read_store
 
 IMPORT = "import", "--out", "g", "--force"
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from stoker.formats import npy
+from stoker.store import npy
 
 PAIRS = np.array([[4, 0], [0, 1], [0, 1], [2, 2], [1, 4]])
 X = np.arange(18, dtype=np.float32).reshape(6, 3)

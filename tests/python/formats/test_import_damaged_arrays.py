@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from stoker.errors import InputError
-from stoker.formats.importing import arrays, sparse
+from stoker.importing import arrays, sparse
+from stoker.runtime.errors import InputError
 
 
 def refusal(importer, flag, argument):

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 from stoker import InputError
-from stoker.formats.importing import Request
-from stoker.formats.importing.edge_table import EdgeTable
-from stoker.formats.importing.kinds import refuse_merging_kinds
-from stoker.formats.job import start_job
-from stoker.formats.progress import silent
-from stoker.formats.tables import TextOptions
+from stoker.importing.edge_table import EdgeTable
+from stoker.importing.importer import Request
+from stoker.importing.job import start_job
+from stoker.importing.kinds import refuse_merging_kinds
+from stoker.importing.readers import TextOptions
+from stoker.runtime.progress import silent
 
 
 @pytest.fixture(scope="module")

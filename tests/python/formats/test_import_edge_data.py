@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import stoker
-from stoker.formats.importing import typed
-from stoker.formats.tables import lines
+from stoker.importing import typed
+from stoker.importing.readers import lines
 
 
 def typed_edges(ids):

@@ -157,7 +157,7 @@ def test_a_copy_is_found_when_the_labels_are_an_array(importer, animals):
 
 
 def test_a_copy_is_found_in_a_sample_of_a_long_sorted_table(importer, monkeypatch):
-    monkeypatch.setattr("stoker.formats.importing.sample._MOST_ROWS", 100)
+    monkeypatch.setattr("stoker.importing.sample._MOST_ROWS", 100)
     y = np.arange(5000) // 2000
     pd.DataFrame({"id": range(5000), "k": y, "label": y}).to_parquet("n")
     assert "'k'" in importer.error(importer.file("e.csv", "0,1\n"), "--nodes", "n", "--label", 2)

@@ -1,6 +1,6 @@
 import pytest
 
-from stoker.formats.tables import lines
+from stoker.importing.readers import lines
 
 BANNER = "%%MatrixMarket matrix coordinate "
 

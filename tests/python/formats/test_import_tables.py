@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoker.formats.importing import joining
+from stoker.importing import joining
 
 NODES = (
     "ID,Age,City,Kind,Set,Height\nb,30,Rome,=1+1,train,1.5\na,40,Oslo,,,2\nc,50,Bern,Zoë,Valid,3\n"

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from stoker.formats.tables import parquet, parquet_file
+from stoker.importing.readers import parquet, parquet_file
 
 
 def write(name, columns, **options):

@@ -11,9 +11,9 @@ import torch
 
 import stoker
 from stoker import InputError
-from stoker.formats import manifest, npy
-from stoker.formats.reader import read_store
-from stoker.formats.writer import write_store
+from stoker.store import manifest, npy
+from stoker.store.reader import read_store
+from stoker.store.writer import write_store
 
 FIXTURE = Path(__file__).with_name("version1.stoker")
 

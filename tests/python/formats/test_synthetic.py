@@ -5,8 +5,8 @@ import pytest
 import scipy.sparse
 
 from oracles import stores
-from stoker.formats import npy
-from stoker.formats.synthetic import SHAPES, generate
+from stoker.importing.synthetic import SHAPES, generate
+from stoker.store import npy
 
 
 def arrays_of(path):

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoker.errors import InputError
-from stoker.formats.job import start_job
-from stoker.formats.progress import silent
-from stoker.formats.tables import TextOptions, lines, open_table
+from stoker.importing.job import start_job
+from stoker.importing.readers import TextOptions, lines, open_table
+from stoker.runtime.errors import InputError
+from stoker.runtime.progress import silent
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from stoker.formats.tables import lines
+from stoker.importing.readers import lines
 
 EDGES = [(3, 1), (1, 2), (10, 2), (2, 3)]
 WEIGHTS = [0.5, 1.25, -2, 1000]

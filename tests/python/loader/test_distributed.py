@@ -10,8 +10,8 @@ from oracles.batches import assert_same_batches, random_data
 from oracles.host_gpu import HostGpu
 from oracles.ranks import on_ranks
 from stoker import InputError, NeighborLoader, Table
-from stoker.loader import stages
-from stoker.ranks import job_ranks
+from stoker.runtime import stages
+from stoker.runtime.ranks import job_ranks
 
 
 def seeds_by_step(rank, size):

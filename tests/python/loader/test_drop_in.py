@@ -16,7 +16,8 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from oracles.batches import assert_same_batches, random_data
 from stoker import InputError, NeighborLoader, Table
-from stoker.loader import stages, whole_graph_degrees
+from stoker.loader import whole_graph_degrees
+from stoker.runtime import stages
 
 
 def test_it_looks_like_pygs_loader():

@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
 
-from stoker import Graph, LinkNeighborLoader, NeighborLoader, forking
+from stoker import Graph, LinkNeighborLoader, NeighborLoader
+from stoker.runtime import forking
 
 NODES = 40_000  # Torch goes parallel past 32,768 elements.
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoker.errors import InputError
 from stoker.monitor.document import document_of
 from stoker.monitor.readings import Gpu, Host, MigDevice, NvLink, Peer, Process, Snapshot
 from stoker.monitor.recording import snapshot_in
 from stoker.monitor.screen import Screen
+from stoker.runtime.errors import InputError
 
 GPU = Gpu(
     0,

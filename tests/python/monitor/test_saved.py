@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from stoker.errors import InputError
 from stoker.monitor.saved import read_readings
+from stoker.runtime.errors import InputError
 
 NO_HEADER_COLUMNS = (
     "timestamp,utilization.gpu,utilization.memory,memory.used,memory.free,"

@@ -1,6 +1,6 @@
 import pytest
 
-from stoker._native import core
+from stoker._native.engine import core
 from stoker.nn.ops import activation, aggregate, attention, first_layer, linear, native
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import stoker.nn
 from oracles.layers import assert_close, assert_same_results, awkward_edges, results, twins
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 LAYERS = ["SAGEConv", "GCNConv", "GATConv"]
 flags = st.booleans()

@@ -9,8 +9,8 @@ from torch_geometric.transforms import ToUndirected
 
 import stoker
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
-from stoker.errors import InputError
 from stoker.nn.hops import extents
+from stoker.runtime.errors import InputError
 
 MODELS = {"GraphSAGE": {}, "GCN": {}, "GAT": {"heads": 2}}
 SEEDS = torch.tensor([5, 299, 17, 0, 5, 42])  # One is isolated and one is repeated.

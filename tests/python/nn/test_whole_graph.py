@@ -9,8 +9,8 @@ from torch_geometric.utils import coalesce
 
 import stoker
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
-from stoker.errors import InputError
-from stoker.loader import degrees
+from stoker.runtime.errors import InputError
+from stoker.sampling import degrees
 
 SEEDS = torch.tensor([5, 99, 17, 0, 5, 42])  # One is isolated and one is repeated.
 

@@ -5,8 +5,8 @@ from contextlib import nullcontext
 
 import torch
 
-from stoker._native import core, sharing
-from stoker.gpu import Gpu
+from stoker._native.engine import core, sharing
+from stoker.runtime.gpu import Gpu
 
 
 class Event:

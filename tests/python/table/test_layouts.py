@@ -10,7 +10,7 @@ import torch
 from oracles.host_gpu import HostGpu
 from oracles.ranks import on_ranks, start_ranks
 from stoker import InputError, Table
-from stoker.ranks import job_ranks
+from stoker.runtime.ranks import job_ranks
 from stoker.table.deal import Deal
 
 LAYOUTS = ("continuous", "chunked", "distributed")

@@ -12,7 +12,7 @@ from torch_geometric.transforms import ToUndirected
 
 import stoker
 from oracles.batches import random_data, random_hetero_data
-from stoker.topology import build_csc
+from stoker.graph.topology import build_csc
 from stoker.training.link import ranking
 from stoker.training.link.batches import LinkPrediction
 from stoker.training.link.model import Encoder

@@ -14,9 +14,8 @@ import torch
 from scipy import sparse
 from torch_geometric.io import read_planetoid_data
 
-from stoker import datasets
-from stoker.errors import InputError
-from stoker.formats import planetoid
+from stoker.importing import datasets, planetoid
+from stoker.runtime.errors import InputError
 
 
 class Touches:

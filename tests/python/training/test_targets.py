@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import stoker
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 from stoker.training.task import NodeClassification
 
 NODES = torch.arange(400)

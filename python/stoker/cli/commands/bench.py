@@ -8,10 +8,10 @@ import typer
 
 from stoker.cli.output import print_json, print_table, progress, stderr, stdout
 from stoker.cli.ranks import on_devices
-from stoker.errors import InputError
-from stoker.formats.progress import silent
-from stoker.memory import available_memory, format_size, parse_size
-from stoker.storage import DTYPES, LAYOUTS, LOCATIONS
+from stoker.runtime.errors import InputError
+from stoker.runtime.memory import available_memory, format_size, parse_size
+from stoker.runtime.progress import silent
+from stoker.store.storage import DTYPES, LAYOUTS, LOCATIONS
 from stoker.training.settings import Settings, given_settings
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def gather(
     dtypes, layouts = _names("--dtype", dtype, DTYPES), _names("--layout", layout, LAYOUTS)
     locations = _names("--location", location, LOCATIONS)
 
-    from stoker.gpu import gpu_of
-    from stoker.ranks import job_ranks
+    from stoker.runtime.gpu import gpu_of
+    from stoker.runtime.ranks import job_ranks
     from stoker.speed.gathers import measure_gathers
     from stoker.table.sharing import can_share_gpus
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from stoker.doctor.evidence import Evidence
@@ -64,8 +64,8 @@ def doctor(
     if steps and not command:
         raise InputError("--steps goes with a command: stoker doctor --steps 50 -- python train.py")
     if out:
-        from stoker.formats.atomic import check_destination
         from stoker.report import EXPORTS
+        from stoker.runtime.atomic import check_destination
 
         check_destination(out, EXPORTS, files or _files_named_in(command))
 

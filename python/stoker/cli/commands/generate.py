@@ -7,7 +7,7 @@ import typer
 
 from stoker.cli.output import progress
 from stoker.cli.summary import print_summary
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def generate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Write a synthetic graph with the sizes of a public benchmark."""
-    from stoker.formats import synthetic
+    from stoker.importing import synthetic
 
     if shape.lower() not in synthetic.SHAPES:
         raise InputError(f"there is no shape {shape!r}; choose from {', '.join(synthetic.SHAPES)}")

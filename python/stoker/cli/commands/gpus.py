@@ -13,11 +13,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from stoker.errors import InputError
 from stoker.monitor.document import document_of
 from stoker.monitor.live import Sampler, read_once
 from stoker.monitor.readings import Snapshot
 from stoker.monitor.screen import Screen
+from stoker.runtime.errors import InputError
 
 app = typer.Typer()
 

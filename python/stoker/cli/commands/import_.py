@@ -8,7 +8,7 @@ import typer
 
 from stoker.cli.output import progress, stderr
 from stoker.cli.summary import print_summary
-from stoker.memory import parse_size
+from stoker.runtime.memory import parse_size
 
 app = typer.Typer()
 
@@ -121,9 +121,9 @@ def import_(
 
     A column is a name in any letter case, or a position: 0 is the first and -1 the last.
     """
-    from stoker.formats.importing import Request, import_graph
-    from stoker.formats.importing.missing import parse_missing
-    from stoker.formats.tables import TextOptions
+    from stoker.importing.importer import Request, import_graph
+    from stoker.importing.missing import parse_missing
+    from stoker.importing.readers import TextOptions
 
     text = TextOptions(_delimiter(delimiter), header, skip, encoding, decimal, comment, quote)
     nodes_text = replace(

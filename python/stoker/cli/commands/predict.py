@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stoker.cli.output import progress, stderr, stdout
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from stoker.graph import Graph
@@ -44,7 +44,7 @@ def predict(
     ] = "auto",
 ) -> None:
     """Classify every node, or recommend new edges for it, with a run's best model."""
-    from stoker import datasets
+    from stoker.importing import datasets
     from stoker.training.destinations import local_path, require_unowned
     from stoker.training.link.task import LinkShape
     from stoker.training.predictions import format_of
@@ -77,7 +77,7 @@ def _classify(
     out: Path,
     device: str,
 ) -> None:
-    from stoker.formats.atomic import staged_file
+    from stoker.runtime.atomic import staged_file
     from stoker.training.checkpoint import load_weights
     from stoker.training.device import choose_device, explaining_memory
     from stoker.training.inference import infer
@@ -120,7 +120,7 @@ def _recommend(
     out: Path,
     device: str,
 ) -> None:
-    from stoker.formats.atomic import staged_file
+    from stoker.runtime.atomic import staged_file
     from stoker.training.device import choose_device, explaining_memory
     from stoker.training.link.recommend import recommend
     from stoker.training.link.task import Links

@@ -30,10 +30,10 @@ def report(
     """Plot a run, or compare two, in one self-contained page."""
     from stoker.cli.output import stderr, stdout
     from stoker.doctor.files import read_evidence
-    from stoker.formats.atomic import check_destination
     from stoker.monitor.text import printable
     from stoker.report import REPORTS, write_report
     from stoker.report.comparison import compare
+    from stoker.runtime.atomic import check_destination
 
     files = [file, after] if after else [file]
     out = out or _unused_name()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 app = typer.Typer()
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from stoker.cli.ranks import relaunch
-from stoker.errors import InputError
-from stoker.storage import DTYPES, LAYOUTS, LOCATIONS
+from stoker.runtime.errors import InputError
+from stoker.store.storage import DTYPES, LAYOUTS, LOCATIONS
 from stoker.training.settings import (
     LINK_DEFAULTS,
     LINKS_ON_ONE_DEVICE,

@@ -8,8 +8,8 @@ import typer
 
 from stoker.cli.output import print_json, print_table, stderr, stdout
 from stoker.cli.ranks import on_devices
-from stoker.errors import InputError
-from stoker.formats.atomic import check_destination, staged_file
+from stoker.runtime.atomic import check_destination, staged_file
+from stoker.runtime.errors import InputError
 from stoker.training.settings import Settings, given_settings
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def tune(
     if target_accuracy is not None and plot.exists() and _MAKER.encode() not in plot.read_bytes():
         raise InputError(f"the plot would replace {plot}, which is not tune's; give another --out")
 
-    from stoker.ranks import job_ranks
+    from stoker.runtime.ranks import job_ranks
     from stoker.speed import tuning
     from stoker.training.job import load_graph
 

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from stoker.errors import InputError
 from stoker.monitor.history import Readings
 from stoker.monitor.readings import Snapshot
 from stoker.monitor.recording import SIGNATURE
@@ -20,6 +19,7 @@ from stoker.monitor.saved.log import read_log
 from stoker.monitor.saved.query import read_text, read_xml
 from stoker.monitor.saved.recording import read_recording
 from stoker.monitor.text import printable
+from stoker.runtime.errors import InputError
 
 __all__ = ["opened", "parse_readings", "read_readings"]
 

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 import numpy as np
 
-from stoker.errors import InputError
 from stoker.monitor.fields import details_in
 from stoker.monitor.history import Readings, Series
 from stoker.monitor.readings import Gpu, Snapshot
 from stoker.monitor.saved import roster
 from stoker.monitor.saved.faults import Complaints, Fault, fault_in, gravest, is_excuse
 from stoker.monitor.saved.rows import Layout, delimiter_of, find_header, whole_lines
+from stoker.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from stoker._native.telemetry import LogText, Remark, _Log

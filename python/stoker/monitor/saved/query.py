@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from stoker.errors import InputError
 from stoker.monitor.history import Readings
 from stoker.monitor.readings import Gpu, Snapshot
 from stoker.monitor.saved import roster
 from stoker.monitor.saved.faults import Complaints
 from stoker.monitor.saved.sections import attached_in, snapshot_of
 from stoker.monitor.saved.trees import Tree, text_trees, xml_trees
+from stoker.runtime.errors import InputError
 
 _MOST_LISTINGS = 250_000  # of a GPU in a reading
 _PROSE = re.compile(r"^(?:Unable|No devices|Failed|NVIDIA-SMI)\b.{0,200}", re.MULTILINE)

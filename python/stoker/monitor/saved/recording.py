@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from stoker.errors import InputError
 from stoker.monitor.history import Readings
 from stoker.monitor.recording import SIGNATURE, VERSION, snapshot_in
 from stoker.monitor.saved.rows import find_header, whole_lines
+from stoker.runtime.errors import InputError
 
 _AN_ERROR = '"error":"'
 _SNAPSHOT = re.compile(r"^#\{.*", re.MULTILINE)

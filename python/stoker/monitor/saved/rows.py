@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, TextIO
 import numpy as np
 
 from stoker._native.telemetry import LogReader
-from stoker.errors import InputError
 from stoker.monitor.fields import IDENTITY, REASONS, UNITS, canonical
 from stoker.monitor.history import Series
+from stoker.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from stoker._native.telemetry import _Log

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring
 from xml.sax.saxutils import escape
 
-from stoker.errors import InputError
+from stoker.runtime.errors import InputError
 
 _MOST_ELEMENTS = 2_000_000
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from stoker._native import core, layers
-from stoker.errors import InputError
+from stoker._native import layers
+from stoker._native.engine import core
+from stoker.runtime.errors import InputError
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
 from stoker.graph import EdgeSet, EdgeType, Graph
 from stoker.graph.sets import widened
-from stoker.loader.source import reverse_types
+from stoker.runtime.errors import InputError
+from stoker.sampling.source import reverse_types
 
 
 def dislikes_of(graph: Graph) -> dict[EdgeType, Tensor]:

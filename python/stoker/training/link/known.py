@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from stoker.topology import Csc, build_csc
+from stoker.graph.topology import Csc, build_csc
 
 
 class JoinedPairs:

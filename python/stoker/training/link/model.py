@@ -10,10 +10,10 @@ from torch.nn import Linear, Module, ModuleList, Parameter
 from torch_geometric.data import HeteroData
 
 from stoker import nn
-from stoker.embedding import Embedding
-from stoker.gpu import gpu_of
 from stoker.graph import EdgeType, Graph
 from stoker.graph.sets import widened
+from stoker.nn.embedding import Embedding
+from stoker.runtime.gpu import gpu_of
 from stoker.training.link.task import num_features
 from stoker.training.settings import Settings
 

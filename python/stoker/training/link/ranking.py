@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stoker.topology import Csc
+from stoker.graph.topology import Csc
 from stoker.training.link.known import neighbours_of
 
 # How many scores are held at once.

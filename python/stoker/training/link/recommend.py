@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker.errors import InputError
-from stoker.formats.progress import Progress, silent
+from stoker.runtime.errors import InputError
+from stoker.runtime.progress import Progress, silent
 from stoker.training.checkpoint import load_weights
 from stoker.training.link.model import Encoder
 from stoker.training.link.ranking import best_targets

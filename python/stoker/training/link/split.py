@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
 from stoker.graph import EdgeSet, EdgeType, Graph
 from stoker.graph.sets import widened
-from stoker.loader.source import reverse_types
+from stoker.runtime.errors import InputError
+from stoker.sampling.source import reverse_types
 
 MASKS = "train_mask", "val_mask", "test_mask"
 UNMARKED, TRAIN, VAL, TEST = range(-1, 3)

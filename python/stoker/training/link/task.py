@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from stoker.errors import InputError
-from stoker.formats.manifest import reverse_of
 from stoker.graph import EdgeSet, EdgeType, Graph, NodeSet
-from stoker.loader.source import directions, reverse_types
-from stoker.topology import Csc, build_csc
+from stoker.graph.topology import Csc, build_csc
+from stoker.runtime.errors import InputError
+from stoker.sampling.source import directions, reverse_types
+from stoker.store.manifest import reverse_of
 from stoker.training.link.dislikes import dislikes_of
 from stoker.training.link.split import (
     MASKS,

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch_geometric.sampler import NegativeSampling
 
 from stoker import optim
-from stoker.formats.progress import Progress, silent
-from stoker.loader.negatives import Negatives
-from stoker.topology import build_csc
+from stoker.graph.topology import build_csc
+from stoker.runtime.progress import Progress, silent
+from stoker.sampling.negatives import Negatives
 from stoker.training.checkpoint import Checkpoint
 from stoker.training.device import explaining_memory
 from stoker.training.history import LinkEpoch

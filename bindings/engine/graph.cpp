@@ -1,0 +1,62 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+
+#include "arrays.h"
+#include "engine/parts.h"
+#include "stoker/edges.h"
+
+namespace stoker::bindings {
+namespace {
+
+auto build(const AnyArray& sources, const AnyArray& destinations, int64_t num_sources,
+           int64_t num_destinations, int threads) {
+  STOKER_ASSERT(sources.size() == destinations.size());
+  Csc csc;
+  {
+    const nb::gil_scoped_release unlocked;
+    csc = build_csc(ids_of(sources), ids_of(destinations), static_cast<int64_t>(sources.size()),
+                    num_sources, num_destinations, threads);
+  }
+  std::optional<Bytes> edge_ids;
+  if (csc.edge_ids.size() > 0) edge_ids = bytes_of(std::move(csc.edge_ids));
+  return std::tuple(bytes_of(std::move(csc.offsets)), bytes_of(std::move(csc.neighbors)), edge_ids);
+}
+
+void view(CscView* self, int64_t num_sources, const Array<const int64_t>& offsets,
+          const AnyArray& neighbors, const std::optional<AnyArray>& edge_ids) {
+  STOKER_ASSERT(offsets.size() > 0 && (!edge_ids || edge_ids->size() == neighbors.size()));
+  new (self) CscView{num_sources,
+                     static_cast<int64_t>(offsets.size()) - 1,
+                     static_cast<int64_t>(neighbors.size()),
+                     offsets.data(),
+                     ids_of(neighbors),
+                     edge_ids ? ids_of(*edge_ids) : Ids()};
+}
+
+}  // namespace
+}  // namespace stoker::bindings
+
+void stoker::bindings::bind_graph(nb::module_& m) {
+  using namespace nb::literals;
+  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  m.def("needs_wide_ids", &needs_wide_ids, "count"_a);
+  m.def("build_csc", &build, "sources"_a, "destinations"_a, "num_sources"_a, "num_destinations"_a,
+        "threads"_a);
+  nb::class_<CscView>(m, "CscView")
+      .def("__init__", &view, "num_sources"_a, "offsets"_a.noconvert(), "neighbors"_a.noconvert(),
+           "edge_ids"_a.noconvert().none(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>(),
+           nb::keep_alive<1, 5>());
+  m.def(
+      "weigh_edges",
+      [](const CscView& csc, const HostArray<const double>& weights,
+         const HostArray<int64_t>& cumulative, int threads) {
+        weigh_edges(csc, span_of(weights),
+                    {reinterpret_cast<uint64_t*>(cumulative.data()), cumulative.size()}, threads);
+      },
+      "csc"_a, "weights"_a, "cumulative"_a.noconvert(), "threads"_a, unlocked);
+  m.def(
+      "count_degrees",
+      [](const CscView& csc, const HostArray<float>& others, const HostArray<float>& loops,
+         int threads) { count_degrees(csc, span_of(others), span_of(loops), threads); },
+      "csc"_a, "others"_a.noconvert(), "loops"_a.noconvert(), "threads"_a, unlocked);
+}

@@ -1,0 +1,41 @@
+#include "stoker/negatives.h"
+
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "engine/parts.h"
+
+void stoker::bindings::bind_negatives(nb::module_& m) {
+  using namespace nb::literals;
+  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+
+  nb::class_<Candidates>(m, "Candidates")
+      .def(nb::init<int64_t>(), "count"_a)
+      .def(
+          "__init__",
+          [](Candidates* self, const AnyArray& nodes, const HostArray<const int64_t>& cumulative) {
+            STOKER_ASSERT(cumulative.size() == nodes.size() + 1);
+            new (self) Candidates{static_cast<int64_t>(nodes.size()), ids_of(nodes),
+                                  reinterpret_cast<const uint64_t*>(cumulative.data())};
+          },
+          "nodes"_a.noconvert(), "cumulative_weights"_a.noconvert(), nb::keep_alive<1, 2>(),
+          nb::keep_alive<1, 3>());
+
+  nb::class_<NegativePlan>(m, "NegativePlan")
+      .def(nb::init<Candidates, Candidates, std::vector<CscView>>(), "sources"_a, "destinations"_a,
+           "rejected"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>())
+      .def(
+          "draw_pairs",
+          [](const NegativePlan& plan, uint64_t key, const HostArray<int64_t>& sources,
+             const HostArray<int64_t>& destinations) {
+            draw_pairs(plan, key, span_of(sources), span_of(destinations));
+          },
+          "key"_a, "sources"_a.noconvert(), "destinations"_a.noconvert(), unlocked)
+      .def(
+          "draw_destinations",
+          [](const NegativePlan& plan, uint64_t key, const HostArray<const int64_t>& sources,
+             const HostArray<int64_t>& destinations) {
+            draw_destinations(plan, key, span_of(sources), span_of(destinations));
+          },
+          "key"_a, "sources"_a, "destinations"_a.noconvert(), unlocked);
+}

@@ -1,0 +1,17 @@
+// The submodules of `engine`, a file each.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace stoker::bindings {
+
+void bind_core(nanobind::module_& m);
+void bind_graph(nanobind::module_& m);
+void bind_table(nanobind::module_& m);
+void bind_loader(nanobind::module_& m);
+void bind_negatives(nanobind::module_& m);
+void bind_sharing(nanobind::module_& m);
+void bind_synthetic(nanobind::module_& m);
+void bind_importing(nanobind::module_& m);
+
+}  // namespace stoker::bindings

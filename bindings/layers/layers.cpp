@@ -1,0 +1,226 @@
+// The operations are public through `torch.ops`, so shapes are checked here, before kernels trust
+// them.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "arrays.h"
+#include "kernels/common/activation.h"
+#include "kernels/common/aggregate.h"
+#include "kernels/common/attention.h"
+#include "kernels/cpu/dense.h"
+#include "kernels/cpu/sort_edges.h"
+#include "layers/parts.h"
+
+namespace stoker::bindings {
+namespace {
+
+using namespace layers;
+
+using Ids64 = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig>;
+using Floats = nb::ndarray<const float, nb::ndim<2>, nb::c_contig>;
+using MutableFloats = nb::ndarray<float, nb::ndim<2>, nb::c_contig>;
+using Bias = nb::ndarray<const float, nb::ndim<1>, nb::c_contig>;
+using Heads = nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig>;
+using Matrix = nb::ndarray<nb::ndim<2>, nb::c_contig>;
+using ScoreArrays = std::tuple<Floats, Floats, std::optional<Floats>, Ids64, Ids64>;
+using AggregationArrays =
+    std::tuple<Heads, Ids64, Ids64, std::optional<Floats>, bool, nb::ndarray<nb::ndim<3>>>;
+
+void require(bool condition, const char* rule) {
+  if (!condition) throw InputError(rule);
+}
+
+template <class A, class B>
+bool same_shape(const A& a, const B& b) {
+  return a.shape(0) == b.shape(0) && a.shape(1) == b.shape(1);
+}
+
+template <class A>
+Dtype dtype_of(const A& array) {
+  using Code = nb::dlpack::dtype_code;
+  const auto is = [type = array.dtype()](Code code, int bits) {
+    return type.code == static_cast<uint8_t>(code) && type.bits == bits;
+  };
+  if (is(Code::Float, 16)) return Dtype::kFloat16;
+  if (is(Code::Bfloat, 16)) return Dtype::kBFloat16;
+  require(is(Code::Float, 32), "rows must be float32, float16 or bfloat16");
+  return Dtype::kFloat32;
+}
+
+// From [rows, heads, width] or [rows, width].
+template <class Void, class A>
+RowsOf<Void> rows_of(const A& array) {
+  const auto size = [&](size_t axis) { return static_cast<int64_t>(array.shape(axis)); };
+  const int64_t heads = array.ndim() == 3 ? size(1) : 1;
+  return {array.data(), dtype_of(array), size(0), heads, size(array.ndim() - 1), array.stride(0)};
+}
+
+template <class A>
+auto data_of(const std::optional<A>& array) {
+  return array ? array->data() : nullptr;
+}
+
+SortedEdges edges_of(const Ids64& offsets, const Ids64& sources) {
+  require(offsets.size() > 0, "offsets must have one more entry than there are targets");
+  return {offsets.data(), sources.data(), static_cast<int64_t>(offsets.size()) - 1,
+          static_cast<int64_t>(sources.size())};
+}
+
+Scores scores_of(const ScoreArrays& arrays, float slope) {
+  const auto& [of_sources, of_targets, of_edges, offsets, sources] = arrays;
+  const SortedEdges edges = edges_of(offsets, sources);
+  const size_t heads = of_sources.shape(1);
+  require(of_targets.shape(0) == size_t(edges.num_targets) && of_targets.shape(1) == heads,
+          "target scores must be [targets, heads]");
+  require(!of_edges || of_edges->size() == edges.num_edges * heads,
+          "edge scores must be [edges, heads]");
+  return {edges,
+          of_sources.data(),
+          of_targets.data(),
+          data_of(of_edges),
+          static_cast<int64_t>(of_sources.shape(0)),
+          static_cast<int64_t>(heads),
+          slope};
+}
+
+template <class Op>
+void run(void (*on_cpu)(const Op&), void (*on_gpu)(const Stream&, const Op&), const Where& where,
+         const Op& op) {
+  const nb::gil_scoped_release unlocked;
+  where ? on_gpu(stream_of(where->first, where->second), op) : on_cpu(op);
+}
+
+Bytes pooled_bytes(int64_t size) {
+  static const auto pool = BufferPool::create();
+  return bytes_of(pool->acquire(size));
+}
+
+void sort(const HostArray<const int64_t>& sources, const HostArray<const int64_t>& targets,
+          const std::optional<HostArray<const bool>>& keep, int64_t num_sources,
+          const HostArray<int64_t>& offsets, const HostArray<int64_t>& sorted_sources,
+          const HostArray<int64_t>& sorted_targets, const HostArray<int64_t>& order) {
+  require(targets.size() == sources.size() && (!keep || keep->size() == sources.size()),
+          "sources, targets and keep must have one length");
+  require(offsets.size() > 0, "the number of targets must not be negative");
+  const nb::gil_scoped_release unlocked;
+  sort_edges({span_of(sources), span_of(targets), data_of(keep), num_sources, span_of(offsets),
+              span_of(sorted_sources), span_of(sorted_targets), span_of(order)});
+}
+
+Aggregation aggregation_of(const AggregationArrays& arrays) {
+  const auto& [x, offsets, sources, weights, mean, out] = arrays;
+  const auto heads = static_cast<int64_t>(weights ? weights->shape(1) : x.shape(1));
+  const Aggregation op{
+      rows_of<const void>(x), edges_of(offsets, sources), data_of(weights), heads, mean,
+      rows_of<void>(out)};
+  require(!weights || weights->shape(0) == sources.size(), "weights must have a row per edge");
+  for (const int64_t count : {op.x.heads, op.out.heads}) {
+    require(count == 1 || count == heads, "x and the result need one head, or the weights' number");
+  }
+  require(op.out.count == op.edges.num_targets, "there must be one offset more than targets");
+  return op;
+}
+
+void sum(const AggregationArrays& arrays, const Where& where) {
+  run(aggregate, aggregate, where, aggregation_of(arrays));
+}
+
+void multiply(const Heads& x, const Heads& y, const Ids64& sources, const Ids64& targets,
+              const MutableFloats& out, const Where& where) {
+  require(x.dtype() == y.dtype() && x.shape(2) == y.shape(2), "x and y need one dtype and width");
+  require(y.shape(1) == 1 || y.shape(1) == out.shape(1), "y needs one head, or as many as x");
+  require(sources.size() == targets.size(), "sources and targets must have one length");
+  run(edge_products, edge_products, where,
+      EdgeProducts{rows_of<const void>(x), rows_of<const void>(y), sources.data(), targets.data(),
+                   static_cast<int64_t>(out.shape(0)), static_cast<int64_t>(out.shape(1)),
+                   out.data()});
+}
+
+void attend(const ScoreArrays& arrays, float slope, const MutableFloats& out, const Where& where) {
+  run(attention, attention, where, Attention{scores_of(arrays, slope), out.data()});
+}
+
+void attend_backward(const ScoreArrays& arrays, float slope, const Floats& coefficients,
+                     const Floats& grad,
+                     const std::tuple<MutableFloats, MutableFloats, MutableFloats>& out,
+                     const Where& where) {
+  const Scores scores = scores_of(arrays, slope);
+  require(same_shape(grad, coefficients) &&
+              grad.size() == size_t(scores.edges.num_edges * scores.heads),
+          "coefficients and their gradient must be [edges, heads]");
+  const auto& [of_sources, of_targets, of_edges] = out;
+  run(attention_backward, attention_backward, where,
+      AttentionGradient{scores, coefficients.data(), grad.data(), of_sources.data(),
+                        of_targets.data(), of_edges.data()});
+}
+
+Activation activation_of(const Matrix& x, const std::optional<Bias>& bias, bool relu,
+                         double dropout, const std::optional<Ids64>& seed, int64_t first_row,
+                         const Matrix& out) {
+  require(!bias || bias->size() == x.shape(1), "the bias must have a value per column");
+  require(dropout >= 0 && dropout <= 1, "dropout must be from 0 to 1");
+  require(seed ? seed->size() == 1 : dropout == 0, "dropout needs one seed");
+  return {rows_of<const void>(x), data_of(bias), relu,      Dropout(dropout),
+          data_of(seed),          first_row,     out.data()};
+}
+
+void rectify(const Matrix& x, const std::optional<Bias>& bias, bool relu, double dropout,
+             const std::optional<Ids64>& seed, int64_t first_row, const Matrix& out,
+             const Where& where) {
+  run(activate, activate, where, activation_of(x, bias, relu, dropout, seed, first_row, out));
+}
+
+void rectify_backward(const Matrix& grad, const Matrix& output, double dropout, const Matrix& out,
+                      const Where& where) {
+  require(same_shape(grad, output) && grad.dtype() == output.dtype(),
+          "a gradient must have its output's shape and dtype");
+  run(activate_backward, activate_backward, where,
+      ActivationGradient{rows_of<const void>(grad), output.data(), Dropout(dropout), out.data()});
+}
+
+void fuse(const std::vector<AggregationArrays>& parts, const Floats& rows, const Floats& weight,
+          const std::optional<Bias>& bias, bool relu, double dropout,
+          const std::optional<Ids64>& seed, const Matrix& out) {
+  require(weight.shape(1) == rows.shape(1), "the weight must have a column for each of the rows'");
+  FirstLayer op{{},
+                rows.data(),
+                static_cast<int64_t>(rows.shape(1)),
+                weight.data(),
+                activation_of(out, bias, relu, dropout, seed, 0, out)};
+  for (const auto& arrays : parts) op.parts.push_back(aggregation_of(arrays));
+  const nb::gil_scoped_release unlocked;
+  first_layer(op);
+}
+
+void sum_weight_gradient(const Heads& x, const Floats& output, const Floats& grad, double dropout,
+                         const HostArray<float>& grad_weight, const HostArray<float>& grad_bias) {
+  const size_t columns = grad.shape(1);
+  require(dtype_of(x) == Dtype::kFloat32 && same_shape(grad, output) &&
+              grad.shape(0) == x.shape(0) && grad_weight.shape(0) == x.shape(1) &&
+              grad_weight.size() == columns * x.shape(2),
+          "a layer's input, weight, output and gradient must fit each other");
+  const nb::gil_scoped_release unlocked;
+  weight_gradient({rows_of<const void>(x), output.data(), grad.data(),
+                   static_cast<int64_t>(grad_weight.shape(1)), Dropout(dropout), grad_weight.data(),
+                   grad_bias.data()});
+}
+
+}  // namespace
+}  // namespace stoker::bindings
+
+void stoker::bindings::bind_layers(nb::module_& m) {
+  m.def("pooled_bytes", &pooled_bytes);
+  m.def("sort_edges", &sort);
+  m.def("aggregate", &sum);
+  m.def("edge_products", &multiply);
+  m.def("attention", &attend);
+  m.def("attention_backward", &attend_backward);
+  m.def("activate", &rectify);
+  m.def("activate_backward", &rectify_backward);
+  m.def("first_layer", &fuse);
+  m.def("weight_gradient", &sum_weight_gradient);
+}

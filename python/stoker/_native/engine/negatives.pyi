@@ -1,0 +1,18 @@
+from typing import overload
+
+from torch import Tensor
+
+from stoker._native.engine.graph import CscView
+
+class Candidates:
+    @overload
+    def __init__(self, count: int) -> None: ...
+    @overload
+    def __init__(self, nodes: Tensor, cumulative_weights: Tensor) -> None: ...
+
+class NegativePlan:
+    def __init__(
+        self, sources: Candidates, destinations: Candidates, rejected: tuple[CscView, ...]
+    ) -> None: ...
+    def draw_pairs(self, key: int, sources: Tensor, destinations: Tensor) -> None: ...
+    def draw_destinations(self, key: int, sources: Tensor, destinations: Tensor) -> None: ...

@@ -1,1 +1,0 @@
-"""Files: the store, and what goes into one. Nothing here imports torch."""

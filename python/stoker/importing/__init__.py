@@ -1,0 +1,1 @@
+"""From users' files, and from data sets by name, to a store."""

@@ -1,0 +1,36 @@
+"""Whether storing columns of numbers in fewer bits would lose what tells their rows apart."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.store.rows import decode_rows, encode_rows
+
+# Rounding errors, as shares of a column's standard deviation. float32 makes under 1e-7 of a
+# value, so it blurs only a column that lies thousands of deviations from zero.
+BLURRED = 1e-4
+FLATTENED = 1 / 4
+
+_HALVES_EXACT_BELOW = 2.0**23
+
+
+def loses_units(rows: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each column, whether float32 moves a value by half a unit, as it does to Unix times."""
+    if rows.itemsize <= 4 or max(rows.max(initial=0), -rows.min(initial=0)) < _HALVES_EXACT_BELOW:
+        return np.zeros(rows.shape[1], bool)
+    return np.asarray((np.abs(rows - rows.astype(np.float32)) >= 0.5).any(axis=0))
+
+
+def rounding_errors(rows: NDArray[Any], dtype: str) -> NDArray[np.float64]:
+    """For each column, the typical error of storing it as `dtype`, over its standard deviation."""
+    errors = np.zeros(rows.shape[1])
+    if len(rows) < 2 or rows.dtype == dtype:
+        return errors
+    stored = decode_rows(encode_rows(rows, dtype), dtype, rows.shape[1])
+    given = rows.astype(np.float64, copy=False)
+    spread = (given - given[0]).std(axis=0)
+    # A column that varies only in its last bit or two is a constant that was computed.
+    varies = spread > 2 * np.finfo(rows.dtype).eps * np.abs(given[0])
+    np.divide(np.sqrt(np.square(given - stored).mean(axis=0)), spread, errors, where=varies)
+    return errors

@@ -1,0 +1,27 @@
+"""Tables as users have them, delimited text or Parquet, read strictly and queried in SQL."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from stoker.importing.job import Job
+from stoker.importing.readers.base import Block, Table, Vectors
+from stoker.importing.readers.lines import TextOptions, first_bytes
+from stoker.importing.readers.networkx import open_networkx
+from stoker.importing.readers.sql import integer_of
+from stoker.importing.readers.text import TextTable
+
+__all__ = ["Block", "Table", "TextOptions", "TextTable", "Vectors", "integer_of", "open_table"]
+
+
+def open_table(job: Job, path: Path, options: TextOptions, asked: Collection[str] = ()) -> Table:
+    """Open a table by its content. `asked` are names that the user expects in a header."""
+    if _is_parquet(path):
+        from stoker.importing.readers.parquet import ParquetTable  # pyarrow is slow to load
+
+        return ParquetTable(job, path)
+    return open_networkx(job, path, options) or TextTable(job, path, options, asked)
+
+
+def _is_parquet(path: Path) -> bool:
+    start = first_bytes(path)  # text, which has no zero bytes, may begin with the gene PAR1
+    return start.startswith(b"PAR1") and (b"\0" in start or path.suffix.lower() == ".parquet")

@@ -1,0 +1,44 @@
+"""What the user asked to import."""
+
+from dataclasses import dataclass, field
+
+from stoker.importing.readers import TextOptions
+from stoker.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `stoker import`, under the names of their flags."""
+
+    edges: str
+    source: str | None = None
+    target: str | None = None
+    weight: str | None = None
+    edge_type: str | None = None
+    edge_split: str | None = None
+    adjacency: bool = False
+    undirected: bool = False
+    one_type: bool = False
+    source_type: str | None = None
+    target_type: str | None = None
+    relation: str | None = None
+    nodes_type: str | None = None
+    nodes: str | None = None
+    id: str | None = None
+    label: str | None = None
+    split: str | None = None
+    split_index: int | None = None
+    missing: tuple[str, ...] | None = None
+    features: str | None = None
+    feature_width: int | None = None
+    feature_dtype: str | None = None
+    dtype: str | None = None
+    seed: int = 0
+    edges_text: TextOptions = field(default_factory=TextOptions)
+    nodes_text: TextOptions = field(default_factory=TextOptions)
+
+    def refuse(self, reason: str, *names: str) -> None:
+        """Raise if any of these options was given, so that none is ever ignored."""
+        for name in names:
+            if getattr(self, name) is not None and getattr(self, name) is not False:
+                raise InputError(f"--{name.replace('_', '-')} cannot be used here: {reason}")

@@ -1,0 +1,1 @@
+"""Where a graph's parts should live, from sizes, budgets and ranks alone."""

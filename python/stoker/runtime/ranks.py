@@ -1,0 +1,121 @@
+"""The ranks of a `torch.distributed` job, and the few collectives that tables and loaders use.
+
+All are called on the user's own thread, so every rank makes them in the order of its program. Host
+data travels in a Gloo group of Stoker's own, and GPU data in the default group if that is NCCL.
+"""
+
+import os
+import weakref
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from stoker.runtime.errors import InputError
+
+T = TypeVar("T")
+
+
+class Ranks:
+    """Making one is collective, as is every method. Without a process group it is a job of one."""
+
+    def __init__(self, alone: bool = False) -> None:
+        self.rank, self.size = (0, 1) if alone else (dist.get_rank(), dist.get_world_size())
+        self.machines = [[0]]
+        """The ranks that can share memory, machine by machine."""
+        if self.size > 1:
+            self._group: Any = dist.new_group(backend="gloo", timeout=_default_timeout())
+            places = self.gather("joining", _machine())
+            self.machines = [
+                [rank for rank, other in enumerate(places) if other == place]
+                for place in dict.fromkeys(places)
+            ]
+        self.local = next(ranks for ranks in self.machines if self.rank in ranks)
+
+    def trade(self, purpose: str, numbers: Sequence[int]) -> list[int]:
+        """Sends each rank one number and gets one from each, and checks that all are in step."""
+        if self.size == 1:
+            return list(numbers)
+        tag = zlib.crc32(purpose.encode())
+        sent = torch.tensor([[tag, number] for number in numbers], device="cpu")
+        received = torch.empty_like(sent)
+        dist.all_to_all_single(received, sent, group=self._group)
+        tags, answers = received.T.tolist()
+        if others := [rank for rank, other in enumerate(tags) if other != tag]:
+            raise RuntimeError(
+                f"rank {self.rank} is {purpose}, but rank {others[0]} is doing something else; all "
+                "ranks must make the same tables, and take the same batches from each pass"
+            )
+        return list(answers)
+
+    def tell(self, purpose: str, number: int = 0) -> list[int]:
+        """Every rank's number. It is also a barrier."""
+        return self.trade(purpose, [number] * self.size)
+
+    def gather(self, purpose: str, value: T) -> list[T]:
+        if self.size == 1:
+            return [value]
+        self.tell(purpose)
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, group=self._group)
+        return values
+
+    def send(
+        self, rows: Tensor, counts: list[int], into: Tensor, expected: list[int]
+    ) -> Callable[[], Tensor]:
+        """Starts sending `counts[r]` rows to rank r. The result waits, and returns `into`."""
+        if self.size == 1:
+            return lambda: into.copy_(rows)
+        direct = rows.is_cuda and "nccl" in dist.get_backend_config()
+        landing = into if direct or into.is_cpu else torch.empty_like(into, device="cpu")
+        group, source = (None, rows) if direct else (self._group, rows.cpu())
+        work = dist.all_to_all_single(
+            landing, source.contiguous(), expected, counts, group, async_op=True
+        )
+
+        def wait() -> Tensor:
+            assert work is not None
+            work.wait()
+            return into if landing is into else into.copy_(landing)
+
+        return wait
+
+    def deliver(self, purpose: str, counts: list[int], *tensors: Tensor) -> list[Tensor]:
+        """Sends `counts[r]` rows of each tensor to rank r, and returns what came, in rank order."""
+        expected = self.trade(purpose, counts)
+        return [
+            self.send(rows, counts, rows.new_empty(sum(expected), *rows.shape[1:]), expected)()
+            for rows in tensors
+        ]
+
+
+ALONE = Ranks(alone=True)
+
+_joined: weakref.WeakKeyDictionary[Any, Ranks] = weakref.WeakKeyDictionary()
+
+
+def job_ranks(required: bool = False) -> Ranks:
+    """The ranks of the default process group. The first call for a group is collective."""
+    if not (dist.is_available() and dist.is_initialized()):
+        if required and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise InputError("distributed=True needs torch.distributed.init_process_group() first")
+        return ALONE
+    if dist.group.WORLD not in _joined:
+        _joined[dist.group.WORLD] = Ranks()
+    return _joined[dist.group.WORLD]
+
+
+def _machine() -> tuple[str, int]:
+    """Equal for processes that can reach each other's abstract sockets."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    return boot, Path("/proc/self/ns/net").stat().st_ino
+
+
+def _default_timeout() -> Any:
+    """A new group would otherwise wait 30 minutes, whatever the user chose. Torch has no getter."""
+    world: Any = dist.group.WORLD
+    return world._get_backend(world._device_types[0]).options._timeout

@@ -1,0 +1,136 @@
+"""Turns a sample into the `Data` or `HeteroData` that PyG's loaders give."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data.storage import EdgeStorage
+
+from stoker.graph.shapes import TOPOLOGY_KEYS
+from stoker.graph.topology import entries_of, topology_key
+from stoker.sampling.attributes import Attribute, Slot
+from stoker.sampling.bidirectional import add_reverses
+from stoker.sampling.degrees import Degrees
+from stoker.sampling.sample import Rules, Sample
+from stoker.sampling.source import PygData, Source
+from stoker.table import Table
+
+
+class Assembler:
+    """Holds the graph's attributes as they were when a pass began."""
+
+    def __init__(
+        self,
+        source: Source,
+        template: PygData,
+        attributes: dict[Slot, Attribute],
+        tables: dict[Slot, Table],
+        *,
+        left_in_place: set[Slot],
+        device: torch.device | None,
+        degrees: Degrees | None,
+        rules: Rules,
+    ) -> None:
+        self._source = source
+        self._device = device
+        self._degrees = degrees
+        self._rules = rules
+        # Counts per hop mean something only while edges are grouped by hop.
+        self._by_hop = not (rules.induced or rules.bidirectional)
+        # As in PyG, a set that takes another's edges has no edge ids, and so no attributes.
+        self._mixed = {number for number, reverse in rules.reverses.items() if reverse != number}
+        self._tables = tables
+        dropped = {slot for slot in attributes if slot.per_edge and slot.set in self._mixed}
+        unsliced = left_in_place | dropped
+        self._attributes = {slot: a for slot, a in attributes.items() if slot not in unsliced}
+        self._template = template
+        for slot in dropped:
+            del source.edge_stores(self._template)[slot.set][slot.key]
+        for slot in left_in_place:
+            store = source.node_stores(self._template)[slot.set]
+            del store[slot.key]
+            store[f"{slot.key}_table"] = tables[slot]
+        self._matrix_values = {
+            number: entries_of(store[key])[2]
+            for number, store in enumerate(source.edge_stores(self._template))
+            if (key := topology_key(store)) in ("adj", "adj_t") and number not in self._mixed
+        }
+        if device is not None:
+            self._move_whole_graph_attributes(device)
+
+    def __call__(self, sample: Sample) -> PygData:
+        add_reverses(sample, self._rules)
+        batch = copy.copy(self._template)
+        stores = self._source.node_stores(batch), self._source.edge_stores(batch)
+        for slot in self._attributes:
+            stores[slot.per_edge][slot.set][slot.key] = self._slice(slot, sample)
+        for number, store in enumerate(stores[0]):
+            ids = sample.node_ids[number]
+            if "num_nodes" in store:
+                store.num_nodes = len(ids)
+            setattr(store, "_graph_ids" if "n_id" in store else "n_id", ids)
+            if sample.groups:
+                store.batch = sample.groups[number]
+            if self._by_hop:
+                store.num_sampled_nodes = sample.sizes.nodes[number]
+        for number, edges in enumerate(stores[1]):
+            self._set_topology(edges, number, sample)
+            if "e_id" not in edges and number not in self._mixed:
+                edges.e_id = sample.edge_ids[number]
+            if self._by_hop:
+                edges.num_sampled_edges = sample.sizes.edges[number]
+        if self._degrees:
+            batch._whole_graph = self._degrees, sample.node_ids[0]
+        return batch
+
+    def _slice(self, slot: Slot, sample: Sample) -> Any:
+        if slot in sample.columns:
+            return self._delivered(sample.columns[slot])
+        if slot in self._tables:
+            return self._delivered(self._tables[slot].gather_trusted(sample.ids_for(slot)))
+        return self._delivered(self._attributes[slot].select(sample.ids_for(slot)))
+
+    def _delivered(self, value: Any) -> Any:
+        return value.to(self._device) if self._device and isinstance(value, Tensor) else value
+
+    def _set_topology(self, store: EdgeStorage, number: int, sample: Sample) -> None:
+        index, primary = sample.edge_index[number], topology_key(store)
+        for key in [key for key in TOPOLOGY_KEYS if key in store] or ["edge_index"]:
+            if key == "edge_index":
+                home = getattr(store.get(key), "device", "cpu")
+                store[key] = index.to(self._device or home)
+                continue
+            source, _, target = self._source.edge_types[number]
+            size = [
+                len(sample.node_ids[self._source.node_types.index(n)]) for n in (source, target)
+            ]
+            values = self._matrix_values.get(number) if key == primary else None
+            if values is not None:
+                values = values[sample.edge_ids[number].to(values.device)]
+            entries, size = (index, size) if key == "adj" else (index.flip(0), size[::-1])
+            store[key] = self._matrix_like(store[key], entries, values, size)
+
+    def _matrix_like(
+        self, like: Any, entries: Tensor, values: Tensor | None, size: list[int]
+    ) -> Any:
+        device = self._device or (like.device if isinstance(like, Tensor) else like.device())
+        entries, values = entries.to(device), None if values is None else values.to(device)
+        if not isinstance(like, Tensor):  # torch-sparse's
+            return type(like)(
+                row=entries[0], col=entries[1], value=values, sparse_sizes=tuple(size)
+            )
+        if values is None:
+            values = torch.ones(entries.shape[1], dtype=like.dtype, device=device)
+        shape = [*size, *values.shape[1:]]
+        matrix = torch.sparse_coo_tensor(entries, values, shape, check_invariants=False)
+        return matrix.coalesce().to_sparse(layout=like.layout)
+
+    def _move_whole_graph_attributes(self, device: torch.device) -> None:
+        stores = self._source.node_stores(self._template), self._source.edge_stores(self._template)
+        sliced = {(id(stores[slot.per_edge][slot.set]), slot.key) for slot in self._attributes}
+        for store in self._template.stores:
+            for key, value in list(store.items()):
+                passes_through = key not in TOPOLOGY_KEYS and (id(store), key) not in sliced
+                if passes_through and isinstance(value, Tensor):
+                    store[key] = value.to(device)

@@ -1,0 +1,76 @@
+"""The node and edge attributes that a pass slices, and how each is sliced."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stoker.graph.shapes import sliced_dim, split_attributes
+from stoker.runtime.tensors import as_tensor
+from stoker.sampling.source import PygData, Source
+from stoker.table import Table
+
+
+class Slot(NamedTuple):
+    """Where an attribute is: under `key`, in the node or edge set of this number."""
+
+    per_edge: bool
+    set: int
+    key: str
+
+
+@dataclass
+class Attribute:
+    value: Any
+    dim: int
+
+    def table(self) -> Table | None:
+        """The value as a table, if the engine can gather it ahead of time."""
+        if isinstance(self.value, Table):
+            return self.value
+        rows = self._tensor()
+        if rows is None or self.dim != 0 or rows.requires_grad or rows.is_quantized:
+            return None
+        plain = type(rows) in (Tensor, torch.nn.Parameter) and rows.layout == torch.strided
+        return Table.over(rows) if plain and (rows.is_cpu or rows.is_cuda) else None
+
+    def select(self, ids: Tensor) -> Any:
+        """Slices the value now, through torch, so that gradients flow and any layout works."""
+        if (rows := self._tensor()) is not None:
+            ids = ids.to(rows.device)
+            if rows.layout in (torch.strided, torch.sparse_coo):
+                return rows.index_select(self.dim, ids)
+            return rows.to_sparse_coo().index_select(self.dim, ids).to_sparse(layout=rows.layout)
+        if isinstance(self.value, Table):
+            return self.value.gather(ids)
+        if isinstance(self.value, np.ndarray):
+            return self.value.take(ids.cpu().numpy(), self.dim)
+        if isinstance(self.value, list | tuple):
+            return [self.value[position] for position in ids.tolist()]
+        return self.value[ids.cpu()]
+
+    def _tensor(self) -> Tensor | None:
+        if isinstance(self.value, np.ndarray) and self.value.dtype.kind in "biufc":
+            return as_tensor(self.value)
+        return self.value if isinstance(self.value, Tensor) else None
+
+
+def attributes_of(source: Source, data: PygData) -> dict[Slot, Attribute]:
+    """Checks and lists the attributes as they are now."""
+    nodes = list(zip(source.node_stores(data), source.num_nodes.values(), strict=True))
+    edges = list(zip(source.edge_stores(data), source.topology.values(), strict=True))
+    sets: list[tuple[int, Any, int | None, int | None]]
+    if source.heterogeneous:
+        sets = [(i, store, count, None) for i, (store, count) in enumerate(nodes)]
+        sets += [(i, store, None, csc.num_edges) for i, (store, csc) in enumerate(edges)]
+    else:
+        sets = [(0, *nodes[0], edges[0][1].num_edges)]
+    found = {}
+    for number, store, num_nodes, num_edges in sets:
+        keys = split_attributes(store, num_nodes, num_edges)
+        for key in keys.node + keys.edge:
+            attribute = Attribute(store[key], sliced_dim(store, key) or 0)
+            found[Slot(key in keys.edge, number, key)] = attribute
+    return found

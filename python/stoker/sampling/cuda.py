@@ -1,0 +1,107 @@
+"""Drives the GPU sampler on the side stream, from the consumer's own thread.
+
+Nothing here waits for the training stream. The next sample is enqueued as soon as one has been
+written out, so its sizes are normally on the host by the time they are needed.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from stoker._native.engine import loader as native
+from stoker.graph.topology import Csc
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.stages import BatchStages, Stage, observers
+from stoker.sampling.attributes import Slot
+from stoker.sampling.sample import Rules, Sample, Task, total_bytes
+from stoker.table import Table
+
+
+class CudaSamples(Iterator[Sample]):
+    """The samples' tensors belong to the side stream until they are handed over."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        topology: list[Csc],
+        tables: dict[Slot, Table],
+        tasks: Iterator[Task],
+        gpu: Gpu,
+        capacities: list[int],
+    ) -> None:
+        """`capacities` holds what earlier passes learnt of the samples' sizes, and is updated."""
+        gpu.lend(
+            [array for csc in topology for array in csc.arrays]
+            + [tensor for table in tables.values() for tensor in table.tensors()]
+        )
+        self._rules = rules
+        self._tables = tables
+        self._tasks = tasks
+        self._gpu = gpu
+        self._capacities = capacities
+        first = next(tasks, None)  # A user's sampler runs here, so on the user's own stream.
+        with gpu.aside(), torch.inference_mode(False):
+            self._sampler = native.DeviceSampler(rules.bind(topology), gpu.index, gpu.stream)
+            self._sampler.reserve(capacities)
+            self._tallies = gpu.staging(self._sampler.tally_bytes)
+            self._workspace = torch.empty(0, dtype=torch.uint8, device=gpu.device)
+            self._enqueue(first)
+
+    def __next__(self) -> Sample:
+        task = self._task
+        if task is None:
+            raise StopIteration
+        ready, following = self._counted.query(), next(self._tasks, None)
+        with self._gpu.aside():
+            self._counted.synchronize()
+            while (sizes := self._sampler.finish(self._tallies)) is None:
+                self._capacities[:] = self._sampler.capacities
+                self._enqueue(task)
+                self._counted.synchronize()
+            sample = self._write(task, sizes)
+            sampled = self._gpu.mark(self._timed)
+            for slot, table in self._tables.items():
+                sample.columns[slot] = table.gather_trusted(sample.ids_for(slot))
+            sample.cost = BatchStages(queue_depth=int(ready))
+            if self._timed:
+                drawing, gathering = (self._began, self._counted), (sampled, self._gpu.mark(True))
+                sample.cost.stages = {
+                    "sample": Stage(total_bytes(sample.structure()), events=drawing),
+                    "gather": Stage(total_bytes(sample.columns.values()), events=gathering),
+                }
+            sample.move(lambda tensor: tensor, self._gpu.upload)
+            sample.ready = self._gpu.mark()
+            self._enqueue(following)
+        return sample
+
+    def _enqueue(self, task: Task | None) -> None:
+        self._task = task
+        if task is None:
+            return
+        self._timed = bool(observers)
+        seeds = [self._gpu.upload(ids) for ids in task.seeds]
+        excluded = [self._gpu.upload(pairs) for pairs in task.excluded]
+        needed = self._sampler.workspace_bytes(seeds)
+        if needed > len(self._workspace):
+            self._workspace = self._workspace.new_empty(needed)
+        self._began = self._gpu.mark(self._timed)
+        self._sampler.enqueue(seeds, excluded, task.key, self._workspace)
+        self._tallies.copy_(self._workspace[: len(self._tallies)], non_blocking=True)
+        self._counted = self._gpu.mark(self._timed)
+
+    def _write(self, task: Task, sizes: native.SampleSizes) -> Sample:
+        sample = Sample(task.inputs, sizes, [], [], [], [])
+        for number, counts in enumerate(sizes.nodes):
+            ids, groups = self._ids(sum(counts)), self._ids(sum(counts) * self._rules.disjoint)
+            self._sampler.write_nodes(number, ids, groups)
+            sample.node_ids.append(ids)
+            sample.groups += [groups] * self._rules.disjoint
+        for number, counts in enumerate(sizes.edges):
+            sample.edge_index.append(self._ids(2, sum(counts)))
+            sample.edge_ids.append(self._ids(sum(counts)))
+            self._sampler.write_edges(number, sample.edge_index[-1], sample.edge_ids[-1])
+        return sample
+
+    def _ids(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=torch.int64, device=self._gpu.device)

@@ -1,0 +1,88 @@
+"""What a sampler is asked for and what it gives back, on the CPU and the GPU alike."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch.cuda import Event
+
+from stoker._native.engine import loader as native
+from stoker.graph.topology import Csc
+from stoker.runtime.stages import BatchStages
+from stoker.sampling.attributes import Slot
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How to sample. Lists are by node set or edge set."""
+
+    num_nodes: list[int]
+    ends: list[tuple[int, int]]
+    fanouts: list[list[int]]
+    hops: int
+    replace: bool = False
+    disjoint: bool = False
+    induced: bool = False
+    bidirectional: bool = False
+    reverses: dict[int, int] = field(default_factory=dict)
+    """If bidirectional, the edge set whose reversed edges each set also takes."""
+
+    def bind(self, topology: list[Csc]) -> native.SamplingPlan:
+        edge_sets = tuple(
+            native.EdgeSet(*ends, csc.view(), fanouts, csc.cumulative_weights)
+            for ends, csc, fanouts in zip(self.ends, topology, self.fanouts, strict=True)
+        )
+        return native.SamplingPlan(
+            self.num_nodes, edge_sets, self.hops, self.replace, self.disjoint, self.induced
+        )
+
+
+@dataclass
+class Task:
+    """One batch to make. Its tensors are on the CPU."""
+
+    seeds: list[Tensor]
+    key: int
+    excluded: list[Tensor] = field(default_factory=list)
+    """Empty, or for each edge set the sorted (destination, source) pairs to leave out."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """What the loader wants back with the sample; its tensors travel with the batch."""
+
+
+@dataclass
+class Sample:
+    """Lists are by node set or edge set."""
+
+    inputs: dict[str, Any]
+    sizes: native.SampleSizes
+    node_ids: list[Tensor]
+    groups: list[Tensor]
+    """If disjoint, the seed that each node grew from; otherwise an empty list."""
+    edge_index: list[Tensor]
+    edge_ids: list[Tensor]
+    columns: dict[Slot, Tensor] = field(default_factory=dict)
+    cost: BatchStages = field(default_factory=BatchStages)
+    ready: Event | None = None
+    """Follows the last write to a sample on the side stream."""
+
+    def ids_for(self, slot: Slot) -> Tensor:
+        return (self.edge_ids if slot.per_edge else self.node_ids)[slot.set]
+
+    def structure(self) -> list[Tensor]:
+        return [*self.node_ids, *self.groups, *self.edge_index, *self.edge_ids]
+
+    def tensors(self) -> Iterator[Tensor]:
+        yield from (*self.structure(), *self.columns.values())
+        yield from (value for value in self.inputs.values() if isinstance(value, Tensor))
+
+    def move(self, large: Callable[[Tensor], Tensor], small: Callable[[Tensor], Tensor]) -> None:
+        """Replaces the sampler's tensors through `large`, and the task's through `small`."""
+        for tensors in (self.node_ids, self.groups, self.edge_index, self.edge_ids):
+            tensors[:] = map(large, tensors)
+        self.columns = {slot: large(rows) for slot, rows in self.columns.items()}
+        self.inputs = {k: small(v) if isinstance(v, Tensor) else v for k, v in self.inputs.items()}
+
+
+def total_bytes(tensors: Iterable[Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)

@@ -1,0 +1,107 @@
+"""The figures that `stoker info` prints, computed in bounded memory."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.store.manifest import MASKS, VERSION, Array, Edges, Nodes
+from stoker.store.reader import StoreReader
+
+
+def summarize(store: StoreReader) -> dict[str, Any]:
+    """Return the document of `stoker info --json`."""
+    node_sets = [_node_set(store, nodes) for nodes in store.manifest.node_sets]
+    edge_sets = [_edge_set(store, edges) for edges in store.manifest.edge_sets]
+    # With several node sets, features and classes are those of the set to be classified.
+    main = max(node_sets, key=lambda s: (s["num_classes"] > 0, s["num_features"]), default={})
+    return {
+        "num_nodes": sum(nodes["num_nodes"] for nodes in node_sets),
+        "num_edges": sum(edges["num_edges"] for edges in edge_sets),
+        "num_features": main.get("num_features", 0),
+        "num_classes": main.get("num_classes", 0),
+        "bytes": sum(array.nbytes for array in store.manifest.arrays()),
+        "format_version": VERSION,
+        "node_sets": node_sets,
+        "edge_sets": edge_sets,
+    }
+
+
+def _node_set(store: StoreReader, nodes: Nodes) -> dict[str, Any]:
+    x, y = nodes.attributes.get("x"), nodes.attributes.get("y")
+    sizes: Counter[int] = Counter()
+    if y and not y.narrowed and y.dtype.startswith(("int", "uint", "bool")) and _width(y) == 1:
+        sizes = _count(chunk[chunk >= 0].astype(np.int64) for chunk in store.chunks(y))
+    names = dict(enumerate(nodes.class_names or ()))
+    return {
+        "name": nodes.name,
+        "num_nodes": nodes.num_nodes,
+        "num_features": _width(x) if x else 0,
+        "num_classes": len(names) or max(sizes, default=-1) + 1,
+        "classes": {names.get(label, str(label)): size for label, size in sizes.most_common()},
+        "splits": {
+            name.removesuffix("_mask"): sum(int(np.count_nonzero(c)) for c in store.chunks(mask))
+            for name in MASKS
+            if (mask := nodes.attributes.get(name)) and _width(mask) == 1
+        },
+        "attributes": _describe(nodes.attributes),
+    }
+
+
+def _edge_set(store: StoreReader, edges: Edges) -> dict[str, Any]:
+    histogram = _count(_degrees(store, edges.offsets))
+    if min(histogram, default=0) < 0 or sum(d * n for d, n in histogram.items()) != edges.num_edges:
+        raise store.damaged(f"{edges.offsets.file} does not rise from 0 to the number of edges")
+    degrees = sorted(histogram) or [0]
+    at_most = np.cumsum([histogram[degree] for degree in degrees])
+    quantiles = {"min": 0.0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
+    in_degree = {
+        name: degrees[np.searchsorted(at_most, share * at_most[-1])]
+        for name, share in quantiles.items()
+    }
+    return {
+        "type": list(edges.type),
+        "num_edges": edges.num_edges,
+        "in_degree": in_degree
+        | {"mean": edges.num_edges / max(1, histogram.total()), "zero": histogram[0]},
+        "bytes": edges.offsets.nbytes + edges.neighbors.nbytes,
+        "attributes": _describe(edges.attributes),
+    }
+
+
+def _degrees(store: StoreReader, offsets: Array) -> Iterator[NDArray[np.int64]]:
+    previous = np.empty(0, np.int64)
+    for chunk in store.chunks(offsets):
+        yield np.diff(chunk, prepend=previous)
+        previous = chunk[-1:]
+
+
+def _count(chunks: Iterable[NDArray[np.int64]]) -> Counter[int]:
+    total: Counter[int] = Counter()
+    for chunk in chunks:
+        values, counts = np.unique(chunk, return_counts=True)
+        total.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+    return total
+
+
+def _width(array: Array) -> int:
+    return math.prod(_shape(array)[1:])
+
+
+def _shape(array: Array) -> list[int]:
+    return [array.shape[0], *array.narrowed.row_shape] if array.narrowed else array.shape
+
+
+def _describe(attributes: dict[str, Array]) -> dict[str, Any]:
+    return {
+        name: {
+            "dtype": array.narrowed.dtype if array.narrowed else array.dtype,
+            "stored_as": array.narrowed.encoding if array.narrowed else array.dtype,
+            "shape": _shape(array),
+            "bytes": array.nbytes,
+        }
+        for name, array in attributes.items()
+    }
