@@ -5,7 +5,7 @@ Each wrapper steps aside on other threads, inside another stage, and while `torc
 
 from collections.abc import Callable
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +15,8 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from stoker.profiler.listener import Listener
 from stoker.profiler.patches import Function, Patches
-
-if TYPE_CHECKING:
-    from stoker.profiler.tracker import Tracker
 
 _COLLECTIVES = (
     "all_gather",
@@ -38,7 +36,7 @@ _COLLECTIVES = (
 )
 
 
-def hook_training(tracker: "Tracker", patches: Patches) -> None:
+def hook_training(tracker: Listener, patches: Patches) -> None:
     patches.wrap(nn.Module, "__call__", lambda call: _forward(tracker, call))
     patches.wrap(torch.autograd, "backward", lambda call: _backward(tracker, call))
     for name in ("to", "cuda", "cpu"):
@@ -52,7 +50,7 @@ def hook_training(tracker: "Tracker", patches: Patches) -> None:
     _hook_optimizers(tracker, patches)
 
 
-def _hook_optimizers(tracker: "Tracker", patches: Patches) -> None:
+def _hook_optimizers(tracker: Listener, patches: Patches) -> None:
     """With torch's own hooks, since a scheduler keeps the `step` that it found."""
     timeline = tracker.timeline
     stepping: list[torch.optim.Optimizer] = []  # the outermost, as one optimiser may drive another
@@ -76,7 +74,7 @@ def _hook_optimizers(tracker: "Tracker", patches: Patches) -> None:
 
 
 def _staged(
-    tracker: "Tracker", stage: str, within: tuple[str, ...]
+    tracker: Listener, stage: str, within: tuple[str, ...]
 ) -> Callable[[Function], Function]:
     timeline = tracker.timeline
 
@@ -99,7 +97,7 @@ def _staged(
     return wrapper_of
 
 
-def _forward(tracker: "Tracker", call: Function) -> Function:
+def _forward(tracker: Listener, call: Function) -> Function:
     """Also in a scope named "forward", and in an optimiser's closure, where Lightning runs it."""
     timeline = tracker.timeline
     in_a_module = False
@@ -125,7 +123,7 @@ def _forward(tracker: "Tracker", call: Function) -> Function:
     return wrapper
 
 
-def _backward(tracker: "Tracker", backward: Function) -> Function:
+def _backward(tracker: Listener, backward: Function) -> Function:
     """DDP waits for its all-reduces in a callback at the end of the pass. Callbacks run in order,
     so one queued at the very start marks where computing ends and that wait begins."""
     timeline = tracker.timeline
@@ -151,7 +149,7 @@ def _backward(tracker: "Tracker", backward: Function) -> Function:
     return wrapper
 
 
-def _copy(tracker: "Tracker", move: Function) -> Function:
+def _copy(tracker: Listener, move: Function) -> Function:
     timeline = tracker.timeline
 
     def wrapper(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:

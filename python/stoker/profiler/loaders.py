@@ -12,16 +12,16 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.utils.data import DataLoader, dataloader
 
+from stoker.profiler.listener import Listener
 from stoker.profiler.patches import Function, Patches
 from stoker.profiler.summary import TRACE_RANGE, Loader
 
 if TYPE_CHECKING:
-    from stoker.profiler.tracker import Tracker
     from stoker.runtime.stages import BatchStages, Stage
 
 
 class LoaderWatch:
-    def __init__(self, tracker: "Tracker") -> None:
+    def __init__(self, tracker: Listener) -> None:
         self._tracker = tracker
         self._loaders: dict[str, Loader] = {}  # by their settings, as some are rebuilt each epoch
         self._of_iterator: dict[int, Loader] = {}

@@ -4,14 +4,12 @@ import sys
 from collections.abc import Callable
 from contextlib import ContextDecorator
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from stoker.profiler.listener import Listener
 from stoker.profiler.summary import STAGES
 
-if TYPE_CHECKING:
-    from stoker.profiler.tracker import Tracker
-
-trackers: list["Tracker"] = []
+trackers: list[Listener] = []
 """Those at work: a script's own, and `stoker doctor`'s if it is watching."""
 
 

@@ -37,7 +37,6 @@ class Tracker:
         self.loaders = LoaderWatch(self)
         self.steps = self.updates = self.reductions = 0
         self.reduces = False
-        """Whether the coming backward pass all-reduces its gradients."""
         self.warm_up_steps = WARM_UP_STEPS
         self._between_steps = between_steps
         self._at_boundary = True
@@ -73,7 +72,6 @@ class Tracker:
             scopes.trackers.remove(self)
 
     def enter(self, stage: str) -> str:
-        """Returns what to give to `leave`."""
         outer = self.timeline.stage
         if outer == "other" and self._step_is_over(stage):
             self.timeline.switch("other")
@@ -91,7 +89,6 @@ class Tracker:
             self._end_step()
 
     def see_model(self, model: nn.Module, arguments: tuple[Any, ...]) -> None:
-        """Called at each outermost forward."""
         if isinstance(model, nn.parallel.DistributedDataParallel):
             self.reduces = model.require_backward_grad_sync
         self._forwards += 1
