@@ -7,57 +7,47 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <span>
 
+#include "kernels/cuda/host_executor.h"
+#include "kernels/cuda/runtime.h"
 #include "stoker/portable.h"
-#include "stoker/stream.h"
 
 namespace stoker {
 
-// Opens every operation: makes the stream's device current and holds an NVTX range.
-class Launch {
- public:
-  Launch(const Stream& stream, const char* name);
-  Launch(const Launch&) = delete;
-  Launch& operator=(const Launch&) = delete;
-  ~Launch();  // NOLINT(performance-trivially-destructible): it is not trivial under nvcc.
-
- private:
-  int previous_device_ = kHostDevice;
-};
-
-namespace detail {
-
-void for_each_on_host(int64_t count, const std::function<void(int64_t)>& body);
+// A launch has at most this many blocks, which then loop.
+inline constexpr int64_t kMostBlocks = 1 << 20;
 
 #ifdef __CUDACC__
-void check(cudaError_t status);
+namespace detail {
 
 template <class Body>
 __global__ void for_each_kernel(int64_t count, const Body body) {
   const int64_t stride = int64_t{gridDim.x} * blockDim.x;
   for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) body(i);
 }
-#endif
 
 }  // namespace detail
+#endif
 
 // Calls `body(i)` for each i in [0, count), concurrently and in no order. Consecutive indices share
 // a warp, so they should touch consecutive memory.
 template <class Body>
-void for_each([[maybe_unused]] const Stream& stream, int64_t count, const Body& body) {
+void for_each(const Stream& stream, int64_t count, const Body& body) {
   if (count <= 0) return;
 #ifdef __CUDACC__
-  if (stream.device != kHostDevice) {
-    constexpr int kBlock = 256;
-    const auto blocks = static_cast<unsigned>(std::min<int64_t>(ceil_div(count, kBlock), 1 << 20));
-    detail::for_each_kernel<<<blocks, kBlock, 0, static_cast<cudaStream_t>(stream.handle)>>>(count,
-                                                                                             body);
+  if (!detail::on_host(stream)) {
+    const auto blocks = static_cast<unsigned>(std::min(ceil_div(count, kBlockSize), kMostBlocks));
+    detail::for_each_kernel<<<blocks, kBlockSize, 0, static_cast<cudaStream_t>(stream.handle)>>>(
+        count, body);
     return detail::check(cudaGetLastError());
   }
 #endif
-  detail::for_each_on_host(count, [&body](int64_t i) { body(i); });
+  detail::enqueue(stream, detail::Work::kKernel, [count, body] {
+    detail::run_threads(count, [&body](const int64_t* index, const int64_t* end) {
+      for (; index != end; ++index) body(*index);
+    });
+  });
 }
 
 // Sets every byte of `bytes` to `value`.
