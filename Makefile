@@ -19,7 +19,7 @@ CPP_FILES = $(shell find bindings examples include src tests -regex '.*\.\(cpp\|
 BENCHMARKS ?= $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py))
 
 .PHONY: build wheel demo test test-python test-cpp test-install test-floors configure-cpp lint format \
-    bench gpu-check clean
+    docs test-docs bench gpu-check clean
 
 build: .venv/.ready
 	$(PY) -m pip install --quiet --no-build-isolation --no-deps --editable . \
@@ -77,6 +77,13 @@ format: .venv/.ready
 	clang-format -i $(CPP_FILES)
 	ruff check --quiet --fix-only .
 	ruff format .
+
+docs: build
+	$(PY) -m pip install --quiet --group docs
+	$(PY) -m mkdocs build
+
+test-docs: build
+	$(PY) -m pytest tests/docs
 
 bench: build
 	$(PY) -m pip install --quiet --group bench
