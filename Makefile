@@ -29,7 +29,7 @@ build: .venv/.ready
 	test -x $(PY) || $(PYTHON) -m venv .venv
 	$(PY) -m pip install --quiet 'pip>=25.1'
 	$(PY) -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' > .venv/requirements.txt
-	$(PY) -m pip install --quiet --requirement .venv/requirements.txt --group build --group test --group lint
+	$(PY) -m pip install --quiet --requirement .venv/requirements.txt --group build --group test --group lint --group docs
 	touch $@
 
 wheel:
@@ -79,7 +79,6 @@ format: .venv/.ready
 	ruff format .
 
 docs: build
-	$(PY) -m pip install --quiet --group docs
 	$(PY) -m mkdocs build
 
 test-docs: build
