@@ -40,8 +40,10 @@ if(NOT architectures)
 endif()
 message(STATUS "Stoker: building with CUDA ${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")
 
-set_target_properties(stoker PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}"
-                                        CUDA_RUNTIME_LIBRARY None)
+# The target was made before CUDA was enabled, so it did not take these up by itself.
+set_target_properties(
+  stoker PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_RUNTIME_LIBRARY None
+                    CUDA_COMPILER_LAUNCHER "${CMAKE_CUDA_COMPILER_LAUNCHER}")
 # The standard is a flag, because CMake before 3.25.2 drops CUDA_STANDARD 20 without a word.
 set(nvcc_flags -std=c++20 --extended-lambda --expt-relaxed-constexpr -lineinfo)
 target_compile_options(
