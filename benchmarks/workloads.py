@@ -23,7 +23,7 @@ FANOUTS, BATCH_SIZE = [15, 10, 5], 1024
 
 def store(shape: str, scale: float = 1) -> Path:
     """A generated store."""
-    from stoker.importing.synthetic import SHAPES, generate
+    from stoker.importing.named.synthetic import SHAPES, generate
 
     path = FOLDER / f"{shape}-{scale:g}.stoker"
     if not path.exists():

@@ -14,7 +14,7 @@ import stoker
 from oracles.batches import assert_same_batches, random_data
 from stoker import FeatureStore, Graph, InputError, Table
 
-FIXTURE = Path(__file__).parent / "formats/version1.stoker"
+FIXTURE = Path(__file__).parent / "store/version1.stoker"
 ROWS = torch.arange(600.0).view(100, 2, 3)
 
 

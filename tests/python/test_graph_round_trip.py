@@ -41,7 +41,7 @@ def ids_of(graph):
     "way", [lambda data: data, Data.clone, lambda d: pickle.loads(pickle.dumps(d))]
 )
 def test_a_store_comes_back_byte_for_byte(tmp_path, name, way):
-    path = shutil.copytree(Path(__file__).parent / f"formats/{name}.stoker", tmp_path / "g")
+    path = shutil.copytree(Path(__file__).parent / f"store/{name}.stoker", tmp_path / "g")
 
     def contents():
         def without_names(entry):
@@ -85,7 +85,7 @@ def test_ids_follow_their_nodes_into_a_subgraph(subset):
 
 
 def test_ids_follow_the_nodes_of_each_type():
-    data = stoker.open(Path(__file__).parent / "formats/version1.stoker").to_pyg()
+    data = stoker.open(Path(__file__).parent / "store/version1.stoker").to_pyg()
     sets = Graph.from_pyg(data.subgraph({"author": torch.tensor([1, 0])})).node_sets
     assert sets["author"].original_ids(torch.arange(2)) == [2**53 + 1, -4]
     assert sets["paper"].original_ids(torch.arange(3)) == ["007", "b", "née"]

@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 from torch_geometric.utils import index_to_mask
 
 from stoker import graph
-from stoker.importing import planetoid
-from stoker.importing.synthetic import SHAPES, generate
+from stoker.importing.named import planetoid
+from stoker.importing.named.synthetic import SHAPES, generate
 from stoker.runtime.errors import InputError
 from stoker.store.manifest import FILE_NAME, MASKS
 

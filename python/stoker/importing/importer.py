@@ -6,16 +6,16 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from stoker.importing.adjacency import import_adjacency
-from stoker.importing.arrays import names_array
-from stoker.importing.edge_list import import_array, import_table
+from stoker.importing.arrays.files import names_array
+from stoker.importing.columns.splits import names_shares
 from stoker.importing.job import Job, start_job
-from stoker.importing.matrix_market import import_matrix_market, is_matrix_market
-from stoker.importing.ogb import import_ogb
 from stoker.importing.readers.lines import first_bytes
 from stoker.importing.request import Request
-from stoker.importing.splits import names_shares
-from stoker.importing.typed import import_typed
+from stoker.importing.sources.adjacency import import_adjacency
+from stoker.importing.sources.edge_list import import_array, import_table
+from stoker.importing.sources.matrix_market import import_matrix_market, is_matrix_market
+from stoker.importing.sources.ogb import import_ogb
+from stoker.importing.sources.typed import import_typed
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.store.manifest import Manifest

@@ -14,7 +14,8 @@ import torch
 from scipy import sparse
 from torch_geometric.io import read_planetoid_data
 
-from stoker.importing import datasets, planetoid
+from stoker.importing import datasets
+from stoker.importing.named import planetoid
 from stoker.runtime.errors import InputError
 
 

@@ -25,7 +25,7 @@ def generate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Write a synthetic graph with the sizes of a public benchmark."""
-    from stoker.importing import synthetic
+    from stoker.importing.named import synthetic
 
     if shape.lower() not in synthetic.SHAPES:
         raise InputError(f"there is no shape {shape!r}; choose from {', '.join(synthetic.SHAPES)}")

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 from numpy.typing import NDArray
@@ -19,9 +19,7 @@ from stoker.importing.faults import quoted
 from stoker.importing.readers import sql
 from stoker.importing.readers.base import Block, T
 from stoker.importing.readers.lines import Lines
-
-if TYPE_CHECKING:
-    from stoker.importing.readers.text import TextTable
+from stoker.importing.readers.text_layout import TextLayout
 
 # DuckDB sets aside memory for every column of a file, whichever it is asked for.
 _NARROW = 16
@@ -29,7 +27,7 @@ _TRAILING_COMMENT = re.compile(rb"(?<=\d)[ \t]+#(?=\s).*")
 
 
 class TextBlock(Block):
-    def __init__(self, table: "TextTable", piece: Lines) -> None:
+    def __init__(self, table: TextLayout, piece: Lines) -> None:
         self.piece = piece
         self._table = table
         self._split_cells: TextCells | None = None

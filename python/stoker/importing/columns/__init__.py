@@ -1,0 +1,1 @@
+"""Features, labels and splits, whether they come from a table or from arrays."""
