@@ -30,8 +30,13 @@ Batch wait_for(Pipeline& pipeline) {
   }
 }
 
-nb::tuple take(Pipeline& pipeline) {
-  Batch batch = wait_for(pipeline);
+Batch sample_here(Sampler& sampler, const Request& request, const std::vector<Column>& columns,
+                  BufferPool& pool) {
+  const nb::gil_scoped_release unlocked;
+  return gather_columns(sampler.sample(request), columns, pool);
+}
+
+nb::tuple tuple_of(Batch batch) {
   Sample& sample = batch.sample;
   nb::list nodes;
   nb::list edges;
@@ -94,6 +99,21 @@ void stoker::bindings::bind_loader(nb::module_& m) {
       .def_ro("nodes", &SampleSizes::nodes)
       .def_ro("edges", &SampleSizes::edges);
 
+  nb::class_<Sampler>(m, "Sampler")
+      .def(
+          "__init__",
+          [](Sampler* self, const SamplingPlan& plan, BufferPool& pool) {
+            new (self) Sampler(plan, pool.shared_from_this());
+          },
+          "plan"_a, "pool"_a, nb::keep_alive<1, 2>())
+      .def(
+          "sample",
+          [](Sampler& sampler, const IdArrays& seeds, const IdArrays& excluded, uint64_t key,
+             const std::vector<Column>& columns, BufferPool& pool) {
+            return tuple_of(sample_here(sampler, request_of(seeds, excluded, key), columns, pool));
+          },
+          "seeds"_a, "excluded"_a, "key"_a, "columns"_a, "pool"_a);
+
   nb::class_<Pipeline>(m, "Pipeline")
       .def(
           "__init__",
@@ -109,7 +129,7 @@ void stoker::bindings::bind_loader(nb::module_& m) {
             pipeline.submit(request_of(seeds, excluded, key));
           },
           "seeds"_a, "excluded"_a, "key"_a)
-      .def("take", &take)
+      .def("take", [](Pipeline& pipeline) { return tuple_of(wait_for(pipeline)); })
       .def("ready", &Pipeline::ready);
 
   nb::class_<DeviceSampler>(m, "DeviceSampler")

@@ -25,6 +25,11 @@ struct Batch {
   double gather_seconds = 0;
 };
 
+// Completes a sample on the calling thread, for a caller that wants one batch and no pipeline.
+// Throws what `gather` throws, and `InputError` for a column of a set that the sample lacks.
+Batch gather_columns(Sample sample, std::span<const Column> columns, BufferPool& pool,
+                     const std::stop_token& stop = {});
+
 // Its memory is bounded by the requests that are submitted and not yet taken, so the caller sets
 // the depth of the queue; threads sleep while there is nothing to make. Call it from one thread.
 // After a fork, the child may destroy it and make new ones, but not use it.

@@ -33,7 +33,32 @@ struct Job {
   }
 };
 
+void check_columns(std::span<const Column> columns, size_t node_sets, size_t edge_sets) {
+  for (const Column& column : columns) {
+    if (column.set >= (column.per_edge ? edge_sets : node_sets)) {
+      throw InputError(concat("a column belongs to set ", column.set, ", which the plan lacks"));
+    }
+  }
+}
+
 }  // namespace
+
+Batch gather_columns(Sample sample, std::span<const Column> columns, BufferPool& pool,
+                     const std::stop_token& stop) {
+  check_columns(columns, sample.nodes.size(), sample.edges.size());
+  Stopwatch stopwatch;
+  Batch batch{std::move(sample)};
+  for (const Column& column : columns) {
+    const Buffer& buffer =
+        column.per_edge ? batch.sample.edges[column.set].ids : batch.sample.nodes[column.set].ids;
+    const auto ids = buffer.as<const int64_t>();
+    const Buffer& rows = batch.columns.emplace_back(
+        pool.acquire(std::ssize(ids) * row_bytes(column.encoding, column.table.width)));
+    gather(column.table, ids, {rows.data(), column.encoding}, 1, stop);
+  }
+  batch.gather_seconds = stopwatch.lap();
+  return batch;
+}
 
 class Pipeline::State {
  public:
@@ -44,11 +69,7 @@ class Pipeline::State {
         most_threads_(std::max(threads, 1)),
         pool_(std::move(pool)) {
     check_plan(plan_);
-    for (const Column& column : columns_) {
-      if (column.set >= (column.per_edge ? plan_.edge_sets.size() : plan_.num_nodes.size())) {
-        throw InputError(concat("a column belongs to set ", column.set, ", which the plan lacks"));
-      }
-    }
+    check_columns(columns_, plan_.num_nodes.size(), plan_.edge_sets.size());
   }
 
   ~State() {
@@ -103,7 +124,8 @@ class Pipeline::State {
       lock.unlock();
       try {
         if (!sampler) sampler.emplace(plan_, pool_);
-        job.batch = gather_columns(sampler->sample(job.request));
+        job.batch =
+            gather_columns(sampler->sample(job.request), columns_, *pool_, stop_.get_token());
       } catch (...) {
         job.error = std::current_exception();
       }
@@ -111,21 +133,6 @@ class Pipeline::State {
       job.done = true;
       finished_.notify_one();
     }
-  }
-
-  Batch gather_columns(Sample sample) const {
-    Stopwatch stopwatch;
-    Batch batch{std::move(sample)};
-    for (const Column& column : columns_) {
-      const Buffer& buffer =
-          column.per_edge ? batch.sample.edges[column.set].ids : batch.sample.nodes[column.set].ids;
-      const auto ids = buffer.as<const int64_t>();
-      const Buffer& rows = batch.columns.emplace_back(
-          pool_->acquire(std::ssize(ids) * row_bytes(column.encoding, column.table.width)));
-      gather(column.table, ids, {rows.data(), column.encoding}, 1, stop_.get_token());
-    }
-    batch.gather_seconds = stopwatch.lap();
-    return batch;
   }
 
   const SamplingPlan plan_;

@@ -62,7 +62,7 @@ def prepare():
     if not problem:
         program = (
             "import torch; from stoker.runtime.gpu import gpu_of; "
-            "from stoker.sampling.self_check import why_not_sample_on as why; "
+            "from stoker.sampling.backends.self_check import why_not_sample_on as why; "
             "reason = why(gpu_of('cuda')); assert not reason, reason; "
             "print(torch.cuda.device_count(), '×', torch.cuda.get_device_name())"
         )

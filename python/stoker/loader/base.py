@@ -13,15 +13,15 @@ from torch.utils.data import DataLoader
 from torch_geometric.sampler.base import NumNeighbors
 
 from stoker._native.engine import loader as native
+from stoker.graph.source import PygData
 from stoker.loader.dealing import Dealer, read_shares
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable, portable_fields
 from stoker.runtime.stages import observers
 from stoker.runtime.tensors import as_ids, check_ids
 from stoker.sampling.assembly import Assembler
-from stoker.sampling.engine import Engine
-from stoker.sampling.sample import Sample, Task
-from stoker.sampling.source import PygData
+from stoker.sampling.sample import Request, Sample
+from stoker.sampling.sampler import Engine
 from stoker.table import Table
 
 # Epochs that no pass has, for batches made outside the passes.
@@ -96,8 +96,8 @@ class SamplingLoader(Portable, DataLoader[Any]):
         vars(inputs).update(portable_fields(vars(inputs)))
         return state
 
-    def _task(self, positions: Tensor, key: int) -> Task:
-        """The task for the inputs at these positions."""
+    def _request(self, positions: Tensor, key: int) -> Request:
+        """The request for the inputs at these positions."""
         raise NotImplementedError
 
     def _label(self, batch: PygData, sample: Sample) -> None:
@@ -147,15 +147,15 @@ class SamplingLoader(Portable, DataLoader[Any]):
         self._epoch += 1
         dealer = Dealer(self._engine.join(), self._shares)
         seed, epoch = dealer.agree(seed, epoch, (self._num_inputs, self._step_size))
-        tasks = self._tasks(dealer, seed, epoch, self._positions(seed, epoch))
-        return self._start(tasks, dealer, seed)
+        requests = self._requests(dealer, seed, epoch, self._positions(seed, epoch))
+        return self._start(requests, dealer, seed)
 
     def collate_fn(self, index: Any) -> PygData:
         """One batch for the inputs at these positions; `loader(index)` comes here."""
         seed, dealer = self._draw_seed(), Dealer(self._engine.join(), self._shares)
         key = native.batch_key(seed, _CALLS, 0 if self._seed is None else self._calls)
         self._calls += 1
-        return next(self._start(iter([self._task(self._checked(index), key)]), dealer, seed))
+        return next(self._start(iter([self._request(self._checked(index), key)]), dealer, seed))
 
     def filter_fn(self, out: PygData) -> PygData:
         return out
@@ -166,16 +166,16 @@ class SamplingLoader(Portable, DataLoader[Any]):
         device = self.generator.device if self.generator else "cpu"
         return int(torch.randint(2**62, (), generator=self.generator, device=device))
 
-    def _start(self, tasks: Iterator[Task], dealer: Dealer, seed: int) -> Pass:
-        def trials() -> Iterator[Task]:
+    def _start(self, requests: Iterator[Request], dealer: Dealer, seed: int) -> Pass:
+        def trials() -> Iterator[Request]:
             # A user's sampler may hold state, so trials take their own order.
             for epoch in _TRIALS:
                 order = self._own_order(seed, epoch, shuffle=True)
-                yield from self._tasks(dealer, seed, epoch, order)
+                yield from self._requests(dealer, seed, epoch, order)
 
         # A transform may read or replace `x`, so it must be there.
         gather = self.gather or self.transform is not None
-        samples, assemble = self._engine.start(self.data, tasks, trials, gather)
+        samples, assemble = self._engine.start(self.data, requests, trials, gather)
         return Pass(samples, lambda sample: self._finish(assemble, sample), self.__len__)
 
     def _finish(self, assemble: Assembler, sample: Sample) -> PygData:
@@ -190,16 +190,18 @@ class SamplingLoader(Portable, DataLoader[Any]):
             batch = batch.apply(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
         return batch
 
-    def _tasks(
+    def _requests(
         self, dealer: Dealer, seed: int, epoch: int, batches: Iterator[Tensor]
-    ) -> Iterator[Task]:
+    ) -> Iterator[Request]:
         ranks = dealer.ranks
         for index, step in enumerate(batches):
             mine = dealer.mine(step, self._work(step)) if ranks.size > 1 else step
-            task = self._task(mine, native.batch_key(seed, epoch, index * ranks.size + ranks.rank))
+            request = self._request(
+                mine, native.batch_key(seed, epoch, index * ranks.size + ranks.rank)
+            )
             if self._engine.resources.distributed:
-                task.inputs["global_batch_size"] = len(step)
-            yield task
+                request.inputs["global_batch_size"] = len(step)
+            yield request
 
     def _positions(self, seed: int, epoch: int) -> Iterator[Tensor]:
         if self._users_order:

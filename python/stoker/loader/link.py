@@ -12,6 +12,8 @@ from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
 from stoker.graph import Graph
+from stoker.graph.reverses import directions
+from stoker.graph.source import PygData
 from stoker.graph.topology import build_csc
 from stoker.loader.base import SamplingLoader
 from stoker.loader.link_inputs import read_label_edges, read_labels
@@ -19,10 +21,9 @@ from stoker.loader.prepare import prepare
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
-from stoker.sampling.engine import Resources
 from stoker.sampling.negatives import Negatives
-from stoker.sampling.sample import Sample, Task
-from stoker.sampling.source import PygData, directions
+from stoker.sampling.options import Resources
+from stoker.sampling.sample import Request, Sample
 
 
 class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignore[misc]
@@ -124,7 +125,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             raise InputError("strict_negatives needs negatives; give neg_sampling too")
         self._use(engine, seed, gather, kwargs)
 
-    def _task(self, positions: Tensor, key: int) -> Task:
+    def _request(self, positions: Tensor, key: int) -> Request:
         given = self.input_data
         ends = given.row[positions], given.col[positions]
         excluded = self._excluded(*ends) if self._excluding else []
@@ -147,7 +148,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
                 labels = torch.cat([labels, zeros])
             if labels is not None:
                 inputs["edge_label"] = labels
-        return Task(seeds, key, excluded, inputs)
+        return Request(seeds, key, excluded, inputs)
 
     def _work(self, positions: Tensor) -> Tensor:
         work_of, given = self._engine.work_of, self.input_data
@@ -158,7 +159,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         """The seeds of each node set, and where among them the sources and destinations are."""
 
         def number(ids: Tensor) -> tuple[Tensor, Tensor]:
-            if self._engine.rules.disjoint:
+            if self._engine.rules.options.disjoint:
                 return ids, torch.arange(len(ids), device="cpu")
             return ids.unique(return_inverse=True)  # type: ignore[no-any-return]
 

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch_geometric.typing import DEFAULT_REL
 
 from stoker.graph import EdgeSet, EdgeType
+from stoker.graph.source import PygData, Source
 from stoker.graph.topology import Csc, topology_key
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import derive
 from stoker.runtime.tensors import as_ids, as_tensor, check_ids
-from stoker.sampling.source import PygData, Source
 
 
 class LabelEdges(NamedTuple):

@@ -9,15 +9,15 @@ from torch_geometric import loader as pyg
 from torch_geometric.sampler.base import SubgraphType
 
 from stoker.graph import Graph
+from stoker.graph.source import PygData, Source
 from stoker.loader.base import SamplingLoader
 from stoker.loader.prepare import prepare
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
 from stoker.runtime.tensors import as_ids, as_tensor, check_ids
-from stoker.sampling.engine import Resources
-from stoker.sampling.sample import Sample, Task
-from stoker.sampling.source import PygData, Source
+from stoker.sampling.options import Resources
+from stoker.sampling.sample import Request, Sample
 
 
 class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
@@ -100,12 +100,12 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         self._seed_set = source.node_types.index(seed_type)
         self._use(engine, seed, gather, kwargs)
 
-    def _task(self, positions: Tensor, key: int) -> Task:
+    def _request(self, positions: Tensor, key: int) -> Request:
         inputs = self.input_data
         seeds = [positions[:0]] * len(self._engine.source.node_types)
         seeds[self._seed_set] = inputs.node[positions]
         input_id = positions if inputs.input_id is None else inputs.input_id[positions]
-        return Task(seeds, key, inputs={"input_id": input_id})
+        return Request(seeds, key, inputs={"input_id": input_id})
 
     def _work(self, positions: Tensor) -> Tensor:
         return self._engine.work_of(self._seed_set, self.input_data.node[positions])

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 from torch_geometric.sampler.base import SubgraphType
 
 from stoker.graph import Graph
+from stoker.graph.source import PygData, read_source, template_of
 from stoker.loader.base import SamplerFacts
 from stoker.sampling.attributes import attributes_of
-from stoker.sampling.engine import Engine, Resources
-from stoker.sampling.rules import read_fanouts, refuse, rules_for, weighted_topology
-from stoker.sampling.source import PygData, read_source, template_of
+from stoker.sampling.options import Options, refuse
+from stoker.sampling.rules import rules_for
+from stoker.sampling.sampler import Engine, Resources
+from stoker.sampling.weights import weighted_topology
 
 
 class Prepared(NamedTuple):
@@ -34,12 +36,20 @@ def prepare(
     **unimplemented: Any,
 ) -> Prepared:
     """PyG's `is_sorted` is not asked for: building the CSC finds out at no cost."""
-    strategy = None if temporal_strategy == "uniform" else temporal_strategy
-    refuse(**unimplemented, temporal_strategy=strategy)
-    fanouts = read_fanouts(num_neighbors)
-    kind = SubgraphType(subgraph_type) if directed else SubgraphType.induced
+    refuse(**unimplemented)
+    options = Options(
+        num_neighbors,
+        replace,
+        subgraph_type,
+        disjoint,
+        temporal_strategy,
+        None,
+        weight_attr,
+        directed,
+    )
+    fanouts = options.num_neighbors
     source, attributes = read_source(data, resources.cores)
     attributes_of(source, template_of(attributes))
-    rules = rules_for(source, fanouts, replace, disjoint, kind)
+    rules = rules_for(source, options)
     topology = weighted_topology(source, attributes, weight_attr, resources.cores)
     return Prepared(Engine(source, topology, rules, resources), attributes, SamplerFacts(fanouts))

@@ -8,12 +8,13 @@ from torch import Tensor
 from torch_geometric.data.storage import EdgeStorage
 
 from stoker.graph.shapes import TOPOLOGY_KEYS
+from stoker.graph.source import PygData, Source
 from stoker.graph.topology import entries_of, topology_key
 from stoker.sampling.attributes import Attribute, Slot
 from stoker.sampling.bidirectional import add_reverses
 from stoker.sampling.degrees import Degrees
-from stoker.sampling.sample import Rules, Sample
-from stoker.sampling.source import PygData, Source
+from stoker.sampling.rules import Rules
+from stoker.sampling.sample import Sample
 from stoker.table import Table
 
 
@@ -37,7 +38,7 @@ class Assembler:
         self._degrees = degrees
         self._rules = rules
         # Counts per hop mean something only while edges are grouped by hop.
-        self._by_hop = not (rules.induced or rules.bidirectional)
+        self._by_hop = rules.by_hop
         # As in PyG, a set that takes another's edges has no edge ids, and so no attributes.
         self._mixed = {number for number, reverse in rules.reverses.items() if reverse != number}
         self._tables = tables

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from stoker.graph.shapes import sliced_dim, split_attributes
+from stoker.graph.source import PygData, Source
 from stoker.runtime.tensors import as_tensor
-from stoker.sampling.source import PygData, Source
 from stoker.table import Table
 
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from stoker.sampling.sample import Rules, Sample
+from stoker.sampling.rules import Rules
+from stoker.sampling.sample import Sample
 
 
 def add_reverses(sample: Sample, rules: Rules) -> None:

@@ -9,7 +9,7 @@ from torch_geometric.sampler import NegativeSampling
 from stoker._native.engine.negatives import Candidates, NegativePlan
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
-from stoker.sampling.rules import weigh
+from stoker.sampling.weights import weigh
 
 
 class Negatives:

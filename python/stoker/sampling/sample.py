@@ -8,38 +8,12 @@ from torch import Tensor
 from torch.cuda import Event
 
 from stoker._native.engine import loader as native
-from stoker.graph.topology import Csc
 from stoker.runtime.stages import BatchStages
 from stoker.sampling.attributes import Slot
 
 
-@dataclass(frozen=True)
-class Rules:
-    """How to sample. Lists are by node set or edge set."""
-
-    num_nodes: list[int]
-    ends: list[tuple[int, int]]
-    fanouts: list[list[int]]
-    hops: int
-    replace: bool = False
-    disjoint: bool = False
-    induced: bool = False
-    bidirectional: bool = False
-    reverses: dict[int, int] = field(default_factory=dict)
-    """If bidirectional, the edge set whose reversed edges each set also takes."""
-
-    def bind(self, topology: list[Csc]) -> native.SamplingPlan:
-        edge_sets = tuple(
-            native.EdgeSet(*ends, csc.view(), fanouts, csc.cumulative_weights)
-            for ends, csc, fanouts in zip(self.ends, topology, self.fanouts, strict=True)
-        )
-        return native.SamplingPlan(
-            self.num_nodes, edge_sets, self.hops, self.replace, self.disjoint, self.induced
-        )
-
-
 @dataclass
-class Task:
+class Request:
     """One batch to make. Its tensors are on the CPU."""
 
     seeds: list[Tensor]
@@ -77,7 +51,7 @@ class Sample:
         yield from (value for value in self.inputs.values() if isinstance(value, Tensor))
 
     def move(self, large: Callable[[Tensor], Tensor], small: Callable[[Tensor], Tensor]) -> None:
-        """Replaces the sampler's tensors through `large`, and the task's through `small`."""
+        """Replaces the sampler's tensors through `large`, and the request's through `small`."""
         for tensors in (self.node_ids, self.groups, self.edge_index, self.edge_ids):
             tensors[:] = map(large, tensors)
         self.columns = {slot: large(rows) for slot, rows in self.columns.items()}

@@ -45,20 +45,31 @@ class SampleSizes:
     @property
     def edges(self) -> list[list[int]]: ...
 
+_Batch: TypeAlias = tuple[
+    SampleSizes,
+    list[tuple[_Bytes, _Bytes]],  # ids and groups
+    list[tuple[_Bytes, _Bytes]],  # index and ids
+    list[_Bytes],  # columns
+    tuple[float, float, float],  # seconds to sample, de-duplicate and gather
+]
+
+class Sampler:
+    def __init__(self, plan: SamplingPlan, pool: BufferPool) -> None: ...
+    def sample(
+        self,
+        seeds: Sequence[Tensor],
+        excluded: Sequence[Tensor],
+        key: int,
+        columns: Sequence[Column],
+        pool: BufferPool,
+    ) -> _Batch: ...
+
 class Pipeline:
     def __init__(
         self, plan: SamplingPlan, columns: Sequence[Column], threads: int, pool: BufferPool
     ) -> None: ...
     def submit(self, seeds: Sequence[Tensor], excluded: Sequence[Tensor], key: int) -> None: ...
-    def take(
-        self,
-    ) -> tuple[
-        SampleSizes,
-        list[tuple[_Bytes, _Bytes]],  # ids and groups
-        list[tuple[_Bytes, _Bytes]],  # index and ids
-        list[_Bytes],  # columns
-        tuple[float, float, float],  # seconds to sample, de-duplicate and gather
-    ]: ...
+    def take(self) -> _Batch: ...
     def ready(self) -> int: ...
 
 class DeviceSampler:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from stoker.graph import EdgeSet, EdgeType, Graph
+from stoker.graph.reverses import reverse_types
 from stoker.graph.sets import widened
 from stoker.runtime.errors import InputError
-from stoker.sampling.source import reverse_types
 
 
 def dislikes_of(graph: Graph) -> dict[EdgeType, Tensor]:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from stoker.graph import EdgeSet, EdgeType, Graph
+from stoker.graph.reverses import reverse_types
 from stoker.graph.sets import widened
 from stoker.runtime.errors import InputError
-from stoker.sampling.source import reverse_types
 
 MASKS = "train_mask", "val_mask", "test_mask"
 UNMARKED, TRAIN, VAL, TEST = range(-1, 3)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from stoker.graph import EdgeSet, EdgeType, Graph, NodeSet
+from stoker.graph.reverses import directions, reverse_types
 from stoker.graph.topology import Csc, build_csc
 from stoker.runtime.errors import InputError
-from stoker.sampling.source import directions, reverse_types
 from stoker.store.manifest import reverse_of
 from stoker.training.link.dislikes import dislikes_of
 from stoker.training.link.split import (

@@ -16,10 +16,10 @@ from stoker.runtime.gpu import Gpu
 from stoker.runtime.memory import available_memory, format_size, gpu_budget, host_budget
 from stoker.runtime.ranks import Ranks
 from stoker.sampling.attributes import Attribute, Slot
-from stoker.sampling.copies import Copies
-from stoker.sampling.paging import move_to_huge_pages, page_singly
-from stoker.sampling.sample import Rules
-from stoker.sampling.self_check import why_not_sample_on
+from stoker.sampling.backends.self_check import why_not_sample_on
+from stoker.sampling.placed.copies import Copies
+from stoker.sampling.placed.paging import move_to_huge_pages, page_singly
+from stoker.sampling.rules import Rules
 from stoker.store.storage import DEALT_LAYOUTS
 from stoker.table import Table
 from stoker.table.files import file_of

@@ -14,7 +14,8 @@ from stoker.graph.topology import Csc
 from stoker.runtime.gpu import Gpu
 from stoker.runtime.stages import BatchStages, Stage, observers
 from stoker.sampling.attributes import Slot
-from stoker.sampling.sample import Rules, Sample, Task, total_bytes
+from stoker.sampling.rules import Rules
+from stoker.sampling.sample import Request, Sample, total_bytes
 from stoker.table import Table
 
 
@@ -26,7 +27,7 @@ class CudaSamples(Iterator[Sample]):
         rules: Rules,
         topology: list[Csc],
         tables: dict[Slot, Table],
-        tasks: Iterator[Task],
+        requests: Iterator[Request],
         gpu: Gpu,
         capacities: list[int],
     ) -> None:
@@ -37,10 +38,10 @@ class CudaSamples(Iterator[Sample]):
         )
         self._rules = rules
         self._tables = tables
-        self._tasks = tasks
+        self._requests = requests
         self._gpu = gpu
         self._capacities = capacities
-        first = next(tasks, None)  # A user's sampler runs here, so on the user's own stream.
+        first = next(requests, None)  # A user's sampler runs here, so on the user's own stream.
         with gpu.aside(), torch.inference_mode(False):
             self._sampler = native.DeviceSampler(rules.bind(topology), gpu.index, gpu.stream)
             self._sampler.reserve(capacities)
@@ -49,17 +50,17 @@ class CudaSamples(Iterator[Sample]):
             self._enqueue(first)
 
     def __next__(self) -> Sample:
-        task = self._task
-        if task is None:
+        request = self._request
+        if request is None:
             raise StopIteration
-        ready, following = self._counted.query(), next(self._tasks, None)
+        ready, following = self._counted.query(), next(self._requests, None)
         with self._gpu.aside():
             self._counted.synchronize()
             while (sizes := self._sampler.finish(self._tallies)) is None:
                 self._capacities[:] = self._sampler.capacities
-                self._enqueue(task)
+                self._enqueue(request)
                 self._counted.synchronize()
-            sample = self._write(task, sizes)
+            sample = self._write(request, sizes)
             sampled = self._gpu.mark(self._timed)
             for slot, table in self._tables.items():
                 sample.columns[slot] = table.gather_trusted(sample.ids_for(slot))
@@ -75,28 +76,31 @@ class CudaSamples(Iterator[Sample]):
             self._enqueue(following)
         return sample
 
-    def _enqueue(self, task: Task | None) -> None:
-        self._task = task
-        if task is None:
+    def _enqueue(self, request: Request | None) -> None:
+        self._request = request
+        if request is None:
             return
         self._timed = bool(observers)
-        seeds = [self._gpu.upload(ids) for ids in task.seeds]
-        excluded = [self._gpu.upload(pairs) for pairs in task.excluded]
+        seeds = [self._gpu.upload(ids) for ids in request.seeds]
+        excluded = [self._gpu.upload(pairs) for pairs in request.excluded]
         needed = self._sampler.workspace_bytes(seeds)
         if needed > len(self._workspace):
             self._workspace = self._workspace.new_empty(needed)
         self._began = self._gpu.mark(self._timed)
-        self._sampler.enqueue(seeds, excluded, task.key, self._workspace)
+        self._sampler.enqueue(seeds, excluded, request.key, self._workspace)
         self._tallies.copy_(self._workspace[: len(self._tallies)], non_blocking=True)
         self._counted = self._gpu.mark(self._timed)
 
-    def _write(self, task: Task, sizes: native.SampleSizes) -> Sample:
-        sample = Sample(task.inputs, sizes, [], [], [], [])
+    def _write(self, request: Request, sizes: native.SampleSizes) -> Sample:
+        sample = Sample(request.inputs, sizes, [], [], [], [])
         for number, counts in enumerate(sizes.nodes):
-            ids, groups = self._ids(sum(counts)), self._ids(sum(counts) * self._rules.disjoint)
+            ids, groups = (
+                self._ids(sum(counts)),
+                self._ids(sum(counts) * self._rules.options.disjoint),
+            )
             self._sampler.write_nodes(number, ids, groups)
             sample.node_ids.append(ids)
-            sample.groups += [groups] * self._rules.disjoint
+            sample.groups += [groups] * self._rules.options.disjoint
         for number, counts in enumerate(sizes.edges):
             sample.edge_index.append(self._ids(2, sum(counts)))
             sample.edge_ids.append(self._ids(sum(counts)))

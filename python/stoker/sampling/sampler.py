@@ -1,7 +1,6 @@
-"""What every loader has behind it: placement, a sampler, and the way from tasks to batches."""
+"""What every loader has behind it: placement, a sampler, and the way from requests to batches."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -10,55 +9,29 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from stoker._native.engine import core
+from stoker.graph.source import PygData, Source, template_of
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
-from stoker.runtime.gpu import Device, gpu_of
-from stoker.runtime.memory import parse_size
+from stoker.runtime.gpu import gpu_of
 from stoker.runtime.pickling import Portable
 from stoker.runtime.ranks import ALONE, Ranks, job_ranks
 from stoker.sampling.assembly import Assembler
 from stoker.sampling.attributes import Slot, attributes_of
-from stoker.sampling.cpu import CpuSamples, Workers, pool_for
-from stoker.sampling.cuda import CudaSamples
+from stoker.sampling.backends.cpu import CpuSamples, Workers, pool_for
+from stoker.sampling.backends.cuda import CudaSamples
+from stoker.sampling.backends.delivery import copied, handed_over
+from stoker.sampling.backends.exchange import exchanged
 from stoker.sampling.degrees import Degrees
-from stoker.sampling.delivery import copied, handed_over
-from stoker.sampling.exchange import exchanged
-from stoker.sampling.placement import Placement
-from stoker.sampling.sample import Rules, Sample, Task
-from stoker.sampling.source import PygData, Source, template_of
+from stoker.sampling.options import Resources
+from stoker.sampling.placed.graph import Placement
+from stoker.sampling.rules import Rules
+from stoker.sampling.sample import Request, Sample
 from stoker.table import Table
 from stoker.table.exchange import Sharded
 
 # A cache is chosen from this many visits for each row that it holds, or from all that is on offer.
 _VISITS_PER_CACHED_ROW = 40
 _MOST_TRIAL_BATCHES = 2**16 - 1  # So that a count fits 16 bits.
-
-
-@dataclass
-class Resources:
-    """What a loader may use: processors, memory and ranks."""
-
-    device: Device = None
-    threads: int | None = None
-    prefetch: int | None = None
-    memory: int | str | None = None
-    gpu_memory: int | str | None = None
-    distributed: bool = False
-
-    def __post_init__(self) -> None:
-        for name, count in (("threads", self.threads), ("prefetch", self.prefetch)):
-            if count is not None and not (isinstance(count, int) and 1 <= count <= 4096):
-                raise InputError(f"{name} is {count!r}, but must be from 1 to 4096")
-        gpu_of(self.device)
-        self.budgets = [
-            None if size is None else parse_size(size, name)
-            for name, size in (("memory", self.memory), ("gpu_memory", self.gpu_memory))
-        ]
-
-    @property
-    def cores(self) -> int:
-        return self.threads or core.usable_cores()
 
 
 class Engine(Portable):
@@ -121,11 +94,11 @@ class Engine(Portable):
     def start(
         self,
         data: PygData,
-        tasks: Iterator[Task],
-        trials: Callable[[], Iterator[Task]],
+        requests: Iterator[Request],
+        trials: Callable[[], Iterator[Request]],
         gather: bool,
     ) -> tuple[Iterator[Sample], Assembler]:
-        """Begins a pass, after `join`. `trials` gives tasks like the real ones, to fill caches."""
+        """Begins a pass, after `join`. `trials` gives likely requests, to fill caches."""
         template = template_of(data)
         attributes = attributes_of(self.source, template)
         self.placement.update(attributes)
@@ -146,9 +119,9 @@ class Engine(Portable):
             rules=self.rules,
         )
         wanted = {slot: table for slot, table in tables.items() if slot not in left_in_place}
-        return self._samples(wanted, tasks), assembler
+        return self._samples(wanted, requests), assembler
 
-    def _samples(self, tables: dict[Slot, Table], tasks: Iterator[Task]) -> Iterator[Sample]:
+    def _samples(self, tables: dict[Slot, Table], requests: Iterator[Request]) -> Iterator[Sample]:
         """The sampler gathers from the tables that it can read; the assembler does the rest."""
         gpu, topology = self._gpu, self.placement.topology
         sharded = {slot: t for slot, t in tables.items() if isinstance(t.home, Sharded)}
@@ -156,11 +129,11 @@ class Engine(Portable):
         samples: Iterator[Sample]
         if gpu and self.placement.plan.backend == "cuda":
             tables = {slot: table for slot, table in tables.items() if table.home.gpu is gpu}
-            samples = CudaSamples(self.rules, topology, tables, tasks, gpu, self._capacities)
+            samples = CudaSamples(self.rules, topology, tables, requests, gpu, self._capacities)
         else:
             tables = {slot: table for slot, table in tables.items() if table.location != "device"}
             self._workers.queue_bytes = self.placement.plan.queue_bytes
-            samples = CpuSamples(self.rules, topology, tables, tasks, self._workers)
+            samples = CpuSamples(self.rules, topology, tables, requests, self._workers)
             samples = copied(samples, gpu) if gpu else samples
         if sharded:
             if gpu:
@@ -168,7 +141,9 @@ class Engine(Portable):
             samples = exchanged(samples, sharded, gpu, overlap=self._workers.prefetch > 1)
         return handed_over(samples, gpu) if gpu else samples
 
-    def _fill_caches(self, tables: dict[Slot, Table], trials: Callable[[], Iterator[Task]]) -> None:
+    def _fill_caches(
+        self, tables: dict[Slot, Table], trials: Callable[[], Iterator[Request]]
+    ) -> None:
         empty = {slot: t for slot, t in tables.items() if t.cache_rows and t.cache is None}
         if not empty:
             return

@@ -7,13 +7,16 @@ import torch
 from stoker.graph.topology import build_csc
 from stoker.runtime.gpu import Gpu
 from stoker.sampling.attributes import Slot
-from stoker.sampling.cpu import CpuSamples, Workers
-from stoker.sampling.cuda import CudaSamples
-from stoker.sampling.delivery import handed_over
-from stoker.sampling.sample import Rules, Task
+from stoker.sampling.backends.cpu import CpuSamples, Workers
+from stoker.sampling.backends.cuda import CudaSamples
+from stoker.sampling.backends.delivery import handed_over
+from stoker.sampling.options import Options
+from stoker.sampling.rules import Rules
+from stoker.sampling.sample import Request
 from stoker.table import Table
 
 _NODES = 997
+_FANOUTS = [7, -1, 2]
 
 
 @functools.cache
@@ -25,13 +28,13 @@ def why_not_sample_on(gpu: Gpu) -> str:
     sources, destinations = torch.randint(_NODES, (2, 9 * _NODES), generator=random, device="cpu")
     csc = build_csc(sources, destinations, (_NODES, _NODES), threads=1)
     x, slot = torch.rand(_NODES, 12, generator=random, device="cpu"), Slot(False, 0, "x")
-    rules = Rules([_NODES], [(0, 0)], [[7, -1, 2]], hops=3)
-    task = Task([sources[:48]], key=1)
+    rules = Rules(Options(_FANOUTS), [_NODES], [(0, 0)], [_FANOUTS])
+    request = Request([sources[:48]], key=1)
 
-    expected = next(CpuSamples(rules, [csc], {slot: Table.over(x)}, iter([task]), Workers()))
+    expected = next(CpuSamples(rules, [csc], {slot: Table.over(x)}, iter([request]), Workers()))
     try:
         tables = {slot: Table(x, "device", "replicated", device=gpu)}
-        samples = CudaSamples(rules, [csc.map(gpu.upload)], tables, iter([task]), gpu, [])
+        samples = CudaSamples(rules, [csc.map(gpu.upload)], tables, iter([request]), gpu, [])
         found = next(handed_over(samples, gpu))
     except (RuntimeError, ValueError) as error:
         return f"a trial batch failed ({error})"

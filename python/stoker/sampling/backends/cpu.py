@@ -1,0 +1,184 @@
+"""Samples on the CPU: on the engine's threads, a bounded number ahead, or on the caller's own."""
+
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stoker._native.engine import core
+from stoker._native.engine import loader as native
+from stoker.graph.topology import Csc
+from stoker.runtime.errors import InputError
+from stoker.runtime.gpu import Gpu
+from stoker.runtime.pickling import readers
+from stoker.runtime.stages import Stage
+from stoker.runtime.tensors import from_bytes
+from stoker.sampling.attributes import Slot
+from stoker.sampling.rules import Rules
+from stoker.sampling.sample import Request, Sample, total_bytes
+from stoker.table import Table
+
+_LARGE_BATCH = 256 << 20  # What a batch is taken to need until one has been seen.
+_BATCHES_KEPT = 2  # The buffers of so many wait for the next call on the caller's thread.
+
+# Loaders share a pool while any of them lives, so that validation reuses training's buffers.
+_pools: weakref.WeakValueDictionary[int, core.BufferPool] = weakref.WeakValueDictionary()
+
+
+def pool_for(gpu: Gpu | None) -> core.BufferPool:
+    """Pinned for copies to `gpu`, if there is one."""
+    index = gpu.index if gpu else core.HOST_DEVICE
+    return _pools.get(index) or _pools.setdefault(index, core.BufferPool(index))
+
+
+@dataclass
+class Workers:
+    """What a loader's passes on the CPU have in common."""
+
+    threads: int = 1
+    prefetch: int = 1
+    """The most batches under way at once."""
+    queue_bytes: int = 2**63
+    pool: core.BufferPool = field(default_factory=core.BufferPool)
+    largest_batch: int = 0
+
+    @property
+    def depth(self) -> int:
+        fitting = self.queue_bytes // (self.largest_batch or _LARGE_BATCH)
+        if not self.largest_batch:
+            fitting = min(fitting, 2)
+        return max(1, min(self.prefetch, fitting))
+
+
+class CpuSamples(Iterator[Sample]):
+    """Work starts at once, and stops when this is dropped."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        topology: list[Csc],
+        tables: dict[Slot, Table],
+        requests: Iterator[Request],
+        workers: Workers,
+    ) -> None:
+        # Declared first, so that it is dropped before the tables close their files.
+        self._pipeline: native.Pipeline | None = None
+        self._rules = rules
+        self._topology = topology
+        self._tables = tables
+        self._requests = requests
+        self._workers = workers
+        self._submitted: deque[Request] = deque()
+        self._top_up(self._resume())
+        readers.add(self)
+
+    def pause(self) -> None:
+        """The batches under way are made again when the next one is asked for."""
+        self._pipeline = None
+
+    def _resume(self) -> native.Pipeline:
+        self._borrowed = [table.tensors()[0] for table in self._tables.values() if table.borrowed]
+        # As the plan holds them: giving an array other memory leaves the threads theirs.
+        self._borrowed += [array.detach() for csc in self._topology for array in csc.arrays]
+        self._addresses = self._borrowed_addresses()
+        self._pipeline = pipeline = native.Pipeline(
+            self._rules.bind(self._topology),
+            _columns(self._tables),
+            self._workers.threads,
+            self._workers.pool,
+        )
+        for request in self._submitted:
+            pipeline.submit(request.seeds, request.excluded, request.key)
+        return pipeline
+
+    def __next__(self) -> Sample:
+        if not self._submitted:
+            raise StopIteration
+        pipeline = self._pipeline or self._resume()
+        ready = pipeline.ready()
+        made = pipeline.take()
+        if self._borrowed_addresses() != self._addresses:
+            raise InputError(
+                "a part of the graph moved during a pass; call share_memory_() before iter(loader)"
+            )
+        sample = _sample_of(made, self._submitted.popleft(), self._rules, self._tables)
+        sample.cost.queue_depth = ready
+        nbytes = sum(stage.nbytes for stage in sample.cost.stages.values())
+        self._workers.largest_batch = max(self._workers.largest_batch, nbytes)
+        self._top_up(pipeline)
+        return sample
+
+    def _borrowed_addresses(self) -> list[int]:
+        return [tensor.data_ptr() for tensor in self._borrowed]
+
+    def _top_up(self, pipeline: native.Pipeline) -> None:
+        for request in islice(self._requests, max(0, self._workers.depth - len(self._submitted))):
+            pipeline.submit(request.seeds, request.excluded, request.key)
+            self._submitted.append(request)
+
+
+class CpuSampler:
+    """Makes a sample on the thread that asks, without the GIL. Any number may ask at once."""
+
+    def __init__(self, rules: Rules, topology: list[Csc], gpu: Gpu | None) -> None:
+        self._rules = rules
+        self._plan = rules.bind(topology)
+        # Not the passes' pool, which they size for their queues.
+        self._pool = core.BufferPool(gpu.index if gpu else core.HOST_DEVICE)
+        self._idle: list[native.Sampler] = []  # Each has scratch memory for one call at a time.
+
+    def __call__(self, request: Request, tables: dict[Slot, Table]) -> Sample:
+        try:
+            sampler = self._idle.pop()
+        except IndexError:
+            sampler = native.Sampler(self._plan, self._pool)
+        try:
+            columns = _columns(tables)
+            made = sampler.sample(request.seeds, request.excluded, request.key, columns, self._pool)
+        finally:
+            self._idle.append(sampler)
+        sample = _sample_of(made, request, self._rules, tables)
+        self._pool.keep(_BATCHES_KEPT * (len(sample.structure()) + len(tables)))
+        return sample
+
+
+def _columns(tables: dict[Slot, Table]) -> tuple[native.Column, ...]:
+    return tuple(
+        native.Column(table.view(), table.format.gathered()[0], slot.per_edge, slot.set)
+        for slot, table in tables.items()
+    )
+
+
+def _sample_of(made: Any, request: Request, rules: Rules, tables: dict[Slot, Table]) -> Sample:
+    """Tensors over the engine's buffers."""
+    sizes, nodes, edges, columns, seconds = made
+    sample = Sample(
+        request.inputs,
+        sizes,
+        [_ids(ids, len(ids) // 8) for ids, _ in nodes],
+        [_ids(groups, len(groups) // 8) for _, groups in nodes if rules.options.disjoint],
+        [_ids(index, 2, len(ids) // 8) for index, ids in edges],
+        [_ids(ids, len(ids) // 8) for _, ids in edges],
+    )
+    for (slot, table), rows in zip(tables.items(), columns, strict=True):
+        shape = len(sample.ids_for(slot)), *table.shape[1:]
+        gathered = from_bytes(rows, table.format.gathered()[1], shape)
+        sample.columns[slot] = gathered.to(table.dtype)
+    written = {
+        "sample": total_bytes(sample.edge_index + sample.edge_ids),
+        "deduplicate": total_bytes(sample.node_ids),
+        "gather": total_bytes(sample.columns.values()),
+    }
+    sample.cost.stages = dict(zip(written, map(Stage, written.values(), seconds), strict=True))
+    return sample
+
+
+def _ids(data: NDArray[np.uint8], *shape: int) -> Tensor:
+    return from_bytes(data, torch.int64, shape)

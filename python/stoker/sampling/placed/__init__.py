@@ -1,0 +1,1 @@
+"""Carries out a placement: puts a graph's parts where the sampler will read them."""

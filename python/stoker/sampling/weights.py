@@ -1,0 +1,47 @@
+"""Gives a topology the cumulative weights that a weighted draw searches."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from stoker._native.engine import graph
+from stoker.graph.sets import widened
+from stoker.graph.source import PygData, Source
+from stoker.graph.topology import Csc
+from stoker.runtime.errors import InputError
+from stoker.runtime.pickling import derive
+from stoker.runtime.tensors import as_tensor
+
+
+def weighted_topology(source: Source, data: PygData, key: str | None, threads: int) -> list[Csc]:
+    """The topology to sample. As in PyG, an edge type without the weights is sampled uniformly."""
+    stores = source.edge_stores(data)
+    if key is not None and not any(key in store for store in stores):
+        raise InputError(f"weight_attr is {key!r}, but the edges have no such attribute")
+    return [
+        derive(weigh, csc, store[key], key, threads) if key is not None and key in store else csc
+        for csc, store in zip(source.topology.values(), stores, strict=True)
+    ]
+
+
+def weigh(csc: Csc, values: Any, key: str, threads: int, unit: str = "edges") -> Csc:
+    weights = as_tensor(widened(values)).detach()
+    if weights.shape not in ((csc.num_edges,), (csc.num_edges, 1)):
+        raise InputError(
+            f"{key} has shape {list(weights.shape)}, but must hold one weight for each of the "
+            f"{csc.num_edges} {unit}"
+        )
+    weights = weights.reshape(-1).to("cpu", torch.float64)
+    if (wrong := ~(weights.isfinite() & (weights >= 0))).any():
+        at = int(wrong.nonzero()[0])
+        raise InputError(
+            f"{key}[{at}] is {weights[at]:g}, but a weight must be finite and not negative"
+        )
+    if csc.edge_ids is not None:
+        weights = weights[csc.edge_ids]
+    if not (kept := weights > 0).all():  # Edges of weight 0 go, so that no fanout can take them.
+        csc, weights = csc.only(kept), weights[kept]
+    cumulative = torch.zeros(csc.num_edges + 1, dtype=torch.int64, device="cpu")
+    graph.weigh_edges(csc.view(), weights, cumulative, threads)
+    return replace(csc, cumulative_weights=cumulative)
