@@ -19,7 +19,7 @@ CPP_FILES = $(shell find bindings examples include src tests -regex '.*\.\(cpp\|
 BENCHMARKS ?= $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py))
 
 .PHONY: build wheel demo test test-python test-cpp test-install test-floors configure-cpp lint format \
-    docs test-docs bench gpu-check clean
+    docs test-docs bench simulator test-simulated gpu-budget gpu-check clean
 
 build: .venv/.ready
 	$(PY) -m pip install --quiet --no-build-isolation --no-deps --editable . \
@@ -42,6 +42,16 @@ test: test-cpp test-python
 
 test-python: build
 	$(PY) -m pytest
+
+simulator: .venv/.ready
+	test -f build/simulator/build.ninja || cmake -S tests/simulator -B build/simulator -G Ninja \
+	    --log-level=WARNING -DPython_EXECUTABLE=$(PY)
+	cmake --build build/simulator -- --quiet
+
+# Standard output holds the JSON alone.
+gpu-budget:
+	@$(MAKE) --no-print-directory build simulator >&2
+	@tests/simulator/run $(PY) tests/gpu/budget.py
 
 # The sanitizer builds leave nvcc out, so they run the GPU algorithms on host threads.
 configure-cpp: .venv/.ready

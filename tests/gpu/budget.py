@@ -1,0 +1,116 @@
+"""`make gpu-budget`: what one steady training step asks of the simulated GPU, as JSON.
+
+A step has ogbn-products' widths and fanouts, and runs in bfloat16 with the loss and fused Adam. The
+loader is counted apart from every step. Name some parts to count only those; `--calls` also lists
+their launches, copies and waits by operation.
+"""
+
+import argparse
+import functools
+import json
+import sys
+
+import torch
+import torch.nn.functional as F
+import torch_geometric
+from torch_geometric.data import Data
+
+import stoker
+from benchmarks.step.with_pyg import trimmed
+from oracles.simulator import recording
+
+# Enough rows that torch sorts and reduces as it does at full size, and few enough to simulate.
+NODES, DEGREE, BATCH_SIZE = 12_000, 16, 320
+FEATURES, HIDDEN, CLASSES, HEADS, FANOUTS = 100, 256, 47, 4, [15, 10, 5]
+SIZES = FEATURES, HIDDEN, len(FANOUTS), CLASSES
+WARM_UP = 1  # steps, in which an optimiser makes its state
+
+
+@functools.cache
+def graph():
+    random = torch.Generator().manual_seed(0)
+    return Data(
+        x=torch.randn(NODES, FEATURES, generator=random),
+        y=torch.randint(CLASSES, (NODES,), generator=random),
+        edge_index=torch.randint(NODES, (2, NODES * DEGREE), generator=random),
+    )
+
+
+def batches():
+    options = {"batch_size": BATCH_SIZE, "shuffle": True, "seed": 0, "device": "cuda"}
+    loader = stoker.NeighborLoader(graph(), FANOUTS, **options)
+    assert loader.backend == "cuda", loader.plan
+    return iter(loader)
+
+
+def step_of(model, forward=torch.nn.Module.__call__):
+    optimizer = torch.optim.Adam(model.cuda().parameters(), fused=True)
+
+    def step(batch):
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = F.cross_entropy(forward(model, batch), batch.y[: batch.batch_size])
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def record_loader():
+    supply = batches()
+    for _ in range(WARM_UP):
+        next(supply)
+    with recording() as record:
+        next(supply)
+    return record
+
+
+def record_step(step, warm_up=WARM_UP):
+    supply = batches()
+    for _ in range(warm_up):
+        step(next(supply))
+    batch = next(supply)
+    with recording() as record:
+        step(batch)
+    return record
+
+
+def sage():
+    return step_of(stoker.nn.GraphSAGE(*SIZES, dropout=0.5))
+
+
+def gat():
+    return step_of(stoker.nn.GAT(*SIZES, dropout=0.5, heads=HEADS))
+
+
+def pyg_sage():
+    return step_of(torch_geometric.nn.GraphSAGE(*SIZES, dropout=0.5), trimmed)
+
+
+PARTS = {
+    "loader": record_loader,
+    "sage": lambda: record_step(sage()),
+    "gat": lambda: record_step(gat()),
+    "pyg_sage": lambda: record_step(pyg_sage()),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--calls", action="store_true")
+    given = parser.parse_args()
+    if unknown := sorted(set(given.parts) - set(PARTS)):
+        parser.error(f"{unknown[0]} is no part; choose from {', '.join(PARTS)}")
+    counts = {}
+    for name in given.parts or PARTS:
+        record = PARTS[name]()
+        counts[name] = record.counts()
+        if given.calls:
+            print(name, record, sep="\n", file=sys.stderr)
+    print(json.dumps(counts, indent=2))
+
+
+if __name__ == "__main__":
+    main()
