@@ -36,9 +36,9 @@ def graph():
     )
 
 
-def batches():
+def batches(gather):
     options = {"batch_size": BATCH_SIZE, "shuffle": True, "seed": 0, "device": "cuda"}
-    loader = stoker.NeighborLoader(graph(), FANOUTS, **options)
+    loader = stoker.NeighborLoader(graph(), FANOUTS, gather=gather, **options)
     assert loader.backend == "cuda", loader.plan
     return iter(loader)
 
@@ -58,7 +58,7 @@ def step_of(model, forward=torch.nn.Module.__call__):
 
 
 def record_loader():
-    supply = batches()
+    supply = batches(gather=True)
     for _ in range(WARM_UP):
         next(supply)
     with recording() as record:
@@ -66,8 +66,9 @@ def record_loader():
     return record
 
 
-def record_step(step, warm_up=WARM_UP):
-    supply = batches()
+def record_step(step, warm_up=WARM_UP, gather=False):
+    """Stoker's models read the features where they are, so theirs need no gather."""
+    supply = batches(gather)
     for _ in range(warm_up):
         step(next(supply))
     batch = next(supply)
@@ -77,22 +78,22 @@ def record_step(step, warm_up=WARM_UP):
 
 
 def sage():
-    return step_of(stoker.nn.GraphSAGE(*SIZES, dropout=0.5))
+    return step_of(stoker.nn.GraphSAGE(*SIZES))
 
 
 def gat():
-    return step_of(stoker.nn.GAT(*SIZES, dropout=0.5, heads=HEADS))
+    return step_of(stoker.nn.GAT(*SIZES, heads=HEADS))
 
 
 def pyg_sage():
-    return step_of(torch_geometric.nn.GraphSAGE(*SIZES, dropout=0.5), trimmed)
+    return step_of(torch_geometric.nn.GraphSAGE(*SIZES), trimmed)
 
 
 PARTS = {
     "loader": record_loader,
     "sage": lambda: record_step(sage()),
     "gat": lambda: record_step(gat()),
-    "pyg_sage": lambda: record_step(pyg_sage()),
+    "pyg_sage": lambda: record_step(pyg_sage(), gather=True),
 }
 
 
