@@ -10,6 +10,7 @@ from torch import Tensor
 
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
+from stoker.store.columns import EDGE_NAMES, NODE_NAMES, Column, Columns
 from stoker.table import Table
 
 EdgeType = tuple[str, str, str]
@@ -41,7 +42,7 @@ class OriginalIds(Portable):
 
 
 @dataclass(eq=False)
-class NodeSet(Portable):
+class NodeSet(Portable, Columns):
     """Nodes of one type, numbered from 0."""
 
     num_nodes: int
@@ -51,7 +52,11 @@ class NodeSet(Portable):
     """Attributes that are not tensors with a row per node."""
     ids: OriginalIds | None = None
     class_names: list[str] | None = None
-    """What each value of `y` stands for, if not for itself."""
+    """What each label stands for, if not for itself."""
+    schema: dict[str, Column] = field(default_factory=dict)
+    """Roles and kinds, where PyG's names for the attributes do not give them."""
+
+    usual_names = NODE_NAMES
 
     def original_ids(self, positions: Tensor) -> list[int] | list[str]:
         """Return these nodes' ids in the files they came from, or else their positions."""
@@ -60,7 +65,7 @@ class NodeSet(Portable):
 
 
 @dataclass(eq=False)
-class EdgeSet(Portable):
+class EdgeSet(Portable, Columns):
     """Edges of one type. The sources of node i are `neighbors[offsets[i] : offsets[i + 1]]`."""
 
     offsets: Tensor
@@ -69,6 +74,10 @@ class EdgeSet(Portable):
     """Tensors, or Tables, with a row per edge, in the order of `neighbors`."""
     metadata: dict[str, Any] = field(default_factory=dict)
     """Attributes that are not tensors with a row per edge."""
+    schema: dict[str, Column] = field(default_factory=dict)
+    """Roles and kinds, where PyG's names for the attributes do not give them."""
+
+    usual_names = EDGE_NAMES
 
     @property
     def num_edges(self) -> int:

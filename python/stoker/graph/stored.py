@@ -12,6 +12,7 @@ from stoker._native.engine.table import Encoding
 from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import derive
+from stoker.store.columns import Column, Columns
 from stoker.store.manifest import (
     DTYPES,
     MAX_DEPTH,
@@ -47,6 +48,7 @@ def save(path: str | os.PathLike[str], graph: Parts) -> None:
                 _write_ids(store, nodes.ids) if nodes.ids else None,
                 nodes.class_names,
                 _write_metadata(store, nodes.metadata),
+                _schema(nodes),
             )
             for name, nodes in node_sets.items()
         ]
@@ -57,6 +59,7 @@ def save(path: str | os.PathLike[str], graph: Parts) -> None:
                 _write_tensor(store, "neighbors", edges.neighbors),
                 _write_tensors(store, edges.attributes),
                 _write_metadata(store, edges.metadata),
+                _schema(edges),
             )
             for edge_type, edges in edge_sets.items()
         ]
@@ -74,6 +77,7 @@ def load(path: str | os.PathLike[str]) -> Parts:
             _metadata(mapped, nodes.metadata),
             _ids(mapped, nodes.ids) if nodes.ids else None,
             nodes.class_names,
+            nodes.schema,
         )
         for nodes in contents.node_sets
     }
@@ -83,10 +87,15 @@ def load(path: str | os.PathLike[str]) -> Parts:
             mapped[id(edges.neighbors)],
             _attributes(mapped, edges.attributes),
             _metadata(mapped, edges.metadata),
+            edges.schema,
         )
         for edges in contents.edge_sets
     }
     return node_sets, edge_sets, contents.heterogeneous, _metadata(mapped, contents.metadata)
+
+
+def _schema(part: Columns) -> dict[str, Column]:
+    return {name: column for name, column in part.schema.items() if name in part.attributes}
 
 
 def _write_tensor(store: StoreWriter, name: str, values: Tensor | Table) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from stoker.runtime import schema
 from stoker.store import storage
+from stoker.store.columns import EDGE_NAMES, NODE_NAMES, SPLITS, Column, Columns
 
 FORMAT = "stoker-graph"
 VERSION = 1
@@ -24,7 +25,7 @@ ARRAY_FILE = re.compile(r"\d+-\w+\.npy", re.ASCII)
 # The one node set and edge set of a homogeneous graph.
 NODE_TYPE = "node"
 EDGE_TYPE = (NODE_TYPE, "to", NODE_TYPE)
-MASKS = ("train_mask", "val_mask", "test_mask")
+MASKS = tuple(NODE_NAMES[role] for role in SPLITS)
 # PyG's names for what a store holds in other ways.
 _RESERVED_NAMES = {"num_nodes", "edge_index", "adj", "adj_t"}
 MAX_NODES = 2**31 - 1  # in a node set that is imported or generated
@@ -105,7 +106,7 @@ class Metadata:
 
 
 @dataclass(frozen=True)
-class Nodes:
+class Nodes(Columns):
     """A node set. Each attribute has one row per node."""
 
     name: str
@@ -114,10 +115,13 @@ class Nodes:
     ids: Ids | None = None
     class_names: list[str] | None = None
     metadata: Metadata = field(default_factory=Metadata)
+    schema: dict[str, Column] = field(default_factory=dict)
+
+    usual_names = NODE_NAMES
 
 
 @dataclass(frozen=True)
-class Edges:
+class Edges(Columns):
     """An edge set in CSC form. Each attribute has one row per entry of `neighbors`."""
 
     source: str
@@ -127,6 +131,9 @@ class Edges:
     neighbors: Array
     attributes: dict[str, Array] = field(default_factory=dict)
     metadata: Metadata = field(default_factory=Metadata)
+    schema: dict[str, Column] = field(default_factory=dict)
+
+    usual_names = EDGE_NAMES
 
     @property
     def type(self) -> tuple[str, str, str]:
@@ -162,10 +169,15 @@ def encode(manifest: Manifest) -> bytes:
     """Return the file's bytes, checksummed as they stand with zeros in the checksum's place."""
     _check(manifest)
     head = {"format": FORMAT, "version": VERSION, "crc32": _BLANK_CHECKSUM.decode()}
-    text = json.dumps(head | asdict(manifest), indent=1).encode() + b"\n"
+    text = json.dumps(head | asdict(manifest, dict_factory=_keys), indent=1).encode() + b"\n"
     if len(text) > MAX_BYTES:
         raise ManifestError("its values that are not tensors take over 1 GiB, which is the limit")
     return _CHECKSUM.sub(b"%08x" % zlib.crc32(text), text, count=1)
+
+
+def _keys(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An empty schema is left out, so that release 0.1.0 opens every store that needs none."""
+    return {key: value for key, value in members if key != "schema" or value}
 
 
 def decode(text: bytes) -> Manifest:
