@@ -44,8 +44,9 @@ nb::tuple tuple_of(Batch batch) {
   for (auto& [ids, groups] : sample.nodes) {
     nodes.append(nb::make_tuple(bytes_of(std::move(ids)), bytes_of(std::move(groups))));
   }
-  for (auto& [index, ids] : sample.edges) {
-    edges.append(nb::make_tuple(bytes_of(std::move(index)), bytes_of(std::move(ids))));
+  for (auto& [index, ids, offsets] : sample.edges) {
+    edges.append(nb::make_tuple(bytes_of(std::move(index)), bytes_of(std::move(ids)),
+                                bytes_of(std::move(offsets))));
   }
   for (Buffer& rows : batch.columns) columns.append(bytes_of(std::move(rows)));
   return nb::make_tuple(
@@ -175,6 +176,9 @@ void stoker::bindings::bind_loader(nb::module_& m) {
       .def(
           "write_edges",
           [](const DeviceSampler& sampler, size_t set, const Array<int64_t>& index,
-             const Array<int64_t>& ids) { sampler.write_edges(set, span_of(index), span_of(ids)); },
-          "edge_set"_a, "index"_a.noconvert(), "ids"_a.noconvert());
+             const Array<int64_t>& ids, const std::optional<Array<int64_t>>& offsets) {
+            sampler.write_edges(set, span_of(index), span_of(ids),
+                                offsets ? span_of(*offsets) : std::span<int64_t>());
+          },
+          "edge_set"_a, "index"_a.noconvert(), "ids"_a.noconvert(), "offsets"_a.noconvert().none());
 }

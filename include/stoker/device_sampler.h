@@ -43,9 +43,10 @@ class DeviceSampler {
   // Nothing if a capacity was too small. Throws `InputError` as `Sampler::sample` does.
   std::optional<SampleSizes> finish(std::span<const std::byte> tallies);
 
-  // Enqueue copies into arrays of the exact sizes, laid out as in `Sample`.
+  // Enqueue copies into arrays of the exact sizes, laid out as in `Sample`. `offsets` may be empty.
   void write_nodes(size_t node_set, std::span<int64_t> ids, std::span<int64_t> groups) const;
-  void write_edges(size_t edge_set, std::span<int64_t> index, std::span<int64_t> ids) const;
+  void write_edges(size_t edge_set, std::span<int64_t> index, std::span<int64_t> ids,
+                   std::span<int64_t> offsets = {}) const;
 
  private:
   class State;

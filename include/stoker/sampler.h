@@ -18,6 +18,9 @@ struct Sample {
   struct Edges {
     Buffer index;  // [2, edges] local ids: sources, then ascending destinations.
     Buffer ids;    // Positions in the input that the CSC was built from.
+    // The edges into node i are [offsets[i], offsets[i + 1]). It covers the nodes that were
+    // expanded: those before the last hop, or all if the sample is induced.
+    Buffer offsets;
   };
 
   std::vector<Nodes> nodes;  // By node set.

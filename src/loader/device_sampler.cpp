@@ -187,9 +187,10 @@ class DeviceSampler::State {
     copy_nodes(stream_, space_.nodes.at(set), plan_.num_nodes[set], ids, groups);
   }
 
-  void write_edges(size_t set, std::span<int64_t> index, std::span<int64_t> ids) const {
+  void write_edges(size_t set, std::span<int64_t> index, std::span<int64_t> ids,
+                   std::span<int64_t> offsets) const {
     STOKER_ASSERT(index.size() == 2 * ids.size());
-    copy_edges(stream_, space_.edges.at(set), index, ids);
+    copy_edges(stream_, space_.edges.at(set), index, ids, offsets);
   }
 
  private:
@@ -268,9 +269,9 @@ void DeviceSampler::write_nodes(size_t node_set, std::span<int64_t> ids,
   state_->write_nodes(node_set, ids, groups);
 }
 
-void DeviceSampler::write_edges(size_t edge_set, std::span<int64_t> index,
-                                std::span<int64_t> ids) const {
-  state_->write_edges(edge_set, index, ids);
+void DeviceSampler::write_edges(size_t edge_set, std::span<int64_t> index, std::span<int64_t> ids,
+                                std::span<int64_t> offsets) const {
+  state_->write_edges(edge_set, index, ids, offsets);
 }
 
 }  // namespace stoker

@@ -90,7 +90,7 @@ class Pipeline::State {
     }
     // Between passes, the pool holds the queue's batches and the few that the consumer had.
     deepest_ = std::max(deepest_, std::ssize(jobs_));
-    const size_t arrays = 2 * (plan_.num_nodes.size() + plan_.edge_sets.size()) + columns_.size();
+    const size_t arrays = 2 * plan_.num_nodes.size() + 3 * plan_.edge_sets.size() + columns_.size();
     pool_->keep((deepest_ + 4) * static_cast<int64_t>(arrays));
     submitted_.notify_one();
   }

@@ -1,6 +1,7 @@
 #include "stoker/sampler.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/stopwatch.h"
@@ -29,7 +30,11 @@ class Sampler::State {
     start(request, sample.sizes);
     for (int round = 0; round < num_rounds(plan_); ++round) grow(request, round, sample);
     for (size_t set = 0; set < nodes_.size(); ++set) sample.nodes.push_back(take_nodes(set));
-    for (EdgeList& edges : edges_) sample.edges.push_back(take_edges(edges));
+    for (size_t set = 0; set < edges_.size(); ++set) {
+      const auto& counts = sample.sizes.nodes[plan_.edge_sets[set].destination];
+      const int64_t expanded = std::reduce(counts.begin(), counts.end() - (plan_.induced ? 0 : 1));
+      sample.edges.push_back(take_edges(edges_[set], expanded));
+    }
     sample.sample_seconds = stopwatch.lap() - sample.deduplicate_seconds;
     return sample;
   }
@@ -141,9 +146,18 @@ class Sampler::State {
     return nodes;
   }
 
-  static Sample::Edges take_edges(EdgeList& edges) {
-    std::ranges::copy(edges.destinations.from(0), edges.sources.extend(edges.size()));
-    return {edges.sources.take(), edges.ids.take()};
+  Sample::Edges take_edges(EdgeList& edges, int64_t expanded) const {
+    Buffer buffer = pool_->acquire((expanded + 1) * int64_t{sizeof(int64_t)});
+    const auto offsets = buffer.as<int64_t>();
+    std::ranges::fill(offsets, 0);
+    // Without a branch: a node's last edge leaves its end, and one with none takes that before it.
+    auto* const row = edges.sources.extend(edges.size());
+    for (int64_t edge = 0; const int64_t destination : edges.destinations.from(0)) {
+      row[edge] = destination;
+      offsets[destination + 1] = ++edge;
+    }
+    std::partial_sum(offsets.begin(), offsets.end(), offsets.begin(), std::ranges::max);
+    return {edges.sources.take(), edges.ids.take(), std::move(buffer)};
   }
 
   const SamplingPlan plan_;

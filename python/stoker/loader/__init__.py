@@ -2,6 +2,6 @@
 
 from stoker.loader.link import LinkNeighborLoader
 from stoker.loader.neighbor import NeighborLoader
-from stoker.sampling.degrees import whole_graph_degrees
+from stoker.sampling.layout import whole_graph_degrees
 
 __all__ = ["LinkNeighborLoader", "NeighborLoader", "whole_graph_degrees"]

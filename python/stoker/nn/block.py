@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from stoker.nn.hops import Extent, graph_ids
 from stoker.nn.ops.sort import sort_edges
 from stoker.runtime.errors import InputError
+from stoker.sampling.layout import Extent, layout_of
 
 
 @dataclass
@@ -62,10 +62,10 @@ class Block:
     @classmethod
     def of_batch(cls, batch: Data, extent: Extent, *, looped: bool) -> "Block":
         """A batch's first edges, all of which lead into its first nodes."""
-        edge_index, targets = batch["edge_index"][:, : extent.num_edges], extent.num_targets
-        loops = targets if looped else None
-        ids = graph_ids(batch, edge_index.device) if looped else None
-        return cls.of(edge_index, batch.num_nodes or 0, targets, loops=loops, n_id=ids)
+        layout, edge_index = layout_of(batch), batch["edge_index"][:, : extent.num_edges]
+        loops = extent.num_targets if looped else None
+        ids = layout.ids_on(edge_index.device) if looped else None
+        return cls.of(edge_index, batch.num_nodes or 0, extent.num_targets, loops=loops, n_id=ids)
 
     @property
     def num_targets(self) -> int:

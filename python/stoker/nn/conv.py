@@ -13,11 +13,11 @@ from torch_geometric.typing import Adj, Size
 
 from stoker.nn.block import Block
 from stoker.nn.functional import Activation
-from stoker.nn.hops import Extent
 from stoker.nn.ops.native import DTYPES
 from stoker.nn.rows import Rows, StoredRows
 from stoker.nn.stock import is_observed, is_stock
 from stoker.runtime.errors import InputError
+from stoker.sampling.layout import Extent
 
 _STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate", "edge_update")
 _steps_of = attrgetter(*_STEPS)

@@ -20,9 +20,9 @@ from stoker.nn.functional import (
     linear,
     precision,
 )
-from stoker.nn.hops import Extent
 from stoker.nn.rows import Rows, gathered
 from stoker.runtime.errors import InputError
+from stoker.sampling.layout import Extent
 
 
 class GATConv(FusedConv, torch_geometric.nn.GATConv):

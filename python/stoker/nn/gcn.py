@@ -21,11 +21,11 @@ from stoker.nn.functional import (
     finish,
     linear,
 )
-from stoker.nn.hops import Extent
 from stoker.nn.ops.aggregate import at_targets
 from stoker.nn.rows import Rows, gathered
 from stoker.nn.scales import Scales, inverse_root
 from stoker.runtime.errors import InputError
+from stoker.sampling.layout import Extent
 
 
 class GCNConv(FusedConv, torch_geometric.nn.GCNConv):

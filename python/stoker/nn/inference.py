@@ -2,20 +2,16 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from tqdm import tqdm  # type: ignore[import-untyped]
 
-from stoker.nn.hops import graph_ids
 from stoker.nn.rows import Rows
 from stoker.runtime.errors import InputError
-from stoker.sampling.degrees import WithDegrees
-
-if TYPE_CHECKING:
-    from stoker.nn.models import SampledGNN
+from stoker.sampling.layout import WithDegrees, layout_of
 
 _READ_BY_LAYERS = {
     *("edge_index", "adj_t", "edge_weight", "edge_attr"),
@@ -24,8 +20,23 @@ _READ_BY_LAYERS = {
 _ROWS_AT_ONCE = 1 << 16
 
 
+class Layered(Protocol):
+    """A model that can be run a layer at a time. `SampledGNN` says what each part means."""
+
+    training: bool
+    num_layers: int
+
+    @property
+    def supports_edge_weight(self) -> bool: ...
+    def features(self, batch: Data, device: torch.device | str) -> Rows: ...
+    def one_layer(self, index: int, x: Rows, batch: Data, *, activated: bool) -> Tensor: ...
+    def is_row_wise(self, index: int) -> bool: ...
+    def activate(self, index: int, x: Tensor) -> Tensor: ...
+    def head(self, outputs: list[Tensor]) -> Tensor: ...
+
+
 def layer_by_layer(
-    model: "SampledGNN",
+    model: Layered,
     loader: Any,
     device: torch.device | str,
     home: torch.device | str,
@@ -65,7 +76,7 @@ def layer_by_layer(
 
 
 def _layer(
-    model: "SampledGNN",
+    model: Layered,
     index: int,
     inputs: Iterable[tuple[Rows, Data]],
     num_nodes: int,
@@ -88,7 +99,7 @@ def _layer(
 
 
 def _positions(batch: Data, device: torch.device | str) -> Tensor:
-    ids = graph_ids(batch, torch.device(device))
+    ids = layout_of(batch).ids_on(device)
     assert ids is not None
     return ids
 

@@ -20,12 +20,12 @@ from stoker.nn.conv import FusedConv
 from stoker.nn.functional import Activation
 from stoker.nn.gat import GATConv
 from stoker.nn.gcn import GCNConv, normalising_within
-from stoker.nn.hops import extents, graph_ids
 from stoker.nn.inference import layer_by_layer
 from stoker.nn.rows import Rows, StoredRows, gathered
 from stoker.nn.sage import SAGEConv
 from stoker.nn.stock import is_observed, is_row_wise
 from stoker.runtime.errors import InputError
+from stoker.sampling.layout import Extent, layout_of
 
 _FUSED_STEPS = torch.nn.Identity, torch.nn.ReLU, torch.nn.Dropout
 _HEAD = {"jk": JumpingKnowledge, "lin": torch.nn.Linear}
@@ -85,7 +85,8 @@ class SampledGNN(basic_gnn.BasicGNN):
         if batch.x is not None:
             x: Tensor = batch.x.to(device=device, dtype=weight.dtype)
             return x
-        if not hasattr(batch, "x_table") or (ids := graph_ids(batch, weight.device)) is None:
+        ids = layout_of(batch).ids_on(weight.device)
+        if ids is None or not hasattr(batch, "x_table"):
             raise InputError("the batch has no features: give the graph a node attribute named x")
         return StoredRows(batch.x_table, ids, weight.dtype)
 
@@ -93,7 +94,7 @@ class SampledGNN(basic_gnn.BasicGNN):
         """One layer's output for the seeds of a one-hop batch, whose nodes have the inputs x."""
         conv, seeds = self._conv(index), batch.batch_size
         if _may_convolve(conv, x, batch.edge_index) and self._is_unobserved():
-            block = conv.block_of(batch, extents(batch, 1)[0])
+            block = conv.block_of(batch, _extents(batch, x, 1)[0])
             out = self._layer(index, x, block) if activated else conv.convolve(x, block, None)
             return out[:seeds]
         edges, values = self._edges(batch)
@@ -156,7 +157,7 @@ class SampledGNN(basic_gnn.BasicGNN):
         seeds = batch.get("batch_size", x.shape[0])
         if not self._fuses(x, batch):
             return x, seeds, None
-        layers = extents(batch, self.num_layers, self._num_whole_layers())
+        layers = _extents(batch, x, self.num_layers, self._num_whole_layers())
         # Every layer's edges are the start of the first one's, so one sort serves them all.
         block = self._conv(0).block_of(batch, layers[0])
         return x, seeds, [block.first(extent) for extent in layers]
@@ -201,6 +202,13 @@ class SampledGNN(basic_gnn.BasicGNN):
     def _within(self, batch: Data, convs: list[Any]) -> AbstractContextManager[object]:
         """Held while these layers are called on a batch."""
         return nullcontext()
+
+
+def _extents(batch: Data, x: Rows, num_layers: int, num_whole: int = 0) -> list[Extent]:
+    layout, rows = layout_of(batch), x.shape[0]
+    if layout.offsets is not None and rows < layout.nodes[-1]:
+        raise InputError(f"x has {rows} rows, but the batch has {layout.nodes[-1]} nodes")
+    return layout.extents(Extent(rows, batch["edge_index"].size(1)), num_layers, num_whole)
 
 
 def _may_convolve(conv: object, x: Rows, edges: object) -> bool:

@@ -18,8 +18,8 @@ from stoker.nn.functional import (
     finish,
     linear,
 )
-from stoker.nn.hops import Extent
 from stoker.nn.rows import Rows, gathered
+from stoker.sampling.layout import Extent
 
 
 class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):

@@ -9,9 +9,8 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GCNConv
 
 from stoker.nn.block import Block
-from stoker.nn.hops import graph_ids
 from stoker.nn.ops.aggregate import at_targets
-from stoker.sampling.degrees import whole_graph_degrees, whole_graph_weights
+from stoker.sampling.layout import layout_of, whole_graph_degrees, whole_graph_weights
 
 
 class Scales(NamedTuple):
@@ -42,7 +41,7 @@ class Scales(NamedTuple):
             added = torch.where(has_loop, last_loop, 2.0 if conv.improved else 1.0)
         scale = inverse_root(others + (added if block.looped else loops))
         loop = (added * scale.square())[:targets] if block.looped else None
-        return cls(scale, scale[:targets] * stands_for, loop, graph_ids(batch, scale.device))
+        return cls(scale, scale[:targets] * stands_for, loop, layout_of(batch).ids_on(scale.device))
 
     def on_block(self, block: Block, weights: Tensor | None) -> Block:
         """`weights` are in the order that the block's edges had before they were sorted."""

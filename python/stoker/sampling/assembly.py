@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 from torch_geometric.data.storage import EdgeStorage
 
 from stoker.graph.shapes import TOPOLOGY_KEYS
@@ -13,6 +14,7 @@ from stoker.graph.topology import entries_of, topology_key
 from stoker.sampling.attributes import Attribute, Slot
 from stoker.sampling.bidirectional import add_reverses
 from stoker.sampling.degrees import Degrees
+from stoker.sampling.layout import Layout, ends
 from stoker.sampling.rules import Rules
 from stoker.sampling.sample import Sample
 from stoker.table import Table
@@ -70,7 +72,8 @@ class Assembler:
             ids = sample.node_ids[number]
             if "num_nodes" in store:
                 store.num_nodes = len(ids)
-            setattr(store, "_graph_ids" if "n_id" in store else "n_id", ids)
+            if "n_id" not in store:
+                store.n_id = ids
             if sample.groups:
                 store.batch = sample.groups[number]
             if self._by_hop:
@@ -81,9 +84,15 @@ class Assembler:
                 edges.e_id = sample.edge_ids[number]
             if self._by_hop:
                 edges.num_sampled_edges = sample.sizes.edges[number]
-        if self._degrees:
-            batch._whole_graph = self._degrees, sample.node_ids[0]
+        if isinstance(batch, Data):
+            self._layout(sample).attach(batch)
         return batch
+
+    def _layout(self, sample: Sample) -> Layout:
+        if not self._by_hop:
+            return Layout(node_ids=sample.node_ids[0], degrees=self._degrees)
+        hops = ends(sample.sizes.nodes[0]), ends(sample.sizes.edges[0])
+        return Layout(*hops, sample.offsets, sample.node_ids[0], self._degrees)
 
     def _slice(self, slot: Slot, sample: Sample) -> Any:
         if slot in sample.columns:

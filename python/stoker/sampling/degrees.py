@@ -1,14 +1,12 @@
 """Whole-graph degrees of a batch's nodes, which a sample alone cannot tell."""
 
-from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from stoker._native.engine import core, graph
-from stoker.graph.topology import Csc, topology_of
+from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.sampling.attributes import Attribute
 
@@ -16,7 +14,7 @@ _EDGES_AT_ONCE = 1 << 22
 
 
 class Degrees:
-    """Counted when first asked for. A batch refers to this, but a pickled one does not."""
+    """Counted when first asked for, and shared by all the batches of a graph."""
 
     def __init__(self, csc: Csc) -> None:
         self._csc = csc
@@ -59,51 +57,6 @@ class Degrees:
 
     def __deepcopy__(self, memo: Any) -> "Degrees":
         return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return bool, ()
-
-
-class WithDegrees:
-    """A loader's batches, which know their whole graph's degrees even if the loader is PyG's."""
-
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __iter__(self) -> Iterator[Any]:
-        for batch in self._loader:
-            if not hasattr(batch, "_whole_graph"):
-                batch._whole_graph = self._degrees, batch.n_id
-            yield batch
-
-    @cached_property
-    def _degrees(self) -> Degrees:
-        data = self._loader.data
-        return Degrees(topology_of(data._store)).weighted_by(data.edge_weight)
-
-
-def whole_graph_degrees(batch: Any) -> tuple[Tensor, Tensor]:
-    """For each node of a batch, its edges from other nodes and its self loops, as float32."""
-    degrees, ids, device = _origin(batch)
-    others, loops = degrees.counts(ids).to(device)
-    return others, loops
-
-
-def whole_graph_weights(batch: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """The summed `edge_weight` of the same two kinds of edge, and that of the last self loop."""
-    degrees, ids, device = _origin(batch)
-    others, loops, last_loop = degrees.sums(ids).to(device)
-    return others, loops, last_loop
-
-
-def _origin(batch: Any) -> tuple[Degrees, Tensor, torch.device]:
-    degrees, ids = getattr(batch, "_whole_graph", (None, None))
-    if not isinstance(degrees, Degrees) or ids is None:
-        raise InputError(
-            "whole-graph degrees need a homogeneous batch from stoker.NeighborLoader; "
-            "call the model with (x, edge_index) to use the sample's own"
-        )
-    return degrees, ids, batch.edge_index.device if "edge_index" in batch else ids.device
 
 
 def _sums(csc: Csc, weights: Any) -> Tensor:

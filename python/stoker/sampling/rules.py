@@ -30,6 +30,11 @@ class Rules:
         """Whether a batch's edges are grouped by the hop that drew them."""
         return self.options.subgraph_type == SubgraphType.directional
 
+    @property
+    def gives_offsets(self) -> bool:
+        """Whether samples keep their offsets, of which only a homogeneous batch has use."""
+        return self.by_hop and self.ends == [(0, 0)]
+
     def bind(self, topology: list[Csc]) -> native.SamplingPlan:
         """The one place where options cross into C++."""
         options = self.options

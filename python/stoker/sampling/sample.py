@@ -35,6 +35,8 @@ class Sample:
     """If disjoint, the seed that each node grew from; otherwise an empty list."""
     edge_index: list[Tensor]
     edge_ids: list[Tensor]
+    offsets: Tensor | None = None
+    """With a single edge set, where the edges into each node that was expanded begin and end."""
     columns: dict[Slot, Tensor] = field(default_factory=dict)
     cost: BatchStages = field(default_factory=BatchStages)
     ready: Event | None = None
@@ -44,7 +46,8 @@ class Sample:
         return (self.edge_ids if slot.per_edge else self.node_ids)[slot.set]
 
     def structure(self) -> list[Tensor]:
-        return [*self.node_ids, *self.groups, *self.edge_index, *self.edge_ids]
+        offsets = [] if self.offsets is None else [self.offsets]
+        return [*self.node_ids, *self.groups, *self.edge_index, *self.edge_ids, *offsets]
 
     def tensors(self) -> Iterator[Tensor]:
         yield from (*self.structure(), *self.columns.values())
@@ -54,6 +57,7 @@ class Sample:
         """Replaces the sampler's tensors through `large`, and the request's through `small`."""
         for tensors in (self.node_ids, self.groups, self.edge_index, self.edge_ids):
             tensors[:] = map(large, tensors)
+        self.offsets = None if self.offsets is None else large(self.offsets)
         self.columns = {slot: large(rows) for slot, rows in self.columns.items()}
         self.inputs = {k: small(v) if isinstance(v, Tensor) else v for k, v in self.inputs.items()}
 

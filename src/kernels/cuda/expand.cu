@@ -182,12 +182,20 @@ void copy_nodes(const Stream& stream, DeviceNodes nodes, int64_t num_nodes, std:
 }
 
 void copy_edges(const Stream& stream, DeviceEdges edges, std::span<int64_t> index,
-                std::span<int64_t> ids) {
+                std::span<int64_t> ids, std::span<int64_t> offsets) {
   const Launch launch(stream, "stoker::copy_edges");
   int64_t* const to_index = index.data();
   int64_t* const to_ids = ids.data();
-  const int64_t count = std::ssize(ids);
-  for_each(stream, count, [=] STOKER_HOST_DEVICE(int64_t e) {
+  int64_t* const to_offsets = offsets.data();
+  const int64_t count = std::ssize(ids), num_offsets = std::ssize(offsets);
+  for_each(stream, num_offsets + count, [=] STOKER_HOST_DEVICE(int64_t i) {
+    if (i < num_offsets) {  // The searches come first, as they take longest.
+      const auto before = static_cast<int32_t>(i - 1);
+      const bool any = count > 0 && edges.destinations[0] <= before;
+      to_offsets[i] = any ? last_not_above(edges.destinations, count, before) + 1 : 0;
+      return;
+    }
+    const int64_t e = i - num_offsets;
     to_index[e] = edges.sources[e];
     to_index[count + e] = edges.destinations[e];
     to_ids[e] = edges.ids[e];

@@ -77,6 +77,6 @@ void expand(const Stream& stream, const DeviceExpansion& expansion);
 void copy_nodes(const Stream& stream, DeviceNodes nodes, int64_t num_nodes, std::span<int64_t> ids,
                 std::span<int64_t> groups);
 void copy_edges(const Stream& stream, DeviceEdges edges, std::span<int64_t> index,
-                std::span<int64_t> ids);
+                std::span<int64_t> ids, std::span<int64_t> offsets);
 
 }  // namespace stoker

@@ -33,9 +33,13 @@ Sample sample_on_host(DeviceSampler& sampler, const SamplingPlan& plan, const Re
     sampler.write_nodes(sample.nodes.size() - 1, ids.as<int64_t>(), groups.as<int64_t>());
   }
   for (const Values& counts : sizes->edges) {
-    sample.edges.push_back({Buffer(2 * bytes(counts)), Buffer(bytes(counts))});
-    const auto& [index, ids] = sample.edges.back();
-    sampler.write_edges(sample.edges.size() - 1, index.as<int64_t>(), ids.as<int64_t>());
+    const size_t set = sample.edges.size();
+    Values expanded = sizes->nodes[plan.edge_sets[set].destination];
+    if (!plan.induced) expanded.pop_back();
+    sample.edges.push_back(
+        {Buffer(2 * bytes(counts)), Buffer(bytes(counts)), Buffer(bytes(expanded) + 8)});
+    const auto& [index, ids, offsets] = sample.edges.back();
+    sampler.write_edges(set, index.as<int64_t>(), ids.as<int64_t>(), offsets.as<int64_t>());
   }
   return sample;
 }

@@ -24,7 +24,7 @@ inline std::vector<Values> contents_of(const Sample& sample) {
   for (const auto& nodes : sample.nodes)
     all.insert(all.end(), {values_of(nodes.ids), values_of(nodes.groups)});
   for (const auto& edges : sample.edges)
-    all.insert(all.end(), {values_of(edges.index), values_of(edges.ids)});
+    all.insert(all.end(), {values_of(edges.index), values_of(edges.ids), values_of(edges.offsets)});
   return all;
 }
 

@@ -13,7 +13,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from stoker import Graph, InputError, LinkNeighborLoader, NeighborLoader, Table
-from stoker.sampling.degrees import whole_graph_weights
+from stoker.sampling.layout import whole_graph_weights
 
 PAIRS = torch.tensor([[0, 4, 4, 29], [49, 7, 0, 7]])
 

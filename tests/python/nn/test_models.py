@@ -9,7 +9,6 @@ from torch_geometric.transforms import ToUndirected
 
 import stoker
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
-from stoker.nn.hops import extents
 from stoker.runtime.errors import InputError
 
 MODELS = {"GraphSAGE": {}, "GCN": {}, "GAT": {"heads": 2}}
@@ -103,17 +102,6 @@ def test_a_sample_gives_pygs_results_on_that_sample(name, options, transform, fa
         call=lambda model: model(batch),
         their_call=lambda model: model(batch.x, batch.edge_index, edge_attr=batch.edge_attr)[:6],
     )
-
-
-def test_each_layer_computes_only_the_rows_that_the_next_reads():
-    batch = Data(
-        edge_index=torch.zeros(2, 36, dtype=torch.long),
-        num_nodes=27,
-        num_sampled_nodes=[2, 5, 20],
-        num_sampled_edges=[6, 30],
-    )
-    assert extents(batch, 1) == [(2, 6)]
-    assert extents(batch, 3) == [(27, 36), (7, 36), (2, 6)]
 
 
 @pytest.mark.parametrize("name", ["GraphSAGE", "GCN"])

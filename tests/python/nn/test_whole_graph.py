@@ -138,8 +138,7 @@ def test_inference_gives_the_whole_graphs_results(name, options, weighted, loadi
 
 def test_inference_takes_batches_that_know_no_degrees_as_pygs_do_not():
     def forget(batch):
-        del batch._whole_graph
-        return batch
+        return Data(**batch.to_dict())
 
     data, (ours, theirs) = graph(), (model.eval() for model in twins("GCN", 6, 8, 2, 5))
     loader = stoker.NeighborLoader(data, [-1], batch_size=40, transform=forget)

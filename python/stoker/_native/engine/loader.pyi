@@ -48,7 +48,7 @@ class SampleSizes:
 _Batch: TypeAlias = tuple[
     SampleSizes,
     list[tuple[_Bytes, _Bytes]],  # ids and groups
-    list[tuple[_Bytes, _Bytes]],  # index and ids
+    list[tuple[_Bytes, _Bytes, _Bytes]],  # index, ids and offsets
     list[_Bytes],  # columns
     tuple[float, float, float],  # seconds to sample, de-duplicate and gather
 ]
@@ -85,4 +85,6 @@ class DeviceSampler:
     ) -> None: ...
     def finish(self, tallies: Tensor) -> SampleSizes | None: ...
     def write_nodes(self, node_set: int, ids: Tensor, groups: Tensor) -> None: ...
-    def write_edges(self, edge_set: int, index: Tensor, ids: Tensor) -> None: ...
+    def write_edges(
+        self, edge_set: int, index: Tensor, ids: Tensor, offsets: Tensor | None
+    ) -> None: ...

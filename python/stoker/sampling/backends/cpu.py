@@ -164,8 +164,9 @@ def _sample_of(made: Any, request: Request, rules: Rules, tables: dict[Slot, Tab
         sizes,
         [_ids(ids, len(ids) // 8) for ids, _ in nodes],
         [_ids(groups, len(groups) // 8) for _, groups in nodes if rules.options.disjoint],
-        [_ids(index, 2, len(ids) // 8) for index, ids in edges],
-        [_ids(ids, len(ids) // 8) for _, ids in edges],
+        [_ids(index, 2, len(ids) // 8) for index, ids, _ in edges],
+        [_ids(ids, len(ids) // 8) for _, ids, _ in edges],
+        _ids(edges[0][2], len(edges[0][2]) // 8) if rules.gives_offsets else None,
     )
     for (slot, table), rows in zip(tables.items(), columns, strict=True):
         shape = len(sample.ids_for(slot)), *table.shape[1:]

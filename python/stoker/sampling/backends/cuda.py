@@ -101,10 +101,14 @@ class CudaSamples(Iterator[Sample]):
             self._sampler.write_nodes(number, ids, groups)
             sample.node_ids.append(ids)
             sample.groups += [groups] * self._rules.options.disjoint
+        if self._rules.gives_offsets:
+            sample.offsets = self._ids(sum(sizes.nodes[0][:-1]) + 1)
         for number, counts in enumerate(sizes.edges):
             sample.edge_index.append(self._ids(2, sum(counts)))
             sample.edge_ids.append(self._ids(sum(counts)))
-            self._sampler.write_edges(number, sample.edge_index[-1], sample.edge_ids[-1])
+            self._sampler.write_edges(
+                number, sample.edge_index[-1], sample.edge_ids[-1], sample.offsets
+            )
         return sample
 
     def _ids(self, *shape: int) -> Tensor:
