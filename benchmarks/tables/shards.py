@@ -10,7 +10,7 @@ import stoker
 from benchmarks.resident import status
 from benchmarks.workloads import FANOUTS
 from stoker.runtime.ranks import job_ranks
-from stoker.table.exchange import Sharded
+from stoker.table.storage.sharded import Sharded
 
 
 def main(store: str) -> None:

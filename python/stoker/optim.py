@@ -13,10 +13,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from stoker._native.engine import core
 from stoker._native.layers import Rule, update_rows
 from stoker.nn.embedding import Embedding
 from stoker.runtime.errors import InputError
-from stoker.table.tiers import InMemory
+from stoker.runtime.tensors import from_bytes
 
 __all__ = ["SGD", "Adagrad", "Adam", "RMSprop"]
 
@@ -105,8 +106,9 @@ class _SparseOptimizer(torch.optim.Optimizer):
         arguments: dict[str, Any] = {ours: state[theirs] for ours, theirs in self._arrays.items()}
         arguments |= self._constants(group, state["step"])
         rows, order = positions.sort(stable=True)
-        embedding.outwait_readers()
-        gpu = share.gpu if embedding.table.location == "device" else None
+        gpu = share.reader.gpu if embedding.table.location == "device" else None
+        if not gpu:
+            share.reader.outwait()
         with gpu.current() if gpu else nullcontext():
             update_rows(
                 share.rows,
@@ -223,6 +225,5 @@ def _check(group: Group) -> None:
 def _filled(like: Tensor, value: float) -> Tensor:
     """On the CPU it is in huge pages, since rows are visited at random."""
     if like.is_cpu and like.numel():
-        memory = InMemory.allocate((len(like), like[0].nbytes), "host", None)
-        return memory.rows.view(like.dtype).fill_(value)
+        return from_bytes(core.allocate(like.nbytes), like.dtype, like.shape).fill_(value)
     return torch.full_like(like, value)

@@ -49,8 +49,15 @@ class Block {
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     data_ = reinterpret_cast<std::byte*>(round_up(reinterpret_cast<int64_t>(mapping_), alignment));
     if (alignment == kHugePage) madvise(data_, capacity_, MADV_HUGEPAGE);
-    if (pin_for_device != Buffer::kPageable)
-      lock_.emplace(data_, capacity_, pin_for_device, !pooled);
+    if (pin_for_device == Buffer::kPageable) return;
+    // fork() copies private pages that are pinned. Before Linux 5.9 it shares them instead, and the
+    // parent's next write moves the parent to a page that the GPU does not see.
+    if (pooled) {
+      madvise(data_, capacity_, MADV_WIPEONFORK);
+    } else {
+      share_with_children();
+    }
+    lock_.emplace(data_, capacity_, pin_for_device, !pooled);
   }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
@@ -71,6 +78,17 @@ class Block {
   }
 
  private:
+  void share_with_children() {
+    constexpr int kFlags = MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED;
+    if (mmap(data_, capacity_, PROT_READ | PROT_WRITE, kFlags, -1, 0) == MAP_FAILED) {
+      munmap(mapping_, mapped_);
+      throw std::bad_alloc();
+    }
+    // Shared memory gets a huge page only by request, and only where it has a page already.
+    for (int64_t offset = 0; offset < capacity_; offset += kHugePage) data_[offset] = std::byte{0};
+    prefer_huge_pages({data_, static_cast<size_t>(capacity_)}, true);
+  }
+
   int64_t capacity_;
   int64_t mapped_;
   void* mapping_;

@@ -44,14 +44,47 @@ for device in (1, 0):
 """
 
 
-@pytest.mark.parametrize(("shift", "readable"), [("0", True), ("4096", False)])
-def test_blocks_are_locked_once_and_unlocked(tmp_path, shift, readable):
-    compile_it = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", tmp_path / "libcuda.so.1"]
+FORKER = """
+import os
+from stoker._native.engine import core
+table, staging = core.allocate_for_device(5 << 20, 1), core.BufferPool(1).acquire(5 << 20)
+table[:] = staging[:] = 1
+hear, tell = os.pipe()
+if os.fork() == 0:
+    os.read(hear, 1)
+    print(table[0], table[-1], staging.max(), flush=True)
+    os._exit(0)
+table[-1] = 2
+os.write(tell, b".")
+os.wait()
+print(staging.min(), flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def run_with_driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    compile_it = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", folder / "libcuda.so.1"]
     subprocess.run(compile_it, input=DRIVER, text=True, check=True)
-    variables = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path), "SHIFT": shift}
-    output = subprocess.check_output([sys.executable, "-c", PROGRAM], env=variables, text=True)
-    pooled = "lock(1,3)", "unlock(1)"
-    assert output.split() == [*pooled, "lock(1,3)", "wait", "unlock(1)", str(readable), "False"]
+
+    def run(program, shift="0"):
+        variables = {**os.environ, "LD_LIBRARY_PATH": str(folder), "SHIFT": shift}
+        command = sys.executable, "-c", program
+        return subprocess.check_output(command, env=variables, text=True).split()
+
+    return run
+
+
+@pytest.mark.parametrize(("shift", "readable"), [("0", True), ("4096", False)])
+def test_blocks_are_locked_once_and_unlocked(run_with_driver, shift, readable):
+    pooled, table = ["lock(1,3)", "unlock(1)"], ["lock(1,3)", "wait", "unlock(1)"]
+    assert run_with_driver(PROGRAM, shift) == [*pooled, *table, str(readable), "False"]
+
+
+def test_a_fork_copies_no_pinned_page(run_with_driver):
+    *in_child, in_parent = filter(str.isdigit, run_with_driver(FORKER))
+    # The child reads the parent's very table, and has none of its staging buffer.
+    assert (in_child, in_parent) == (["1", "2", "0"], "1")
 
 
 # Virtual memory made of memfds, with the signatures and types of NVIDIA's own header.
@@ -121,7 +154,7 @@ def test_device_pieces_map_side_by_side_and_leak_no_handle(tmp_path):
     library = ["-shared", "-fPIC", tmp_path / "contexts.cpp", "-o", tmp_path / "libcuda.so.1"]
     sources = [
         root / "src" / f"{name}.cpp"
-        for name in ("table/shared_device", "core/page_lock", "core/buffer")
+        for name in ("table/shared_device", "core/page_lock", "core/paging", "core/buffer")
     ]
     for options, text in (
         (library, VIRTUAL_MEMORY),

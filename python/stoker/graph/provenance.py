@@ -18,8 +18,8 @@ from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, OriginalIds
 from stoker.runtime.errors import InputError
 from stoker.runtime.tensors import as_tensor
 from stoker.table import Table
+from stoker.table.chunks import in_chunks
 from stoker.table.format import RowFormat
-from stoker.table.tiers import in_chunks
 
 ROW_KEY = "store_row"
 _NOTES = "_stoker"

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from stoker.graph.sets import EdgeSet
 from stoker.runtime.tensors import as_byte_rows
-from stoker.table.tiers import in_chunks
+from stoker.table.chunks import in_chunks
 
 _ROWS_TO_GLIMPSE = 4096
 

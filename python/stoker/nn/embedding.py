@@ -52,6 +52,8 @@ class Embedding(torch.nn.Module):
         self.num_embeddings: int = self.table.shape[0]
         self.embedding_dim: int = self.table.shape[1]
         self.share: Share = self.table.share
+        if self.table.location == "host":  # The CPU updates these rows, while a GPU may read them.
+            self.share.reader.follow_gathers()
         self.anchor = self.share.rows.new_zeros(()).expand(self.table.shape).requires_grad_()
         """Stands for the rows in autograd, in no memory. Their sparse gradient is its `grad`."""
         self.optimizers: WeakSet[torch.optim.Optimizer] = WeakSet()
@@ -73,7 +75,7 @@ class Embedding(torch.nn.Module):
     def __deepcopy__(self, memo: Any) -> "Embedding":
         table = self.table
         rows = Table(
-            self.whole(self.share.rows), table.location, table.layout, device=self.share.gpu
+            self.whole(self.share.rows), table.location, table.layout, device=table.home.gpu
         )
         return Embedding(rows).requires_grad_(self.anchor.requires_grad).train(self.training)
 
@@ -105,11 +107,6 @@ class Embedding(torch.nn.Module):
         for chunk in self._chunks():
             self._keep(chunk, whole[int(chunk[0]) : int(chunk[-1]) + 1], own)
 
-    def outwait_readers(self) -> None:
-        """Call before writing rows that a GPU may still be reading from host memory."""
-        if self.share.gpu and self.table.location == "host":
-            self.share.gpu.synchronize()
-
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination[f"{prefix}weight"] = self.whole(self.share.rows)
 
@@ -128,7 +125,7 @@ class Embedding(torch.nn.Module):
         if key not in state_dict:
             missing_keys.append(key)
             return
-        self.outwait_readers()
+        self.share.reader.outwait()
         self.share.publish()  # No rank writes while another still reads.
         self.keep_share(state_dict[key].detach(), self.share.rows)
         self.share.publish()
@@ -178,7 +175,8 @@ class _Lookup(torch.autograd.Function):
                 "learn: its rows are not among parameters(). Train it with one, such as "
                 "stoker.optim.Adam([embedding]), or freeze it with embedding.requires_grad_(False)"
             )
-        indices = ids.reshape(1, -1).to(anchor.device, non_blocking=anchor.is_cuda)
+        # On the way to the host, the wait for the values covers the ids too.
+        indices = ids.reshape(1, -1).to(anchor.device, non_blocking=True)
         # Autograd may give the same gradient to others, and `GradScaler` changes it in place.
         values = ctx.embedding._new_rows(ids.numel()).copy_(gradient.reshape(-1, anchor.size(1)))
         sparse = torch.sparse_coo_tensor(indices, values, anchor.shape, check_invariants=False)

@@ -1,9 +1,10 @@
 """The ranks of a `torch.distributed` job, and the few collectives that tables and loaders use.
 
 All are called on the user's own thread, so every rank makes them in the order of its program. Host
-data travels in a Gloo group of Stoker's own, and GPU data in the default group if that is NCCL.
+data travels in a Gloo group of Stoker's own, and so does GPU data unless the job has NCCL.
 """
 
+import functools
 import os
 import weakref
 import zlib
@@ -64,15 +65,51 @@ class Ranks:
         dist.all_gather_object(values, value, group=self._group)
         return values
 
-    def send(
+    def exchange(
         self, rows: Tensor, counts: list[int], into: Tensor, expected: list[int]
     ) -> Callable[[], Tensor]:
-        """Starts sending `counts[r]` rows to rank r. The result waits, and returns `into`."""
+        """Starts sending `counts[r]` rows to rank r. The result waits, and returns `into`.
+
+        Over NCCL only the current stream waits, and not the host. The group is one of Stoker's own:
+        in the default one, a loader's rows would queue behind the last step's gradients.
+        """
+        group = self._nccl_group if self._goes_by_nccl(rows) else None
+        return self._send(rows, counts, into, expected, group)
+
+    def deliver(self, purpose: str, counts: list[int], *tensors: Tensor) -> list[Tensor]:
+        """Sends `counts[r]` rows of each tensor to rank r, and returns what came, in rank order.
+
+        It is part of a training step, so it stays out of `exchange`'s group.
+        """
+        expected, received = self.trade(purpose, counts), []
+        for rows in tensors:
+            into = rows.new_empty(sum(expected), *rows.shape[1:])
+            group = dist.group.WORLD if self._goes_by_nccl(rows) else None
+            received.append(self._send(rows, counts, into, expected, group)())
+        return received
+
+    def pool(self, purpose: str, *tensors: Tensor) -> list[Tensor]:
+        """Every rank's rows of each tensor, in rank order, on the CPU."""
+        copies = (torch.cat([rows.cpu()] * self.size) for rows in tensors)
+        return self.deliver(purpose, [len(tensors[0])] * self.size, *copies)
+
+    def _goes_by_nccl(self, rows: Tensor) -> bool:
+        return self.size > 1 and rows.is_cuda and "nccl" in dist.get_backend_config()
+
+    @functools.cached_property
+    def _nccl_group(self) -> Any:
+        """Made at the first exchange, since its buffers take GPU memory."""
+        return dist.new_group(backend="nccl", timeout=_default_timeout())
+
+    def _send(
+        self, rows: Tensor, counts: list[int], into: Tensor, expected: list[int], nccl_group: Any
+    ) -> Callable[[], Tensor]:
+        """With no `nccl_group`, the rows go by way of the host."""
         if self.size == 1:
             return lambda: into.copy_(rows)
-        direct = rows.is_cuda and "nccl" in dist.get_backend_config()
+        direct = nccl_group is not None
         landing = into if direct or into.is_cpu else torch.empty_like(into, device="cpu")
-        group, source = (None, rows) if direct else (self._group, rows.cpu())
+        group, source = (nccl_group, rows) if direct else (self._group, rows.cpu())
         work = dist.all_to_all_single(
             landing, source.contiguous(), expected, counts, group, async_op=True
         )
@@ -83,14 +120,6 @@ class Ranks:
             return into if landing is into else into.copy_(landing)
 
         return wait
-
-    def deliver(self, purpose: str, counts: list[int], *tensors: Tensor) -> list[Tensor]:
-        """Sends `counts[r]` rows of each tensor to rank r, and returns what came, in rank order."""
-        expected = self.trade(purpose, counts)
-        return [
-            self.send(rows, counts, rows.new_empty(sum(expected), *rows.shape[1:]), expected)()
-            for rows in tensors
-        ]
 
 
 ALONE = Ranks(alone=True)

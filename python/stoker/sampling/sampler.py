@@ -27,7 +27,6 @@ from stoker.sampling.placed.graph import Placement
 from stoker.sampling.rules import Rules
 from stoker.sampling.sample import Request, Sample
 from stoker.table import Table
-from stoker.table.exchange import Sharded
 
 # A cache is chosen from this many visits for each row that it holds, or from all that is on offer.
 _VISITS_PER_CACHED_ROW = 40
@@ -124,7 +123,7 @@ class Engine(Portable):
     def _samples(self, tables: dict[Slot, Table], requests: Iterator[Request]) -> Iterator[Sample]:
         """The sampler gathers from the tables that it can read; the assembler does the rest."""
         gpu, topology = self._gpu, self.placement.topology
-        sharded = {slot: t for slot, t in tables.items() if isinstance(t.home, Sharded)}
+        sharded = {slot: t for slot, t in tables.items() if t.home.collective}
         tables = {slot: table for slot, table in tables.items() if slot not in sharded}
         samples: Iterator[Sample]
         if gpu and self.placement.plan.backend == "cuda":

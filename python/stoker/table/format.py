@@ -64,6 +64,14 @@ class RowFormat:
         )
         return _FLOATS[direct], direct
 
+    def values(self, stored: Tensor) -> Tensor:
+        """Rows that are stored as they came, in place."""
+        assert self.plain
+        shape = len(stored), *self.shape
+        if not stored.numel():
+            return stored.new_empty(shape, dtype=self.dtype)
+        return stored.view(self.dtype).view(shape)
+
     def encode(self, rows: Tensor, ids: Tensor | range) -> Tensor:
         """The stored bytes of each row. `ids` name them in errors."""
         if self.plain and rows.dtype == self.dtype:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from stoker.runtime.gpu import Gpu
-from stoker.runtime.ranks import Ranks
+from stoker.runtime.ranks import Ranks, job_ranks
 from stoker.table.deal import Deal
 from stoker.table.format import RowFormat
+from stoker.table.reading import Reader
 
 
 @dataclass
@@ -23,17 +23,20 @@ class Share:
     stored: Tensor
     """This rank's rows, as bytes."""
     format: RowFormat
-    gpu: Gpu | None
+    reader: Reader
+    """What gathers these rows on a GPU, if any does."""
+
+    @classmethod
+    def of_a_replica(cls, stored: Tensor, form: RowFormat, reader: Reader) -> "Share":
+        """All the rows, for each rank of the job is a team by itself."""
+        ranks, whole = job_ranks(), Deal.in_ranges(len(stored), 1).to(stored.device)
+        teams = [[rank] for rank in range(ranks.size)]
+        return cls(ranks, teams, lambda _: whole, stored, form, reader)
 
     @property
     def rows(self) -> Tensor:
         """This rank's rows, in place. The table must store them as they came."""
-        assert self.format.plain
-        if not self.stored.numel():
-            return self.stored.new_empty(
-                len(self.stored), *self.format.shape, dtype=self.format.dtype
-            )
-        return self.stored.view(self.format.dtype).view(len(self.stored), *self.format.shape)
+        return self.format.values(self.stored)
 
     @property
     def ids(self) -> Tensor:
@@ -47,12 +50,18 @@ class Share:
         owners, positions = deal.find(ids.to(self.stored.device))
         return owners == player, positions[owners == player]
 
+    def write(self, ids: Tensor, rows: Tensor) -> None:
+        """Keeps this rank's part of stored rows that every rank is given. Collective."""
+        mine, positions = self.find(ids)
+        self.stored.index_copy_(0, positions, rows[mine.to(rows.device)].to(positions.device))
+        self.publish()
+
     def collect(self, ids: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Brings every rank's values to the ranks that write those rows, with their positions."""
         ids, values = ids.to(self.stored.device), values.to(self.stored.device)
         if self.ranks.size == 1:
             return ids, values
-        self._outwait_kernels()  # No rank may write while another still reads.
+        self.reader.outwait()  # No rank may write while another still reads.
         chosen, places = {}, {}
         for team in self.teams:
             owners, positions = self.deal_among(len(team)).find(ids)
@@ -71,13 +80,9 @@ class Share:
     def publish(self) -> None:
         """Makes what each rank has written to its rows visible to all."""
         if self.ranks.size > 1:
-            self._outwait_kernels()
+            self.reader.outwait()
             self.ranks.tell("publishing a table")
 
     def _seat(self) -> tuple[Deal, int]:
         team = next(team for team in self.teams if self.ranks.rank in team)
         return self.deal_among(len(team)), team.index(self.ranks.rank)
-
-    def _outwait_kernels(self) -> None:
-        if self.gpu:
-            self.gpu.synchronize()

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from stoker.graph import NodeSet
 from stoker.table import Table
-from stoker.table.tiers import fill, in_chunks
+from stoker.table.chunks import fill, in_chunks
 
 # Features are judged from all the rows in question if those hold so many values, else from some.
 _MOST_VALUES_READ = 1 << 23

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from stoker.graph import Graph, NodeSet
 from stoker.runtime.errors import InputError
+from stoker.table.chunks import fill
 from stoker.table.files import RowFile, remember_file
-from stoker.table.tiers import fill
 from stoker.training.features import first_not_finite, read_rows, sample_rows, width_of
 
 # A column is huge if its root mean square is above this.

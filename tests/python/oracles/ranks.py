@@ -11,11 +11,11 @@ import torch.distributed as dist
 
 # Children fork from a clean process that has imported torch once, which saves seconds each.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["stoker.loader", "oracles.ranks"])
+# Importing PyG initialises a GPU's driver, and no child that is forked after that can use it.
+_context.set_forkserver_preload(["torch"] if torch.cuda.is_available() else ["stoker.loader"])
 
 
 def _main(module, name, rank, size, rendezvous, backend, results, arguments):
-
     torch.set_num_threads(1)
     try:
         timeout = timedelta(seconds=60)

@@ -156,7 +156,7 @@ def stored(tmp_path):
 @pytest.mark.parametrize("location", ["host", "disk"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_copy_of_a_store_made_in_many_pieces_is_whole(stored, monkeypatch, location, dtype):
-    monkeypatch.setattr("stoker.table.tiers._CHUNK_BYTES", 1000)
+    monkeypatch.setattr("stoker.table.chunks._CHUNK_BYTES", 1000)
     graph, file = stored
     table = Table(graph.nodes.attributes["x"], location, dtype=dtype)
     table.scatter([0], torch.ones(1, 5))
