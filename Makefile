@@ -48,6 +48,9 @@ simulator: .venv/.ready
 	    --log-level=WARNING -DPython_EXECUTABLE=$(PY)
 	cmake --build build/simulator -- --quiet
 
+test-simulated: build simulator
+	tests/simulator/run $(PY) -m pytest tests/gpu
+
 # Standard output holds the JSON alone.
 gpu-budget:
 	@$(MAKE) --no-print-directory build simulator >&2

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 import stoker
+from oracles.simulator import needs_gpu, needs_real_gpu
 from stoker.doctor.machine import examine
 from stoker.doctor.rules import diagnose
 from stoker.doctor.watch import watch
@@ -28,7 +29,7 @@ def step_seconds(fault, state):
     return json.loads(subprocess.check_output([*PYTHON, SCRIPT, fault, state]))["step"]
 
 
-@unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")
+@needs_real_gpu("clock")
 class DoctorTest(unittest.TestCase):
     def plant(self, fault):
         found = findings(fault, "broken")
@@ -89,6 +90,9 @@ class DoctorTest(unittest.TestCase):
         stages = run.summary()["stages"]
         self.assertLess(stages["copy"] + stages["other"], 0.15 * sum(stages.values()))
 
+
+@needs_gpu
+class Profiling(unittest.TestCase):
     def test_a_graph_can_be_captured_while_the_run_is_read(self):
         model, x = torch.nn.Linear(8, 8).cuda(), torch.ones(8, device="cuda")
         optimizer = torch.optim.SGD(model.parameters(), lr=0)

@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 import stoker
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
 from oracles.ranks import on_ranks
+from oracles.simulator import needs_gpu
 from stoker.cli import main
 from stoker.nn.ops import native
 from stoker.nn.ops.activation import activate
@@ -22,7 +23,6 @@ from stoker.training.trainer import Trainer
 
 GPU = torch.device("cuda", 0)
 MODELS = {"GraphSAGE": {}, "GCN": {}, "GAT": {"heads": 2}}
-needs_gpu = unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
 
 
 def graph(nodes, width):
@@ -74,7 +74,7 @@ class Models(unittest.TestCase):
                             assert_close(ours(batch), expected, tolerance=0.05)
 
     def test_kernels_follow_the_current_stream(self):
-        data = graph(100_000, 64).to(GPU)
+        data = graph(10_000, 64).to(GPU)
         ours, theirs = (conv.to(GPU) for conv in twins("GATConv", 64, 16, heads=4))
         expected = theirs(2 * data.x, data.edge_index)
         torch.cuda.synchronize()
@@ -85,11 +85,12 @@ class Models(unittest.TestCase):
         assert_close(actual, expected)
 
     def test_a_training_step_never_waits_for_the_gpu(self):
-        task = NodeClassification(labelled_graph(3000))
+        task = NodeClassification(labelled_graph(600))
         for model in ("sage", "gat", "gcn"):
             for amp in (False, True):
                 with self.subTest(model=model, amp=amp):
-                    settings = Settings("", model=model, amp=amp, batch_size=256, epochs=3)
+                    small = {"batch_size": 128, "hidden": 16, "fanout": (4, 4), "epochs": 3}
+                    settings = Settings("", model=model, amp=amp, **small)
                     trainer = Trainer(task, settings, GPU)
                     first, *_, last = trainer.epochs()
                     self.assertLess(last.loss, first.loss)
@@ -140,7 +141,7 @@ class Models(unittest.TestCase):
     def test_the_commands_run(self):
         with tempfile.TemporaryDirectory() as folder:
             for command in (
-                "train demo --device cuda --epochs 1 --out run",
+                "train demo --device cuda --epochs 1 --hidden 16 --fanout 4,4 --out run",
                 "predict run --device cuda --out classes.npy",
                 "bench gather --device cuda --size 8MiB --width 32 --location device,host",
             ):

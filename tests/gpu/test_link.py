@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 import stoker
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from oracles.optimizers import CASES, first_rows, ours, theirs, train
+from oracles.simulator import needs_gpu
 from stoker.training.checkpoint import Checkpoint
 from stoker.training.link.batches import LinkPrediction
 from stoker.training.link.task import Links
@@ -18,7 +19,6 @@ from stoker.training.link.trainer import LinkTrainer
 from stoker.training.settings import Settings
 
 GPU = torch.device("cuda", 0)
-needs_gpu = unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
 
 
 @needs_gpu

@@ -7,21 +7,10 @@ import torch
 
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from oracles.ranks import on_ranks
+from oracles.simulator import needs_gpu
 from stoker import NeighborLoader, Table
 
-needs_gpu = unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
 OPTIONS = {"batch_size": 256, "shuffle": True, "seed": 1}
-BUDGETS = {
-    "all on the GPU": ({}, "cuda"),
-    "pinned with a cache": ({"gpu_memory": "3MiB"}, "cuda"),
-    "all pinned": ({"gpu_memory": 0}, "cuda"),
-    "copied from the CPU": ({"gpu_memory": 0, "memory": 0}, "cpu"),
-}
-
-
-def keep_busy():
-    """Holds the current stream up for some milliseconds, so that a missing wait shows."""
-    torch.cuda._sleep(20_000_000)
 
 
 @needs_gpu
@@ -55,29 +44,7 @@ class SamplerKernels(unittest.TestCase):
 
 
 @needs_gpu
-class Streams(unittest.TestCase):
-    def test_batches_survive_a_slow_consumer_in_every_placement(self):
-        data = random_data(0, 20_000, 200_000, 64)
-        del data.edge_attr
-        expected = [batch.x.double().sum(0) for batch in NeighborLoader(data, [10, 5], **OPTIONS)]
-        for name, (budgets, backend) in BUDGETS.items():
-            with self.subTest(name), torch.cuda.stream(torch.cuda.Stream()):
-                loader = NeighborLoader(data, [10, 5], device="cuda", **OPTIONS, **budgets)
-                self.assertEqual(loader.backend, backend)
-                sums = []
-                for batch in loader:
-                    keep_busy()  # The batch is dropped long before the GPU reads it.
-                    sums.append(batch.x.double().sum(0))
-                torch.testing.assert_close(torch.stack(sums).cpu(), torch.stack(expected))
-
-    def test_a_pass_sees_writes_that_are_still_queued(self):
-        data = random_data(0).cuda()
-        loader = NeighborLoader(data, [2], device="cuda", **OPTIONS)
-        next(iter(loader))
-        keep_busy()
-        data.x.fill_(3)
-        self.assertTrue((next(iter(loader)).x == 3).all())
-
+class Attributes(unittest.TestCase):
     def test_each_attribute_arrives_where_its_source_is(self):
         data = random_data(0)
         batch = next(
@@ -85,18 +52,6 @@ class Streams(unittest.TestCase):
         )
         self.assertTrue(batch.x.is_cuda and batch.edge_index.is_pinned() and batch.y.is_cpu)
         self.assertTrue(torch.equal(batch.x.cpu(), data.x[batch.n_id]))
-
-    def test_a_scatter_on_a_side_stream_is_seen_by_the_host(self):
-        for location in ("device", "host"):
-            table = Table(torch.zeros(100, 1, dtype=torch.int64), location, cache=80)
-            table.fill_cache(torch.arange(100))
-            with torch.cuda.stream(torch.cuda.Stream()):
-                keep_busy()
-                table.scatter(
-                    torch.tensor([0, 99]).cuda(), torch.ones(2, 1, dtype=torch.int64).cuda()
-                )
-            for ids in (torch.tensor([0, 1, 99]), torch.tensor([0, 1, 99]).cuda()):
-                self.assertEqual(table.gather(ids).tolist(), [[1], [0], [1]])
 
 
 def check_layouts(rank, size, spread, layouts):

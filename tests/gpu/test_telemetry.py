@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from oracles.simulator import needs_real_gpu
 from stoker.monitor.fields import DETAILS, details_in
 from stoker.monitor.live import read_once
 from stoker.monitor.saved import read_readings
@@ -43,7 +44,8 @@ def saved(*arguments):
         return read_readings(Path(file.name)).snapshot
 
 
-@unittest.skipUnless(shutil.which("nvidia-smi") and torch.cuda.is_available(), "needs a GPU")
+@needs_real_gpu("NVML")
+@unittest.skipUnless(shutil.which("nvidia-smi"), "there is no nvidia-smi")
 class TelemetryTest(unittest.TestCase):
     @classmethod
     def setUpClass(cls):

@@ -39,6 +39,11 @@ class Record:
     allocations: int = 0  # from torch's cache or not
     python_calls: int = 0  # on the recording thread, which runs the backward pass too
 
+    def add(self, call):
+        # A copy to pageable memory waits, and torch then waits for the same stream: one stall.
+        if not (call.kind == "wait" and call.name != "event" and self.calls[-1:] == [call]):
+            self.calls.append(call)
+
     def of(self, kind):
         return [call for call in self.calls if call.kind == kind]
 
@@ -84,4 +89,4 @@ def recording():
                 if captured:
                     record.captured.append((kind, name))
                 else:
-                    record.calls.append(Call(kind, int(stream), name))
+                    record.add(Call(kind, int(stream), name))

@@ -1,0 +1,35 @@
+"""Ceilings on what `make gpu-budget` counts. They leave room for torch's own kernels to change."""
+
+import functools
+import unittest
+
+import torch
+
+import budget
+from oracles.simulator import EVERY_STREAM, needs_simulator
+
+
+@functools.cache
+def record_of(part):
+    return budget.PARTS[part]()
+
+
+@needs_simulator
+class Budget(unittest.TestCase):
+    def assert_within(self, part, **ceilings):
+        record = record_of(part)
+        self.assertTrue(record.of("launch"), part)
+        for name, most in ceilings.items():
+            self.assertLessEqual(record.counts()[name], most, f"{part}'s {name}:\n{record}")
+
+    def test_the_loader_waits_once_and_not_for_the_training_stream(self):
+        self.assert_within("loader", launches=34, copies=6, waits=1)
+        training = torch.cuda.current_stream().cuda_stream
+        streams = {call.stream for call in record_of("loader").calls}
+        self.assertFalse(streams & {training, EVERY_STREAM})
+
+    def test_sage(self):
+        self.assert_within("sage", waits=0)
+
+    def test_gat(self):
+        self.assert_within("gat", waits=0)
