@@ -1,15 +1,19 @@
 """Graphs as Stoker holds them, and their ways to and from PyG and the store."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch_geometric.data import Data, HeteroData
 
 from stoker.graph import provenance, pyg, stored
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, widened
+from stoker.graph.source import Source
+from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
+from stoker.store.columns import NODE_NAMES, Role
 
 __all__ = ["EdgeSet", "EdgeType", "Graph", "NodeSet", "open"]
 
@@ -55,6 +59,32 @@ class Graph(Portable):
         self._require_homogeneous()
         return next(iter(self.edge_sets.values()))
 
+    def with_features(self, x: Any) -> "Graph":
+        """Return a graph that has these features and shares all else.
+
+        Args:
+            x: A tensor or a `Table` with a row per node, or a dict of them by node type.
+        """
+        source, node_sets = self.source(), dict(self.node_sets)
+        for node_type, rows in x.items() if isinstance(x, Mapping) else [(None, x)]:
+            name = source.node_types[source.node_set_of(node_type)]
+            nodes, shape = node_sets[name], list(getattr(rows, "shape", ()))
+            if shape[:1] != [nodes.num_nodes]:
+                raise InputError(
+                    f"x has shape {shape}, but needs a row for each of {nodes.num_nodes} nodes"
+                )
+            key = nodes.name_of(Role.FEATURES) or NODE_NAMES[Role.FEATURES]
+            node_sets[name] = replace(nodes, attributes=nodes.attributes | {key: rows})
+        return replace(self, node_sets=node_sets)
+
+    def topology(self, edge_type: EdgeType) -> Csc:
+        edges = self.edge_sets[edge_type]
+        return Csc(self.node_sets[edge_type[0]].num_nodes, edges.offsets, edges.neighbors)
+
+    def source(self) -> Source:
+        counts = {name: nodes.num_nodes for name, nodes in self.node_sets.items()}
+        return Source(self.heterogeneous, counts, {t: self.topology(t) for t in self.edge_sets})
+
     def to_pyg(self) -> Data | HeteroData:
         """Return the graph as PyG holds it. `edge_index` and widened Tables take new memory.
 
@@ -63,17 +93,16 @@ class Graph(Portable):
         data = self.attributes_to_pyg()
         for storage in data.stores:
             storage.update({key: widened(value) for key, value in storage.items()})
-        storages = pyg.storages_of(data, [*self.node_sets, *self.edge_sets])
-        for edge_type, edges in self.edge_sets.items():
-            edge_index = edges.edge_index(self.node_sets[edge_type[0]].num_nodes)
-            storages[edge_type].edge_index = edge_index
+        storages = self.source().stores(data)
+        for edge_type in self.edge_sets:
+            storages[edge_type].edge_index = self.topology(edge_type).edge_index()
         provenance.note(self.node_sets, self.edge_sets, storages)
         return data
 
     def attributes_to_pyg(self) -> Data | HeteroData:
         """Return everything but `edge_index`, without copying."""
         data = HeteroData() if self.heterogeneous else Data()
-        storages = pyg.storages_of(data, [*self.node_sets, *self.edge_sets])
+        storages = self.source().stores(data)
         for name, nodes in self.node_sets.items():
             values = nodes.attributes | nodes.metadata | {"num_nodes": nodes.num_nodes}
             storages[name].update(values)

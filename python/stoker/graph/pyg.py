@@ -11,51 +11,32 @@ from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
 
 from stoker.graph import provenance
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, Parts
-from stoker.graph.shapes import count_node_types, count_nodes, sliced_dim, split_attributes
-from stoker.graph.topology import Csc, entries_of, topology_key, topology_of
+from stoker.graph.shapes import sliced_dim
+from stoker.graph.source import read_source
+from stoker.graph.topology import Csc, entries_of, topology_key
 from stoker.runtime.errors import InputError
 from stoker.runtime.tensors import as_tensor
-from stoker.store.manifest import EDGE_TYPE, NODE_TYPE
 from stoker.table import Table
 
 
 def split(data: Data | HeteroData) -> Parts:
     if not isinstance(data, Data | HeteroData):
         raise InputError(f"a graph must be PyG's Data or HeteroData, not {type(data).__name__}")
-    parts = _split_homogeneous(data) if isinstance(data, Data) else _split_heterogeneous(data)
-    node_sets, edge_sets, _, metadata = parts
-    storages = storages_of(data, [*node_sets, *edge_sets])
-    provenance.restore(node_sets, edge_sets, metadata, storages)
-    return parts
-
-
-def storages_of(data: Data | HeteroData, keys: Iterable[str | EdgeType]) -> dict[Any, Any]:
-    """By node type and edge type. A homogeneous graph has one storage for both."""
-    return {key: data[key] if isinstance(data, HeteroData) else data._store for key in keys}
-
-
-def _split_homogeneous(data: Data) -> Parts:
-    storage = data._store
-    count = count_nodes(storage)
-    csc = topology_of(storage, (count, count))
-    keys = split_attributes(storage, count, csc.num_edges)
-    nodes, edges = _node_set(storage, keys.node, count), _edge_set(storage, keys.edge, csc)
-    return {NODE_TYPE: nodes}, {EDGE_TYPE: edges}, False, _values(storage, keys.other)
-
-
-def _split_heterogeneous(data: HeteroData) -> Parts:
-    counts = count_node_types(data)
-    node_sets, edge_sets = {}, {}
-    for name, storage in data.node_items():
-        keys = split_attributes(storage, num_nodes=counts[name])
-        node_sets[name] = _node_set(storage, keys.node, counts[name])
-        node_sets[name].metadata |= _values(storage, keys.other)
-    for edge_type, edges in data.edge_items():
-        csc = topology_of(edges, (counts[edge_type[0]], counts[edge_type[2]]))
-        keys = split_attributes(edges, num_edges=csc.num_edges)
-        edge_sets[edge_type] = _edge_set(edges, keys.edge, csc)
-        edge_sets[edge_type].metadata |= _values(edges, keys.other)
-    return node_sets, edge_sets, True, _values(data._global_store, data._global_store)
+    source = read_source(data)
+    node_sets: dict[str, NodeSet] = {}
+    edge_sets: dict[EdgeType, EdgeSet] = {}
+    metadata = _values(data._global_store, data._global_store) if source.heterogeneous else {}
+    for store, node_set, edge_set, keys in source.walk(data):
+        owner: NodeSet | EdgeSet
+        if node_set is not None:
+            name = source.node_types[node_set]
+            owner = node_sets[name] = _node_set(store, keys.node, source.num_nodes[name])
+        if edge_set is not None:
+            edge_type = source.edge_types[edge_set]
+            owner = edge_sets[edge_type] = _edge_set(store, keys.edge, source.topology[edge_type])
+        (owner.metadata if source.heterogeneous else metadata).update(_values(store, keys.other))
+    provenance.restore(node_sets, edge_sets, metadata, source.stores(data))
+    return node_sets, edge_sets, source.heterogeneous, metadata
 
 
 def _node_set(storage: NodeStorage, keys: list[str], count: int) -> NodeSet:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
 from stoker.store.columns import EDGE_NAMES, NODE_NAMES, Column, Columns
@@ -84,16 +85,8 @@ class EdgeSet(Portable, Columns):
         return len(self.neighbors)
 
     def edge_index(self, num_sources: int) -> Tensor:
-        """Return the edges as PyG holds them, checked, since they may come from a damaged store."""
-        degrees = self.offsets.diff()
-        if (
-            not _within(self.offsets, self.num_edges + 1)
-            or not _within(degrees, self.num_edges + 1)
-            or degrees.sum() != self.num_edges
-            or not _within(self.neighbors, num_sources)
-        ):
-            raise InputError("the graph's edges are damaged; `stoker info --verify` checks a store")
-        return torch.stack([self.neighbors, torch.repeat_interleave(degrees)])
+        """Return the edges as PyG holds them."""
+        return Csc(num_sources, self.offsets, self.neighbors).edge_index()
 
 
 # A graph's node sets, its edge sets, whether it is heterogeneous, and its own attributes.
@@ -103,7 +96,3 @@ Parts = tuple[dict[str, NodeSet], dict[EdgeType, EdgeSet], bool, dict[str, Any]]
 def widened(value: Any) -> Any:
     """Return a Table's rows as a tensor, and anything else as it is."""
     return value.gather(torch.arange(value.shape[0])) if isinstance(value, Table) else value
-
-
-def _within(values: Tensor, bound: int) -> bool:
-    return not len(values) or 0 <= int(values.min()) <= int(values.max()) < bound

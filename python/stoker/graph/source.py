@@ -1,15 +1,17 @@
-"""A loader's graph as numbered node sets and edge sets, whatever it was given as."""
+"""The one traversal of PyG's objects: as numbered node sets and edge sets, typed or not."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.storage import EdgeStorage, NodeStorage
 
-from stoker.graph import EdgeType, Graph, provenance
+from stoker.graph import provenance
 from stoker.graph.reverses import reverse_types
-from stoker.graph.shapes import count_node_types, count_nodes
+from stoker.graph.sets import EdgeType
+from stoker.graph.shapes import Attributes, count_node_types, count_nodes, split_attributes
 from stoker.graph.topology import Csc, topology_of
 from stoker.runtime.errors import InputError
 from stoker.store.manifest import EDGE_TYPE, NODE_TYPE
@@ -17,9 +19,18 @@ from stoker.store.manifest import EDGE_TYPE, NODE_TYPE
 PygData = Data | HeteroData
 
 
+class Stop(NamedTuple):
+    """A storage, the numbers of the sets that it holds, and its keys by what they follow."""
+
+    store: Any
+    node_set: int | None
+    edge_set: int | None
+    keys: Attributes
+
+
 @dataclass
 class Source:
-    """What is fixed when a loader is made. Attributes are not: they are read from `loader.data`."""
+    """A graph's sets and edges. Its attributes may change, so they are read from a `Data`."""
 
     heterogeneous: bool
     num_nodes: dict[str, int]
@@ -35,6 +46,31 @@ class Source:
 
     def edge_stores(self, data: Any) -> list[EdgeStorage]:
         return [data[name] for name in self.edge_types] if self.heterogeneous else [data._store]
+
+    def stores(self, data: PygData) -> dict[str | EdgeType, Any]:
+        """By node type and edge type."""
+        names: list[str | EdgeType] = [*self.node_types, *self.edge_types]
+        return dict(zip(names, [*self.node_stores(data), *self.edge_stores(data)], strict=True))
+
+    def walk(self, data: PygData) -> Iterator[Stop]:
+        """Checks the attributes as they are now. A homogeneous graph is a single stop."""
+        nodes = list(self.num_nodes.values())
+        edges = [csc.num_edges for csc in self.topology.values()]
+        if not self.heterogeneous:
+            yield Stop(data._store, 0, 0, split_attributes(data._store, nodes[0], edges[0]))
+            return
+        for number, store in enumerate(self.node_stores(data)):
+            yield Stop(store, number, None, split_attributes(store, num_nodes=nodes[number]))
+        for number, links in enumerate(self.edge_stores(data)):
+            yield Stop(links, None, number, split_attributes(links, num_edges=edges[number]))
+
+    def node_set_of(self, node_type: str | None) -> int:
+        """The type may be left out where there is only one."""
+        if node_type is None and len(self.node_types) == 1:
+            return 0
+        if node_type is None or node_type not in self.node_types:
+            raise InputError(f"the node type is {node_type!r}, but the types are {self.node_types}")
+        return self.node_types.index(node_type)
 
     def size_of(self, edge_type: EdgeType) -> tuple[int, int]:
         return self.num_nodes[edge_type[0]], self.num_nodes[edge_type[2]]
@@ -59,17 +95,7 @@ def template_of(data: PygData) -> PygData:
     return template
 
 
-def read_source(data: Any, threads: int) -> tuple[Source, PygData]:
-    """The source, and the object that holds its attributes."""
-    if isinstance(data, Graph):
-        counts = {name: nodes.num_nodes for name, nodes in data.node_sets.items()}
-        topology = {
-            name: Csc(counts[name[0]], edges.offsets, edges.neighbors)
-            for name, edges in data.edge_sets.items()
-        }
-        return Source(data.heterogeneous, counts, topology), data.attributes_to_pyg()
-    if isinstance(data, tuple):
-        raise NotImplementedError("data=(FeatureStore, GraphStore) is not implemented")
+def read_source(data: Any, threads: int | None = None) -> Source:
     if isinstance(data, Data):
         counts, edges = {NODE_TYPE: count_nodes(data._store)}, {EDGE_TYPE: data._store}
     elif isinstance(data, HeteroData):
@@ -80,4 +106,4 @@ def read_source(data: Any, threads: int) -> tuple[Source, PygData]:
         name: topology_of(storage, (counts[name[0]], counts[name[2]]), threads)
         for name, storage in edges.items()
     }
-    return Source(isinstance(data, HeteroData), counts, topology), data
+    return Source(isinstance(data, HeteroData), counts, topology)

@@ -1,4 +1,4 @@
-"""Reads a PyG storage's topology as CSC."""
+"""The one type that holds edges, and how a PyG storage's become it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,6 +51,21 @@ class Csc(Portable):
         edge_ids = positions if self.edge_ids is None else self.edge_ids[positions]
         offsets = torch.searchsorted(positions, self.offsets)
         return Csc(self.num_sources, offsets, self.neighbors[positions], edge_ids)
+
+    def edge_index(self) -> Tensor:
+        """In the order of the input. Checked, since the edges may come from a damaged store."""
+        degrees = self.offsets.diff()
+        if (
+            not _within(self.offsets, self.num_edges + 1)
+            or not _within(degrees, self.num_edges + 1)
+            or degrees.sum() != self.num_edges
+            or not _within(self.neighbors, self.num_sources)
+        ):
+            raise InputError("the graph's edges are damaged; `stoker info --verify` checks a store")
+        edges = torch.stack([self.neighbors, torch.repeat_interleave(degrees)])
+        if self.edge_ids is None:
+            return edges
+        return torch.empty_like(edges).index_copy_(1, self.edge_ids.long(), edges)
 
     def view(self) -> graph.CscView:
         # New tensors, which hold the memory whatever becomes of these.
@@ -131,6 +146,10 @@ def _rows_of(edge_index: Any) -> tuple[Tensor, Tensor]:
     if edges.numel() and (edges.is_floating_point() or edges.dtype == torch.bool):
         raise InputError(f"edge_index holds {edges.dtype}, but node ids must be integers")
     return edges[0], edges[1]
+
+
+def _within(values: Tensor, bound: int) -> bool:
+    return not len(values) or 0 <= int(values.min()) <= int(values.max()) < bound
 
 
 def _host_ids(ids: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,16 +18,18 @@ from stoker.graph.source import PygData
 from stoker.loader.dealing import Dealer, read_shares
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable, portable_fields
-from stoker.runtime.stages import observers
+from stoker.runtime.stages import Staged, StagedLoader, observers
 from stoker.runtime.tensors import as_ids, check_ids
-from stoker.sampling.assembly import Assembler
+from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.sample import Request, Sample
-from stoker.sampling.sampler import Engine
+from stoker.sampling.sampler import Sampler
 from stoker.table import Table
 
 # Epochs that no pass has, for batches made outside the passes.
 _CALLS = 2**64 - 1
 _TRIALS = (2**64 - 2, 2**64 - 3, 2**64 - 4, 2**64 - 5)
+
+_counting_calls = threading.Lock()  # Not a loader's own, which could not be pickled.
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class SamplerFacts:
     num_neighbors: NumNeighbors
 
 
-class Pass(Iterator[PygData]):
+class Pass(Staged, Iterator[PygData]):
     """One epoch's batches. Its background work ends with it: on an error, or when it is dropped."""
 
     def __init__(
@@ -66,25 +69,27 @@ class Pass(Iterator[PygData]):
         return batch
 
 
-class SamplingLoader(Portable, DataLoader[Any]):
+class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
     """Replaces a `DataLoader`'s workers with the engine. Subclasses say what its inputs mean."""
 
     data: PygData
     transform: Callable[[Any], Any] | None
 
-    def _use(self, engine: Engine, seed: int | None, gather: bool, options: dict[str, Any]) -> None:
+    def _use(
+        self, graph: PlacedGraph, seed: int | None, gather: bool, options: dict[str, Any]
+    ) -> None:
         """Called once the `DataLoader` is set up, with the options that it was given."""
         if self.batch_sampler is None:
             raise NotImplementedError("Stoker does not implement batch_size=None")
         del self.collate_fn  # PyG binds it here, in a cycle that would delay freeing the graph.
         self.gather = gather
-        self._engine = engine
+        self._graph = graph
         self._seed = None if seed is None else operator.index(seed) % 2**64
         self._shuffle = bool(options.get("shuffle"))
         self._users_order = any(
             options.get(key) is not None for key in ("sampler", "batch_sampler")
         )
-        if engine.resources.distributed and self._users_order:
+        if graph.resources.distributed and self._users_order:
             raise InputError("distributed=True deals the inputs itself; leave the sampler out")
         self._shares: tuple[float, ...] = ()
         self._epoch = 0
@@ -100,7 +105,7 @@ class SamplingLoader(Portable, DataLoader[Any]):
         """The request for the inputs at these positions."""
         raise NotImplementedError
 
-    def _label(self, batch: PygData, sample: Sample) -> None:
+    def _label(self, batch: PygData, sample: Sample, device: torch.device | None) -> None:
         """Tells the batch which inputs it is for."""
         raise NotImplementedError
 
@@ -111,19 +116,16 @@ class SamplingLoader(Portable, DataLoader[Any]):
     @property
     def backend(self) -> str:
         """What really samples: "cpu" or "cuda"."""
-        self._engine.place(self.data)
-        return self._engine.placement.plan.backend
+        return self._graph.placement(self.data).plan.backend
 
     @property
     def plan(self) -> str:
         """A line on where the graph's parts are kept."""
-        self._engine.place(self.data)
-        return self._engine.placement.describe()
+        return self._graph.placement(self.data).describe()
 
     def tables(self) -> dict[str, Table]:
         """The tables that a homogeneous graph's attributes are read from, by name."""
-        self._engine.place(self.data)
-        return {slot.key: table for slot, table in self._engine.placement.tables.items()}
+        return {slot.key: table for slot, table in self._graph.placement(self.data).tables.items()}
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch of the loader's `seed`."""
@@ -133,7 +135,7 @@ class SamplingLoader(Portable, DataLoader[Any]):
 
     def set_shares(self, shares: Sequence[float]) -> None:
         """From the next pass on, deals each step's inputs among the ranks in these proportions."""
-        self._shares = read_shares(shares, self._engine.world_size)
+        self._shares = read_shares(shares, self._graph.world_size)
 
     def __len__(self) -> int:
         if self._users_order:
@@ -145,17 +147,21 @@ class SamplingLoader(Portable, DataLoader[Any]):
         # Without a seed of its own, a pass depends on torch's generator and on nothing else.
         seed, epoch = self._draw_seed(), 0 if self._seed is None else self._epoch
         self._epoch += 1
-        dealer = Dealer(self._engine.join(), self._shares)
+        dealer = Dealer(self._graph.join(), self._shares)
         seed, epoch = dealer.agree(seed, epoch, (self._num_inputs, self._step_size))
         requests = self._requests(dealer, seed, epoch, self._positions(seed, epoch))
-        return self._start(requests, dealer, seed)
+        self._graph.forget()  # A pass can afford to find the changes that leave no mark.
+        sampler = self._sampler(dealer, seed)
+        return self._pass(sampler, sampler.stream(requests))
 
     def collate_fn(self, index: Any) -> PygData:
-        """One batch for the inputs at these positions; `loader(index)` comes here."""
-        seed, dealer = self._draw_seed(), Dealer(self._engine.join(), self._shares)
-        key = native.batch_key(seed, _CALLS, 0 if self._seed is None else self._calls)
-        self._calls += 1
-        return next(self._start(iter([self._request(self._checked(index), key)]), dealer, seed))
+        """One batch for the inputs at these positions; `loader(index)` comes here. Thread-safe."""
+        seed, dealer = self._draw_seed(), Dealer(self._graph.join(), self._shares)
+        with _counting_calls:
+            call, self._calls = self._calls, self._calls + 1
+        key = native.batch_key(seed, _CALLS, 0 if self._seed is None else call)
+        request, sampler = self._request(self._checked(index), key), self._sampler(dealer, seed)
+        return next(self._pass(sampler, map(sampler.sample, [request])))
 
     def filter_fn(self, out: PygData) -> PygData:
         return out
@@ -166,7 +172,7 @@ class SamplingLoader(Portable, DataLoader[Any]):
         device = self.generator.device if self.generator else "cpu"
         return int(torch.randint(2**62, (), generator=self.generator, device=device))
 
-    def _start(self, requests: Iterator[Request], dealer: Dealer, seed: int) -> Pass:
+    def _sampler(self, dealer: Dealer, seed: int) -> Sampler:
         def trials() -> Iterator[Request]:
             # A user's sampler may hold state, so trials take their own order.
             for epoch in _TRIALS:
@@ -174,13 +180,15 @@ class SamplingLoader(Portable, DataLoader[Any]):
                 yield from self._requests(dealer, seed, epoch, order)
 
         # A transform may read or replace `x`, so it must be there.
-        gather = self.gather or self.transform is not None
-        samples, assemble = self._engine.start(self.data, requests, trials, gather)
-        return Pass(samples, lambda sample: self._finish(assemble, sample), self.__len__)
+        gather = bool(self.gather) or self.transform is not None
+        return self._graph.sampler(self.data, gather, trials)
 
-    def _finish(self, assemble: Assembler, sample: Sample) -> PygData:
-        batch = assemble(sample)
-        self._label(batch, sample)
+    def _pass(self, sampler: Sampler, samples: Iterator[Sample]) -> Pass:
+        return Pass(samples, lambda sample: self._finish(sampler, sample), self.__len__)
+
+    def _finish(self, sampler: Sampler, sample: Sample) -> PygData:
+        batch = sampler.assemble(sample)
+        self._label(batch, sample, sampler.device)
         if "global_batch_size" in sample.inputs:
             batch.global_batch_size = sample.inputs["global_batch_size"]
         if self.transform is not None:
@@ -199,7 +207,7 @@ class SamplingLoader(Portable, DataLoader[Any]):
             request = self._request(
                 mine, native.batch_key(seed, epoch, index * ranks.size + ranks.rank)
             )
-            if self._engine.resources.distributed:
+            if self._graph.resources.distributed:
                 request.inputs["global_batch_size"] = len(step)
             yield request
 
@@ -229,4 +237,4 @@ class SamplingLoader(Portable, DataLoader[Any]):
     @property
     def _step_size(self) -> int:
         """Inputs per step, over all ranks. Only trials need one where a batch sampler sets it."""
-        return (self.batch_size or 1024) * self._engine.world_size
+        return (self.batch_size or 1024) * self._graph.world_size

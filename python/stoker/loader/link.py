@@ -15,14 +15,14 @@ from stoker.graph import Graph
 from stoker.graph.reverses import directions
 from stoker.graph.source import PygData
 from stoker.graph.topology import build_csc
-from stoker.loader.base import SamplingLoader
+from stoker.loader.base import SamplerFacts, SamplingLoader
 from stoker.loader.link_inputs import read_label_edges, read_labels
-from stoker.loader.prepare import prepare
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
+from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.negatives import Negatives
-from stoker.sampling.options import Resources
+from stoker.sampling.options import Options, Resources, refuse
 from stoker.sampling.sample import Request, Sample
 
 
@@ -69,24 +69,28 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         distributed: bool = False,
         **kwargs: Any,
     ) -> None:
-        resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
-        engine, attributes, sampler = prepare(
-            data,
-            num_neighbors,
-            resources,
-            replace=replace,
-            subgraph_type=subgraph_type,
-            directed=directed,
-            disjoint=disjoint,
-            weight_attr=weight_attr,
-            temporal_strategy=temporal_strategy,
+        refuse(
             edge_label_time=edge_label_time,
             time_attr=time_attr,
             transform_sampler_output=transform_sampler_output,
             neighbor_sampler=neighbor_sampler,
             custom_cls=kwargs.get("custom_cls"),
         )
-        source = engine.source
+        # `is_sorted` is not needed: building the CSC finds out at no cost.
+        options = Options(
+            num_neighbors,
+            replace,
+            subgraph_type,
+            disjoint,
+            temporal_strategy,
+            time_attr,
+            weight_attr,
+            directed,
+        )
+        resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
+        graph, attributes = PlacedGraph.read(data, options, resources)
+        sampler: Any = SamplerFacts(options.num_neighbors)
+        source = graph.source
         edge_type, edges, own = read_label_edges(source, attributes, edge_label_index)
         labels = read_labels(edge_label, edges)
         pyg.LinkLoader.__init__(
@@ -123,7 +127,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             self._negatives = Negatives(wanted, size, real)
         elif strict_negatives:
             raise InputError("strict_negatives needs negatives; give neg_sampling too")
-        self._use(engine, seed, gather, kwargs)
+        self._use(graph, seed, gather, kwargs)
 
     def _request(self, positions: Tensor, key: int) -> Request:
         given = self.input_data
@@ -151,7 +155,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         return Request(seeds, key, excluded, inputs)
 
     def _work(self, positions: Tensor) -> Tensor:
-        work_of, given = self._engine.work_of, self.input_data
+        work_of, given = self._graph.work_of, self.input_data
         source, destination = self._ends
         return work_of(source, given.row[positions]) + work_of(destination, given.col[positions])
 
@@ -159,11 +163,11 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         """The seeds of each node set, and where among them the sources and destinations are."""
 
         def number(ids: Tensor) -> tuple[Tensor, Tensor]:
-            if self._engine.rules.options.disjoint:
+            if self._graph.rules.options.disjoint:
                 return ids, torch.arange(len(ids), device="cpu")
             return ids.unique(return_inverse=True)  # type: ignore[no-any-return]
 
-        seeds = [sources[:0]] * len(self._engine.source.node_types)
+        seeds = [sources[:0]] * len(self._graph.source.node_types)
         source, destination = self._ends
         if source == destination:
             seeds[source], local = number(torch.cat([sources, destinations]))
@@ -180,8 +184,8 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         ]
         return [torch.from_numpy(each[np.lexsort(each.T[::-1])].reshape(-1)) for each in pairs]
 
-    def _label(self, batch: PygData, sample: Sample) -> None:
-        source, inputs = self._engine.source, sample.inputs
+    def _label(self, batch: PygData, sample: Sample, device: torch.device | None) -> None:
+        source, inputs = self._graph.source, sample.inputs
         nodes = source.node_stores(batch)
         edges = batch[self._edge_type] if isinstance(batch, HeteroData) else nodes[0]
         edges.input_id = inputs["input_id"]
@@ -194,8 +198,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             destinations.dst_neg_index = inputs["dst_neg_index"]
         else:
             labels = inputs.get("edge_label")
-            device = self._engine.device or self._label_device
-            edges.edge_label = None if labels is None else labels.to(device)
+            edges.edge_label = None if labels is None else labels.to(device or self._label_device)
         if sample.groups and (count := len(edges.input_id)):
             # All the subgraphs of one input edge and its negatives carry its number.
             pairs = count if self._triplet else edges.edge_label_index.size(1)

@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch_geometric.typing import DEFAULT_REL
 
-from stoker.graph import EdgeSet, EdgeType
+from stoker.graph import EdgeType
 from stoker.graph.source import PygData, Source
 from stoker.graph.topology import Csc, topology_key
 from stoker.runtime.errors import InputError
@@ -83,14 +82,7 @@ def _all_edges(source: Source, data: PygData, edge_type: EdgeType) -> Tensor:
     store = source.edge_stores(data)[source.edge_types.index(edge_type)]
     if topology_key(store) == "edge_index":
         return _plain_ids(as_tensor(store.edge_index))
-    return derive(_edges_of, source.topology[edge_type])
-
-
-def _edges_of(csc: Csc) -> Tensor:
-    edges = EdgeSet(csc.offsets, csc.neighbors).edge_index(csc.num_sources)
-    if csc.edge_ids is None:
-        return edges
-    return torch.empty_like(edges).index_copy_(1, csc.edge_ids.long(), edges)
+    return derive(Csc.edge_index, source.topology[edge_type])
 
 
 def _plain_ids(edges: Any) -> Tensor:

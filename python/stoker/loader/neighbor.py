@@ -10,13 +10,13 @@ from torch_geometric.sampler.base import SubgraphType
 
 from stoker.graph import Graph
 from stoker.graph.source import PygData, Source
-from stoker.loader.base import SamplingLoader
-from stoker.loader.prepare import prepare
+from stoker.loader.base import SamplerFacts, SamplingLoader
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
 from stoker.runtime.tensors import as_ids, as_tensor, check_ids
-from stoker.sampling.options import Resources
+from stoker.sampling.graph import PlacedGraph
+from stoker.sampling.options import Options, Resources, refuse
 from stoker.sampling.sample import Request, Sample
 
 
@@ -65,23 +65,28 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         distributed: bool = False,
         **kwargs: Any,
     ) -> None:
-        engine, attributes, sampler = prepare(
-            data,
-            num_neighbors,
-            Resources(device, threads, prefetch, memory, gpu_memory, distributed),
-            replace=replace,
-            subgraph_type=subgraph_type,
-            directed=directed,
-            disjoint=disjoint,
-            weight_attr=weight_attr,
-            temporal_strategy=temporal_strategy,
+        refuse(
             input_time=input_time,
             time_attr=time_attr,
             transform_sampler_output=transform_sampler_output,
             neighbor_sampler=neighbor_sampler,
             custom_cls=kwargs.get("custom_cls"),
         )
-        source = engine.source
+        # `is_sorted` is not needed: building the CSC finds out at no cost.
+        options = Options(
+            num_neighbors,
+            replace,
+            subgraph_type,
+            disjoint,
+            temporal_strategy,
+            time_attr,
+            weight_attr,
+            directed,
+        )
+        resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
+        graph, attributes = PlacedGraph.read(data, options, resources)
+        sampler: Any = SamplerFacts(options.num_neighbors)
+        source = graph.source
         seed_type, seeds = _read_input_nodes(source, input_nodes)
         pyg.NodeLoader.__init__(
             self,
@@ -98,20 +103,20 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
                 self.input_data.input_id = self.input_data.node
         self.input_nodes = input_nodes
         self._seed_set = source.node_types.index(seed_type)
-        self._use(engine, seed, gather, kwargs)
+        self._use(graph, seed, gather, kwargs)
 
     def _request(self, positions: Tensor, key: int) -> Request:
         inputs = self.input_data
-        seeds = [positions[:0]] * len(self._engine.source.node_types)
+        seeds = [positions[:0]] * len(self._graph.source.node_types)
         seeds[self._seed_set] = inputs.node[positions]
         input_id = positions if inputs.input_id is None else inputs.input_id[positions]
         return Request(seeds, key, inputs={"input_id": input_id})
 
     def _work(self, positions: Tensor) -> Tensor:
-        return self._engine.work_of(self._seed_set, self.input_data.node[positions])
+        return self._graph.work_of(self._seed_set, self.input_data.node[positions])
 
-    def _label(self, batch: PygData, sample: Sample) -> None:
-        store = self._engine.source.node_stores(batch)[self._seed_set]
+    def _label(self, batch: PygData, sample: Sample, device: torch.device | None) -> None:
+        store = self._graph.source.node_stores(batch)[self._seed_set]
         store.input_id = sample.inputs["input_id"]
         store.batch_size = len(store.input_id)
 

@@ -1,1 +1,1 @@
-"""Where a graph's parts should live, from sizes, budgets and ranks alone."""
+"""Where rows should live: `budget` measures what there is, and `plan` decides from that alone."""

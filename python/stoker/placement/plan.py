@@ -1,16 +1,21 @@
-"""Decides where a graph's parts go, from their sizes and the budgets alone."""
+"""Decides where rows go, from their sizes and a budget alone. Nothing here measures or moves."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from stoker.graph import Graph
+from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.memory import format_size
+from stoker.table.files import file_of
 
 # Of the host memory that the graph leaves over, the part for caches. The rest is for batches.
 _CACHE_SHARE = 0.6
 # A smaller part stays in memory regardless, since reading it from disk would save nothing.
 _SMALL_BYTES = 1 << 20
+# Of the room that a cache could have, the parts that are worth timing.
+_TRIAL_CACHE_SHARES = (0.5, 0.25, 0.1)
 
 Tier = Literal["device", "pinned", "host", "disk"]
 
@@ -23,9 +28,14 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Job:
-    """The processes that a plan is for."""
+class Budget:
+    """What a plan may use, and the processes that it is for."""
 
+    memory: int
+    """Bytes of one machine's."""
+    gpu_memory: int | None = None
+    """Bytes of each GPU's; None if there is none that Stoker can use."""
+    can_pin: bool = True
     local: int = 1
     """How many use this machine's memory."""
     world: int = 1
@@ -39,6 +49,11 @@ class Place:
     layout: str = "replicated"
     cache: int = 0
 
+    @property
+    def location(self) -> str:
+        """As a `Table` names it."""
+        return "host" if self.tier == "pinned" else self.tier
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -51,44 +66,101 @@ class Plan:
         return "cuda" if self.topology.tier in ("device", "pinned") else "cpu"
 
 
-def plan_for_gpu(
-    topology: Part, attributes: dict[Hashable, Part], memory: int, gpu_memory: int, job: Job
-) -> Plan | None:
+def edges_of(graph: Graph) -> Part:
+    return edges_in(list(graph.source().topology.values()))
+
+
+def edges_in(topology: list[Csc]) -> Part:
+    nbytes = sum(array.nbytes for csc in topology for array in csc.arrays)
+    return Part(nbytes, any(file_of(csc.neighbors) for csc in topology))
+
+
+def plan(topology: Part, attributes: dict[Hashable, Part], budget: Budget) -> Plan:
+    """For the GPU's sampler if it could read everything, and otherwise for the CPU's."""
+    return _for_gpu(topology, attributes, budget) or _for_cpu(topology, attributes, budget)
+
+
+def place_converted(rows: Part, topology: Part, budget: Budget) -> Place:
+    """Where one process writes an attribute in a new type: to the host, or else to disk.
+
+    On the host it is a part like any other, which a later plan may move.
+    """
+    return _for_cpu(topology, {"": rows}, replace(budget, world=1)).attributes[""]
+
+
+def place_written(nbytes: int, budget: Budget) -> Place:
+    """Where rows go that are computed or trained, and so can have no cache."""
+    if budget.gpu_memory is not None and nbytes <= budget.gpu_memory:
+        return Place("device")
+    # Mapped rows count as free memory, so those that these are computed from need room too.
+    return Place("host" if 2 * nbytes <= budget.memory else "disk")
+
+
+def alternatives(nbytes: int, topology: Part, budget: Budget) -> list[Place]:
+    """The places that fit an attribute of this size, for whoever would time them."""
+    gpu = budget.gpu_memory is not None
+    on_host = budget.memory - topology.nbytes
+    on_gpu = (budget.gpu_memory or 0) - topology.nbytes
+
+    def cached(tier: Tier, layout: str, room: int) -> list[Place]:
+        sizes = {int(min(nbytes, room) * share) for share in _TRIAL_CACHE_SHARES}
+        useful = sorted((size for size in sizes if size >= _SMALL_BYTES), reverse=True)
+        return [Place(tier, layout, size) for size in (*useful, 0)]
+
+    places = [Place("device")] * (gpu and nbytes <= on_gpu)
+    if nbytes <= on_host:
+        places += cached("pinned" if gpu else "host", "continuous", on_gpu)
+    else:
+        places += cached("disk", "continuous", on_host // budget.local)
+    if budget.world > 1:
+        tier: Tier = "device" if gpu else "host"
+        room = on_gpu if gpu else on_host // budget.local
+        if nbytes // budget.local <= room and (budget.peer_access or not gpu):
+            places += [Place(tier, "chunked"), Place(tier, "continuous")]
+        if (left := room - nbytes // budget.world) >= 0:
+            places += cached(tier, "distributed", left)
+    return list(dict.fromkeys(places))
+
+
+def _for_gpu(topology: Part, attributes: dict[Hashable, Part], budget: Budget) -> Plan | None:
     """Fills the GPUs and pins the rest, for the GPU sampler. None if the rest does not fit."""
-    pinned = Place("pinned", "continuous" if job.world > 1 else "replicated")
+    if (gpu_memory := budget.gpu_memory) is None:
+        return None
+    pinned = Place("pinned", "continuous" if budget.world > 1 else "replicated")
     home = Place("device") if topology.nbytes <= gpu_memory else pinned
     choices = [(Place("device"), 1.0)]
-    if job.world > 1:
-        choices += [(Place("device", "chunked"), 1 / job.local)] * job.peer_access
-        choices += [(Place("device", "distributed"), 1 / job.world)]
+    if budget.world > 1:
+        choices += [(Place("device", "chunked"), 1 / budget.local)] * budget.peer_access
+        choices += [(Place("device", "distributed"), 1 / budget.world)]
     places, room = _fill(
         attributes, gpu_memory - topology.nbytes * (home != pinned), choices, pinned
     )
     on_host = sum(part.nbytes for key, part in attributes.items() if places[key] == pinned)
     on_host += topology.nbytes * (home == pinned)
-    if on_host * (1 if job.world > 1 else job.local) > memory:
+    if on_host * (1 if budget.world > 1 else budget.local) > budget.memory * budget.can_pin:
         return None
     return Plan(home, _with_caches(attributes, places, room))
 
 
-def plan_for_cpu(topology: Part, attributes: dict[Hashable, Part], memory: int, job: Job) -> Plan:
+def _for_cpu(topology: Part, attributes: dict[Hashable, Part], budget: Budget) -> Plan:
     """Keeps in memory what fits here or across the machines, and reads the rest from its store.
 
     The ranks of a machine share what they map, but each has its own caches and queue.
     """
-    room = memory - topology.nbytes * topology.stored
+    room = budget.memory - topology.nbytes * topology.stored
     if room < 0:
         raise InputError(
             f"the graph's edges need {format_size(topology.nbytes)} of memory, but the budget is "
-            f"{format_size(memory)}; free some, or raise it with --memory (memory= in Python)"
+            f"{format_size(budget.memory)}; free some, or raise it with --memory (memory= in "
+            "Python)"
         )
     movable = {k: p for k, p in attributes.items() if p.stored and p.nbytes >= _SMALL_BYTES}
     choices = [(Place("host"), 1.0)]
-    if job.world > job.local:
-        choices += [(Place("host", "distributed"), job.local / job.world)]
+    if budget.world > budget.local:
+        choices += [(Place("host", "distributed"), budget.local / budget.world)]
     places, room = _fill(movable, room, choices, Place("disk"))
-    places = _with_caches(movable, places, int(room / job.local * _CACHE_SHARE))
-    queue = room // job.local - sum(place.cache for place in places.values())
+    places = _with_caches(movable, places, int(room / budget.local * _CACHE_SHARE))
+    queue = room // budget.local - sum(place.cache for place in places.values())
     return Plan(Place("host"), dict.fromkeys(attributes, Place("host")) | places, queue)
 
 

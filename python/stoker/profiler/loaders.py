@@ -1,12 +1,11 @@
 """Times the waits for any `DataLoader`, and what its batches cost where that can be seen."""
 
-import sys
 from collections import deque
 from copy import deepcopy
 from inspect import isfunction
 from threading import get_ident
 from time import perf_counter, thread_time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -15,9 +14,7 @@ from torch.utils.data import DataLoader, dataloader
 from stoker.profiler.listener import Listener
 from stoker.profiler.patches import Function, Patches
 from stoker.profiler.summary import TRACE_RANGE, Loader
-
-if TYPE_CHECKING:
-    from stoker.runtime.stages import BatchStages, Stage
+from stoker.runtime.stages import BatchStages, Stage, Staged, StagedLoader, observers
 
 
 class LoaderWatch:
@@ -34,9 +31,10 @@ class LoaderWatch:
     def hook(self, patches: Patches) -> None:
         self._patches = patches
         patches.wrap(dataloader._BaseDataLoaderIter, "__next__", self._next)
-        if base := sys.modules.get("stoker.loader.base"):
-            patches.wrap(base.Pass, "__next__", self._next)
-        self._observe_stoker()
+        for iterator in Staged.__subclasses__():  # For passes that began before the profile did.
+            patches.wrap(iterator, "__next__", self._next)
+        observers.append(self._note)
+        patches.on_undo(lambda: observers.remove(self._note))
         unvisited: list[type] = [DataLoader]
         while unvisited:
             self._hook_class(kind := unvisited.pop())
@@ -60,13 +58,6 @@ class LoaderWatch:
             self._patches.wrap(kind, "__iter__", self._iter)
         if "filter_fn" in vars(kind):  # where PyG's loaders gather features
             self._patches.wrap(kind, "filter_fn", lambda function: self._part("gather", function))
-
-    def _observe_stoker(self) -> None:
-        """Stoker's loader is not imported for this: that would import PyG into any script."""
-        stages = sys.modules.get("stoker.runtime.stages")
-        if stages and self._note not in stages.observers:
-            stages.observers.append(self._note)
-            self._patches.on_undo(lambda: stages.observers.remove(self._note))
 
     def _is_watched(self) -> bool:
         timeline = self._tracker.timeline
@@ -92,7 +83,6 @@ class LoaderWatch:
         def wrapper(source: DataLoader[Any]) -> Any:
             if not self._is_watched():
                 return begin(source)
-            self._observe_stoker()
             loader = _describe(source)
             loader = self._loaders.setdefault(repr(loader), loader)
             iterator = self._wait(loader, begin, source, part="start")
@@ -163,7 +153,7 @@ class LoaderWatch:
 
         return wrapper
 
-    def _note(self, batch: "BatchStages") -> None:
+    def _note(self, batch: BatchStages) -> None:
         if self._tracker.timeline.thread == get_ident():
             self._current.queued += batch.queue_depth
             self._unread += ((self._current, name, stage) for name, stage in batch.stages.items())
@@ -185,10 +175,11 @@ def _add(loader: Loader, part: str, seconds: float) -> None:
 
 
 def _describe(source: DataLoader[Any]) -> Loader:
-    lineage = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
     name = type(source).__name__
-    if ("stoker", "SamplingLoader") in lineage:
-        return Loader(name, "stoker", backend=getattr(source, "backend", None))
+    if isinstance(source, StagedLoader):
+        return Loader(name, "stoker", backend=source.backend)
+    # By name, since importing PyG would cost a script without it seconds.
+    lineage = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
     samples = lineage & {("torch_geometric", f"{kind}NeighborLoader") for kind in ("", "Link")}
     return Loader(
         name,

@@ -32,5 +32,17 @@ class BatchStages:
     """Seconds that the consumer spent getting it."""
 
 
+class Staged:
+    """Marks the iterators whose batches' stages the `observers` are told."""
+
+
+class StagedLoader:
+    """Marks the loaders that make such iterators, for a profiler that must not import them."""
+
+    @property
+    def backend(self) -> str:
+        raise NotImplementedError
+
+
 observers: list[Callable[[BatchStages], None]] = []
 """Each is called, on the consumer's thread, as a batch is delivered."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoker.graph.shapes import sliced_dim, split_attributes
+from stoker.graph.shapes import sliced_dim
 from stoker.graph.source import PygData, Source
 from stoker.runtime.tensors import as_tensor
 from stoker.table import Table
@@ -59,18 +59,12 @@ class Attribute:
 
 def attributes_of(source: Source, data: PygData) -> dict[Slot, Attribute]:
     """Checks and lists the attributes as they are now."""
-    nodes = list(zip(source.node_stores(data), source.num_nodes.values(), strict=True))
-    edges = list(zip(source.edge_stores(data), source.topology.values(), strict=True))
-    sets: list[tuple[int, Any, int | None, int | None]]
-    if source.heterogeneous:
-        sets = [(i, store, count, None) for i, (store, count) in enumerate(nodes)]
-        sets += [(i, store, None, csc.num_edges) for i, (store, csc) in enumerate(edges)]
-    else:
-        sets = [(0, *nodes[0], edges[0][1].num_edges)]
     found = {}
-    for number, store, num_nodes, num_edges in sets:
-        keys = split_attributes(store, num_nodes, num_edges)
-        for key in keys.node + keys.edge:
-            attribute = Attribute(store[key], sliced_dim(store, key) or 0)
-            found[Slot(key in keys.edge, number, key)] = attribute
+    for store, node_set, edge_set, keys in source.walk(data):
+        for per_edge, number, names in ((False, node_set, keys.node), (True, edge_set, keys.edge)):
+            for key in names:
+                assert number is not None
+                found[Slot(per_edge, number, key)] = Attribute(
+                    store[key], sliced_dim(store, key) or 0
+                )
     return found

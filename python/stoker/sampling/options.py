@@ -53,10 +53,9 @@ class Resources:
             if count is not None and not (isinstance(count, int) and 1 <= count <= 4096):
                 raise InputError(f"{name} is {count!r}, but must be from 1 to 4096")
         gpu_of(self.device)
-        self.budgets = [
-            None if size is None else parse_size(size, name)
-            for name, size in (("memory", self.memory), ("gpu_memory", self.gpu_memory))
-        ]
+        for name, size in (("memory", self.memory), ("gpu_memory", self.gpu_memory)):
+            if size is not None:
+                parse_size(size, name)
 
     @property
     def cores(self) -> int:

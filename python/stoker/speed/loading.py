@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import chain, islice, repeat
 
 import torch
-from torch_geometric.data import Data
 
+from stoker.graph import EdgeSet, Graph, NodeSet
 from stoker.importing import datasets
 from stoker.loader import NeighborLoader
 from stoker.runtime import stages
 from stoker.runtime.errors import InputError
+from stoker.store.columns import Role
 from stoker.training.loading import loader_options, stored_features
 from stoker.training.settings import Settings
 
@@ -42,18 +43,18 @@ class Loading:
 def training_loader(settings: Settings, device: torch.device) -> NeighborLoader:
     """A loader of features for the training nodes, or for all nodes if there is no split."""
     graph = datasets.load(settings.graph, settings.root)
-    mask = graph.nodes.attributes.get("train_mask")
-    loader = NeighborLoader(
-        graph,
+    mask = graph.nodes.column(Role.TRAIN)
+    x = graph.nodes.column(Role.FEATURES)
+    features = {} if x is None else {"x": stored_features(x, graph, settings, device)}
+    nodes = NodeSet(graph.num_nodes, features)
+    edges = EdgeSet(graph.edges.offsets, graph.edges.neighbors)
+    return NeighborLoader(
+        Graph(dict.fromkeys(graph.node_sets, nodes), dict.fromkeys(graph.edge_sets, edges)),
         list(settings.fanout),
         mask.flatten().bool() if mask is not None and mask.any() else None,
         shuffle=True,
         **loader_options(settings, device),
     )
-    loader.data = Data(num_nodes=graph.num_nodes)
-    if "x" in graph.nodes.attributes:
-        loader.data["x"] = stored_features(graph.nodes.attributes["x"], graph, settings, device)
-    return loader
 
 
 def measure_loading(loader: NeighborLoader, batches: int) -> Loading:

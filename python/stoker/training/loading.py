@@ -7,8 +7,8 @@ from torch import Tensor
 
 from stoker.graph import Graph
 from stoker.graph.topology import out_degrees
-from stoker.placement.plan import Job, Part, Place, plan_for_cpu
-from stoker.runtime.memory import available_memory, host_budget, parse_size
+from stoker.placement.budget import survey
+from stoker.placement.plan import Part, Place, edges_of, place_converted
 from stoker.runtime.ranks import job_ranks
 from stoker.store.storage import DEALT_LAYOUTS
 from stoker.table import Table
@@ -18,16 +18,6 @@ from stoker.training.settings import Settings
 def loader_options(settings: Settings, device: torch.device) -> dict[str, Any]:
     names = "batch_size", "seed", "threads", "prefetch", "memory", "gpu_memory"
     return {"device": device} | {name: getattr(settings, name) for name in names}
-
-
-def memory_budget(settings: Settings) -> int:
-    """Collective: the least over the ranks, so that all decide alike."""
-    own = parse_size(settings.memory or host_budget(available_memory()))
-    return min(job_ranks().tell("finding the memory budget", own))
-
-
-def edge_bytes(graph: Graph) -> int:
-    return sum(edges.offsets.nbytes + edges.neighbors.nbytes for edges in graph.edge_sets.values())
 
 
 def feature_bytes(x: Tensor | Table, settings: Settings) -> int:
@@ -61,10 +51,8 @@ def _narrowed(
     source = _as_table(x)
     if source.format.stored_as(settings.dtype) == source.format:
         return x
-    stored = source.home.file is not None
-    edges, rows = Part(edge_bytes(graph), stored), Part(feature_bytes(x, settings), stored)
-    job = Job(local=max(map(len, job_ranks().machines)))
-    place = plan_for_cpu(edges, {"x": rows}, memory_budget(settings), job).attributes["x"]
+    rows = Part(feature_bytes(x, settings), stored=source.home.file is not None)
+    place = place_converted(rows, edges_of(graph), survey(None, settings.memory, ranks=job_ranks()))
     table = Table(x, place.tier, dtype=settings.dtype, cache=place.cache, device=device)
     table.borrowed = place == Place("host")
     return table

@@ -109,7 +109,7 @@ def test_batches_are_the_same_in_every_layout_and_plan(tmp_path):
 def check_stopping_early(rank, size):
     data = random_data(0)
     loader = NeighborLoader(data, [2], batch_size=10, distributed=True)
-    address = loader._engine.source.topology["node", "to", "node"].neighbors.data_ptr()
+    address = loader._graph.source.topology["node", "to", "node"].neighbors.data_ptr()
     for line in Path("/proc/self/maps").read_text().splitlines():
         begin, end = (int(bound, 16) for bound in line.split()[0].split("-"))
         assert "memfd:stoker" in line or not begin <= address < end

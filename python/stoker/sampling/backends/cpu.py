@@ -129,21 +129,26 @@ class CpuSampler:
 
     def __init__(self, rules: Rules, topology: list[Csc], gpu: Gpu | None) -> None:
         self._rules = rules
-        self._plan = rules.bind(topology)
+        self._topology = topology
+        self._arrays = [array for csc in topology for array in csc.arrays]
         # Not the passes' pool, which they size for their queues.
         self._pool = core.BufferPool(gpu.index if gpu else core.HOST_DEVICE)
-        self._idle: list[native.Sampler] = []  # Each has scratch memory for one call at a time.
+        # Each has scratch memory for one call at a time, and the addresses that it reads edges at.
+        self._idle: list[tuple[native.Sampler, list[int]]] = []
 
     def __call__(self, request: Request, tables: dict[Slot, Table]) -> Sample:
         try:
-            sampler = self._idle.pop()
+            sampler, bound = self._idle.pop()
         except IndexError:
-            sampler = native.Sampler(self._plan, self._pool)
+            sampler, bound = None, None
+        addresses = [array.data_ptr() for array in self._arrays]
+        if sampler is None or bound != addresses:  # As after `share_memory_`.
+            sampler = native.Sampler(self._rules.bind(self._topology), self._pool)
         try:
             columns = _columns(tables)
             made = sampler.sample(request.seeds, request.excluded, request.key, columns, self._pool)
         finally:
-            self._idle.append(sampler)
+            self._idle.append((sampler, addresses))
         sample = _sample_of(made, request, self._rules, tables)
         self._pool.keep(_BATCHES_KEPT * (len(sample.structure()) + len(tables)))
         return sample

@@ -32,21 +32,27 @@ class CudaSamples(Iterator[Sample]):
         capacities: list[int],
     ) -> None:
         """`capacities` holds what earlier passes learnt of the samples' sizes, and is updated."""
-        gpu.lend(
-            [array for csc in topology for array in csc.arrays]
-            + [tensor for table in tables.values() for tensor in table.tensors()]
-        )
         self._rules = rules
+        self._topology = topology
         self._tables = tables
-        self._requests = requests
         self._gpu = gpu
         self._capacities = capacities
-        first = next(requests, None)  # A user's sampler runs here, so on the user's own stream.
         with gpu.aside(), torch.inference_mode(False):
             self._sampler = native.DeviceSampler(rules.bind(topology), gpu.index, gpu.stream)
             self._sampler.reserve(capacities)
             self._tallies = gpu.staging(self._sampler.tally_bytes)
             self._workspace = torch.empty(0, dtype=torch.uint8, device=gpu.device)
+        self.begin(requests)
+
+    def begin(self, requests: Iterator[Request]) -> None:
+        """Turns to other requests, with the same workspace."""
+        self._gpu.lend(
+            [array for csc in self._topology for array in csc.arrays]
+            + [tensor for table in self._tables.values() for tensor in table.tensors()]
+        )
+        self._requests = requests
+        first = next(requests, None)  # A user's sampler runs here, so on the user's own stream.
+        with self._gpu.aside(), torch.inference_mode(False):
             self._enqueue(first)
 
     def __next__(self) -> Sample:

@@ -38,7 +38,7 @@ class Copies:
         self._held: dict[_Key, _Copy] = {}
 
     def of(self, original: Any, place: Place, make: Callable[[], Table]) -> Table:
-        key = _fingerprint(original), self._gpu, place.tier, (place.layout, place.cache > 0)
+        key = fingerprint(original), self._gpu, place.tier, (place.layout, place.cache > 0)
         if key not in self._held:
             copy = _everyones.get(key)
             # Making one may be collective, and the ranks need not collect garbage at the same time.
@@ -52,12 +52,12 @@ class Copies:
         self._held = {
             key: copy
             for key, copy in self._held.items()
-            if key[0] == _fingerprint(copy.original) and wanted(copy.original, copy.table)
+            if key[0] == fingerprint(copy.original) and wanted(copy.original, copy.table)
         }
 
     def existing_bytes(self, originals: list[Any], tier: str) -> int:
         """Memory that is not free, but would serve this loader too."""
-        prints = set(map(_fingerprint, originals))
+        prints = set(map(fingerprint, originals))
         return sum(
             copy.table.nbytes
             for key, copy in list(_everyones.items())
@@ -65,14 +65,15 @@ class Copies:
         )
 
 
-def _fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> Hashable:
     """Differs whenever `value` may have changed: every time, if there is no telling."""
     rows = value.tensors()[0] if isinstance(value, Table) else value
     if not isinstance(rows, Tensor) or rows.is_inference():
         return object()
     # Torch counts no write through `.data` or NumPy, so a few rows are looked at too. A store's are
-    # not: they may be on disk.
+    # not, as they may be on disk, nor a GPU's.
     stored = value.home.file if isinstance(value, Table) else file_of(rows)
-    some = None if stored else as_byte_rows(rows[:: max(1, len(rows) // _ROWS_TO_GLANCE_AT)])
+    step = max(1, len(rows) // _ROWS_TO_GLANCE_AT)
+    some = as_byte_rows(rows[::step]) if rows.is_cpu and not stored else None
     glance = None if some is None else zlib.crc32(some.contiguous().numpy().data)
     return id(value), rows.data_ptr(), rows._version, glance

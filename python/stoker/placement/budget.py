@@ -1,0 +1,43 @@
+"""Measures the memory that a plan may use."""
+
+import os
+from dataclasses import replace
+
+from stoker.placement.plan import Budget
+from stoker.runtime.gpu import Device, Gpu, gpu_of
+from stoker.runtime.memory import available_memory, gpu_budget, host_budget, parse_size
+from stoker.runtime.ranks import ALONE, Ranks
+from stoker.table.sharing import can_share_gpus
+
+
+def survey(
+    device: Device | Gpu = None,
+    memory: int | str | None = None,
+    gpu_memory: int | str | None = None,
+    *,
+    ranks: Ranks = ALONE,
+    held: int = 0,
+    held_on_gpu: int = 0,
+) -> Budget:
+    """The sizes given, or else a share of what is free. Collective: all get the least of any rank.
+
+    `held` bytes are not free, but hold copies that would serve the plan.
+    """
+
+    def least(number: int) -> int:
+        return min(ranks.tell("planning where a graph goes", number))
+
+    gpu = gpu_of(device)
+    host = host_budget(available_memory() + held) if memory is None else memory
+    sizes = set(map(len, ranks.machines))
+    local = max(sizes) if ranks.size > 1 else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    budget = Budget(least(parse_size(host, "memory")), local=local, world=ranks.size)
+    if not least(gpu is not None and not gpu.why_no_kernels) or gpu is None:
+        return budget
+    room = gpu_budget(gpu.free_memory() + held_on_gpu) if gpu_memory is None else gpu_memory
+    return replace(
+        budget,
+        gpu_memory=least(parse_size(room, "gpu_memory")),
+        can_pin=bool(least(gpu.pinned(1) is not None)),
+        peer_access=ranks.size > 1 and len(sizes) == 1 and can_share_gpus(ranks, gpu),
+    )

@@ -1,0 +1,145 @@
+"""A graph that is placed once and then sampled for as long as it lives."""
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from stoker.graph import Graph
+from stoker.graph.source import PygData, Source, read_source, template_of
+from stoker.graph.topology import Csc
+from stoker.runtime.gpu import gpu_of
+from stoker.runtime.pickling import Portable
+from stoker.runtime.ranks import ALONE, Ranks, job_ranks
+from stoker.sampling.attributes import attributes_of
+from stoker.sampling.backends.route import Backends
+from stoker.sampling.degrees import Degrees
+from stoker.sampling.options import Options, Resources
+from stoker.sampling.placed.placement import Placement
+from stoker.sampling.placed.placer import Placer
+from stoker.sampling.rules import Rules, rules_for
+from stoker.sampling.sample import Request
+from stoker.sampling.sampler import Sampler
+from stoker.sampling.weights import weighted_topology
+
+
+class PlacedGraph(Portable):
+    """Fixed edges, and attributes that are placed again only when they change. Thread-safe.
+
+    A copy has only the constructor's arguments. It takes its GPU and ranks when first used.
+    """
+
+    def __init__(
+        self, source: Source, topology: list[Csc], rules: Rules, resources: Resources
+    ) -> None:
+        self._begin(source, tuple(topology), rules, resources)
+        self.join()
+
+    @classmethod
+    def read(
+        cls, graph: PygData | Graph, options: Options, resources: Resources
+    ) -> tuple["PlacedGraph", PygData]:
+        """Checks a user's graph. The object that holds its attributes comes second."""
+        if isinstance(graph, Graph):
+            source, data = graph.source(), graph.attributes_to_pyg()
+        elif isinstance(graph, tuple):
+            raise NotImplementedError("data=(FeatureStore, GraphStore) is not implemented")
+        else:
+            source, data = read_source(graph, resources.cores), graph
+        attributes_of(source, template_of(data))
+        rules = rules_for(source, options)
+        topology = weighted_topology(source, data, options.weight_attr, resources.cores)
+        return cls(source, topology, rules, resources), data
+
+    def _begin(
+        self, source: Source, topology: tuple[Csc, ...], rules: Rules, resources: Resources
+    ) -> None:
+        self.source = source
+        self.rules = rules
+        self.resources = resources
+        self._topology = topology
+        self._ranks: Ranks | None = None
+        self._lock = threading.RLock()
+        self._placement: Placement | None = None
+        self._samplers: dict[bool, Sampler] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {
+            name.lstrip("_"): state[name] for name in ("source", "_topology", "rules", "resources")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._begin(**state)
+
+    @property
+    def world_size(self) -> int:
+        """Not collective, so that one rank alone may ask a loader for its length."""
+        joined = self.resources.distributed and dist.is_available() and dist.is_initialized()
+        return dist.get_world_size() if joined else 1
+
+    def join(self) -> Ranks:
+        """Takes up the process group as it is now, which a child makes after it has the loader."""
+        resources = self.resources
+        with self._lock:
+            ranks = job_ranks(required=True) if resources.distributed else ALONE
+            if ranks is not self._ranks:
+                self.forget()
+                gpu, topology = gpu_of(resources.device), list(self._topology)
+                self._placer = Placer(self.source, topology, self.rules, resources, gpu, ranks)
+                self._backends = Backends(self.rules, resources, gpu)
+                self._degrees = None if self.source.heterogeneous else Degrees(topology[0])
+                self._ranks = ranks
+            return ranks
+
+    def forget(self) -> None:
+        """Has the attributes read again, even if none is seen to have changed."""
+        with self._lock:
+            self._placement, self._samplers = None, {}
+
+    def placement(self, data: PygData) -> Placement:
+        """Where the edges and these attributes are. Collective if anything has to move."""
+        with self._lock:
+            self.join()
+            if self._placement is None or self._placement.watch.sees_change(data):
+                self.forget()  # First, so that old copies make room for new ones.
+                self._placement = self._placer.place(data)
+            return self._placement
+
+    def sampler(
+        self, data: PygData, gather: bool, trials: Callable[[], Iterator[Request]] | None = None
+    ) -> Sampler:
+        """The same one, until `data` changes. `trials` gives likely requests, to fill caches."""
+        with self._lock:
+            placement = self.placement(data)
+            if gather not in self._samplers:
+                degrees = self._degrees and self._degrees.weighted_by(data.edge_weight)
+                sampler = Sampler(self.source, placement, self._backends, degrees, gather)
+                sampler.fill_caches(trials)
+                self._samplers[gather] = sampler
+            return self._samplers[gather]
+
+    def work_of(self, node_set: int, seeds: Tensor) -> Tensor:
+        """What each seed is expected to cost: itself, and the edges of its first hop."""
+        work = torch.ones_like(seeds)
+        for csc, (_, target), fanouts in zip(
+            self.source.topology.values(), self.rules.ends, self.rules.fanouts, strict=True
+        ):
+            if target == node_set and fanouts:
+                most = csc.num_edges if fanouts[0] < 0 else fanouts[0]
+                work += (csc.offsets[seeds + 1] - csc.offsets[seeds]).clamp(0, most)
+        return work
+
+
+def sampler_of(
+    graph: PygData | Graph,
+    options: Options,
+    resources: Resources | None = None,
+    gather: bool = True,
+) -> Sampler:
+    """Places a graph whose attributes will not be replaced, for a caller that needs no loader."""
+    placed, data = PlacedGraph.read(graph, options, resources or Resources())
+    return placed.sampler(data, gather)
