@@ -20,18 +20,20 @@ TableView in_memory(const ByteRows& rows, Encoding encoding, int64_t width) {
           .width = width,
           .encoding = encoding,
           .stride = rows.stride(0),
-          .data = reinterpret_cast<const std::byte*>(rows.data())};
+          .data = reinterpret_cast<const std::byte*>(rows.data()),
+          .in_host_memory = rows.device_type() != nb::device::cuda::value};
 }
 
 TableView in_blocks(const Array<const int64_t>& addresses, int shift, int64_t num_rows,
-                    Encoding encoding, int64_t width) {
+                    Encoding encoding, int64_t width, bool in_host_memory) {
   STOKER_ASSERT(static_cast<int64_t>(addresses.size()) == ceil_div(num_rows, int64_t{1} << shift));
   return {.num_rows = num_rows,
           .width = width,
           .encoding = encoding,
           .stride = row_bytes(encoding, width),
           .blocks = addresses.data(),
-          .block_shift = shift};
+          .block_shift = shift,
+          .in_host_memory = in_host_memory};
 }
 
 TableView in_file(int file, int64_t offset, int64_t num_rows, Encoding encoding, int64_t width) {
@@ -71,7 +73,7 @@ void stoker::bindings::bind_table(nb::module_& m) {
       .def_static("in_memory", &in_memory, "rows"_a.noconvert(), "encoding"_a, "width"_a,
                   nb::keep_alive<0, 1>())
       .def_static("in_blocks", &in_blocks, "addresses"_a.noconvert(), "shift"_a, "num_rows"_a,
-                  "encoding"_a, "width"_a, nb::keep_alive<0, 1>())
+                  "encoding"_a, "width"_a, "in_host_memory"_a = false, nb::keep_alive<0, 1>())
       .def_static("in_file", &in_file, "file"_a, "offset"_a, "num_rows"_a, "encoding"_a, "width"_a)
       .def("with_cache", &with_cache, "index"_a.noconvert(), "rows"_a.noconvert(),
            nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())

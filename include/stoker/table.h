@@ -51,6 +51,9 @@ struct TableView {
   const CacheWord* cache_index = nullptr;
   const std::byte* cache = nullptr;  // Packed rows.
 
+  // Whether a GPU reads the uncached rows over the bus. Its gather then takes few of its threads.
+  bool in_host_memory = false;
+
   STOKER_HOST_DEVICE int64_t bytes_per_row() const { return row_bytes(encoding, width); }
 };
 

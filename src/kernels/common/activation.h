@@ -67,10 +67,14 @@ struct ActivationGradient {
   Dropout dropout;
   void* out;
 
+  STOKER_HOST_DEVICE float passed(float gradient, float value) const {
+    return zero_if(value <= 0, gradient * dropout.scale());
+  }
+
   template <class T>
-  STOKER_HOST_DEVICE void compute(int64_t i) const {
-    const float passed = float(static_cast<const T*>(grad.data)[i]) * dropout.scale();
-    static_cast<T*>(out)[i] = T(zero_if(float(static_cast<const T*>(output)[i]) <= 0, passed));
+  void compute(int64_t i) const {
+    static_cast<T*>(out)[i] = T(passed(float(static_cast<const T*>(grad.data)[i]),
+                                       float(static_cast<const T*>(output)[i])));
   }
 };
 

@@ -6,6 +6,11 @@
 
 namespace stoker::layers {
 
+// What each of a target's edges counts for.
+STOKER_HOST_DEVICE inline float share(bool mean, int64_t degree) {
+  return mean && degree > 0 ? 1.0F / static_cast<float>(degree) : 1.0F;
+}
+
 // out[target, head] = the sum over the target's edges of weights[edge, head] * x[source, head].
 // One head in `x` is shared by all those of the weights, and one head in `out` is their sum, so the
 // gradient of `x` is the same operation on the reversed edges.
@@ -16,18 +21,34 @@ struct Aggregation {
   int64_t heads;
   bool mean;  // Divide by the number of edges.
   MutableRows out;
+  RowIds ids = {};  // Into x.
+
+  // Also copy each target's own row of x, which has one head, to just after `out`'s heads.
+  bool with_roots = false;
 
   STOKER_HOST_DEVICE float weight(int64_t edge, int64_t head) const {
     return weights == nullptr ? 1.0F : weights[edge * heads + head];
   }
 
-  STOKER_HOST_DEVICE float scale(int64_t degree) const {
-    return mean && degree > 0 ? 1.0F / static_cast<float>(degree) : 1.0F;
-  }
+  STOKER_HOST_DEVICE float scale(int64_t degree) const { return share(mean, degree); }
 };
 
 void aggregate(const Aggregation& op);
 void aggregate(const Stream& stream, const Aggregation& op);
+
+// The gradient of an aggregation's `x`, from its own edges. It saves reversing them, but adds with
+// atomics in no fixed order, so only a GPU has it.
+struct Scatter {
+  Rows grad;  // Laid out as the aggregation's `out`, roots included.
+  SortedEdges edges;
+  const float* weights;
+  int64_t heads;
+  bool mean;
+  bool with_roots;
+  MutableRows out;  // Contiguous float32. All of it is written.
+};
+
+void scatter(const Stream& stream, const Scatter& op);
 
 // out[edge, head] = x[source, head] · y[target, head], where x and y have one type.
 struct EdgeProducts {
@@ -38,20 +59,7 @@ struct EdgeProducts {
   int64_t num_edges;
   int64_t heads;
   float* out;
-
-  template <class T>
-  STOKER_HOST_DEVICE void compute(int64_t edge, int64_t head) const {
-    float sum = 0;
-    if (in_range(sources[edge], x.count) && in_range(targets[edge], y.count)) {
-      const T* const left = static_cast<const T*>(x.data) + x.start(sources[edge], head);
-      const T* const right = static_cast<const T*>(y.data) + y.start(targets[edge], head);
-#if defined(_OPENMP) && !defined(__CUDACC__)
-#pragma omp simd reduction(+ : sum)
-#endif
-      for (int64_t i = 0; i < x.width; ++i) sum += float(left[i]) * float(right[i]);
-    }
-    out[edge * heads + head] = sum;
-  }
+  RowIds ids = {};  // Into x.
 };
 
 void edge_products(const EdgeProducts& op);

@@ -2,7 +2,7 @@
 // leaky_relu(source's score + target's score + edge's score). All arrays have a column per head.
 #pragma once
 
-#include <cmath>
+#include <bit>
 
 #include "kernels/common/layer_views.h"
 #include "stoker/stream.h"
@@ -37,26 +37,7 @@ struct Scores {
 
 struct Attention {
   Scores scores;
-  float* coefficients;  // Zero beforehand.
-
-  STOKER_HOST_DEVICE void compute(int64_t target, int64_t head) const {
-    const int64_t begin = scores.edges.begin(target), end = scores.edges.end(target);
-    const int64_t heads = scores.heads;
-    float largest = -INFINITY;
-    for (int64_t edge = begin; edge < end; ++edge) {
-      if (!scores.has(edge)) continue;
-      const float score = scores.sum(edge, target, head);
-      const float logit = coefficients[edge * heads + head] = score * scores.gain(score);
-      largest = logit > largest ? logit : largest;
-    }
-    float total = 0;
-    for (int64_t edge = begin; edge < end; ++edge) {
-      float& value = coefficients[edge * heads + head];
-      if (scores.has(edge)) total += value = expf(value - largest);
-    }
-    const float scale = total == 0 ? 0 : 1 / total;
-    for (int64_t edge = begin; edge < end; ++edge) coefficients[edge * heads + head] *= scale;
-  }
+  float* coefficients;  // 0 for absent edges and padding.
 };
 
 void attention(const Attention& op);
@@ -66,26 +47,9 @@ struct AttentionGradient {
   Scores scores;
   const float* coefficients;
   const float* grad;
-  float* grad_sources;  // Zero beforehand.
+  float* grad_sources;  // May be null.
   float* grad_targets;
-  float* grad_edges;  // Zero beforehand.
-
-  // All but `grad_sources`, to which many targets add.
-  STOKER_HOST_DEVICE void compute(int64_t target, int64_t head) const {
-    const int64_t begin = scores.edges.begin(target), end = scores.edges.end(target);
-    float expected = 0;
-    for (int64_t edge = begin; edge < end; ++edge) {
-      expected += coefficients[edge * scores.heads + head] * grad[edge * scores.heads + head];
-    }
-    float total = 0;
-    for (int64_t edge = begin; edge < end; ++edge) {
-      if (!scores.has(edge)) continue;
-      const int64_t at = edge * scores.heads + head;
-      const float gain = scores.gain(scores.sum(edge, target, head));
-      total += grad_edges[at] = coefficients[at] * (grad[at] - expected) * gain;
-    }
-    grad_targets[target * scores.heads + head] = total;
-  }
+  float* grad_edges;  // On a GPU, may be null.
 };
 
 // The CPU's sums are repeatable; the GPU adds to `grad_sources` in no fixed order.

@@ -25,10 +25,24 @@ struct RowsOf {
   STOKER_HOST_DEVICE int64_t start(int64_t row, int64_t head) const {
     return row * stride + (heads == 1 ? 0 : head * width);
   }
+
+  // The index just after a row's last head.
+  STOKER_HOST_DEVICE int64_t end(int64_t row) const { return row * stride + heads * width; }
 };
 
 using Rows = RowsOf<const void>;
 using MutableRows = RowsOf<void>;
+
+// Where nodes' rows are in a larger table, so that they need not be gathered first.
+struct RowIds {
+  const int64_t* data = nullptr;  // Null if node i has row i.
+  int64_t count = 0;
+
+  STOKER_HOST_DEVICE int64_t of(int64_t node) const {
+    if (data == nullptr) return node;
+    return in_range(node, count) ? data[node] : -1;
+  }
+};
 
 // Edges sorted by target: those into target i are [offsets[i], offsets[i + 1]).
 struct SortedEdges {

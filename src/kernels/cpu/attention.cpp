@@ -1,9 +1,50 @@
 #include "kernels/common/attention.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "kernels/cpu/simd.h"
 
 namespace stoker::layers {
 namespace {
+
+void compute(const Attention& op, int64_t target, int64_t head) {
+  const Scores& scores = op.scores;
+  const int64_t begin = scores.edges.begin(target), end = scores.edges.end(target);
+  const int64_t heads = scores.heads;
+  float largest = -INFINITY;
+  for (int64_t edge = begin; edge < end; ++edge) {
+    if (!scores.has(edge)) continue;
+    const float score = scores.sum(edge, target, head);
+    const float logit = op.coefficients[edge * heads + head] = score * scores.gain(score);
+    largest = logit > largest ? logit : largest;
+  }
+  float total = 0;
+  for (int64_t edge = begin; edge < end; ++edge) {
+    float& value = op.coefficients[edge * heads + head];
+    if (scores.has(edge)) total += value = expf(value - largest);
+  }
+  const float scale = total == 0 ? 0 : 1 / total;
+  for (int64_t edge = begin; edge < end; ++edge) op.coefficients[edge * heads + head] *= scale;
+}
+
+// All but `grad_sources`, to which many targets add.
+void compute(const AttentionGradient& op, int64_t target, int64_t head) {
+  const Scores& scores = op.scores;
+  const int64_t begin = scores.edges.begin(target), end = scores.edges.end(target);
+  float expected = 0;
+  for (int64_t edge = begin; edge < end; ++edge) {
+    expected += op.coefficients[edge * scores.heads + head] * op.grad[edge * scores.heads + head];
+  }
+  float total = 0;
+  for (int64_t edge = begin; edge < end; ++edge) {
+    if (!scores.has(edge)) continue;
+    const int64_t at = edge * scores.heads + head;
+    const float gain = scores.gain(scores.sum(edge, target, head));
+    total += op.grad_edges[at] = op.coefficients[at] * (op.grad[at] - expected) * gain;
+  }
+  op.grad_targets[target * scores.heads + head] = total;
+}
 
 template <class Op>
 void for_each_target_and_head(const Op& op) {
@@ -13,7 +54,7 @@ void for_each_target_and_head(const Op& op) {
   for_ranges(scores.edges.num_targets, values, [&](int64_t first, int64_t last) {
     const Op local = op;
     for (int64_t target = first; target < last; ++target) {
-      for (int64_t head = 0; head < scores.heads; ++head) local.compute(target, head);
+      for (int64_t head = 0; head < scores.heads; ++head) compute(local, target, head);
     }
   });
 }
@@ -21,13 +62,17 @@ void for_each_target_and_head(const Op& op) {
 }  // namespace
 
 void attention(const Attention& op) {
+  std::fill_n(op.coefficients, op.scores.edges.num_edges * op.scores.heads, 0.0F);
   for_each_target_and_head(op);
 }
 
 void attention_backward(const AttentionGradient& op) {
-  for_each_target_and_head(op);
-  // One thread keeps the order of the sums fixed, and is quicker than sorting the edges by source.
   const Scores scores = op.scores;
+  std::fill_n(op.grad_edges, scores.edges.num_edges * scores.heads, 0.0F);
+  for_each_target_and_head(op);
+  if (op.grad_sources == nullptr) return;
+  // One thread keeps the order of the sums fixed, and is quicker than sorting the edges by source.
+  std::fill_n(op.grad_sources, scores.num_sources * scores.heads, 0.0F);
   for (int64_t edge = 0; edge < scores.edges.num_edges; ++edge) {
     if (!scores.has(edge)) continue;
     float* const sums = op.grad_sources + scores.edges.sources[edge] * scores.heads;

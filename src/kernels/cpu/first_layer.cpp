@@ -85,12 +85,15 @@ void list_lines(const FirstLayer& op, int64_t first, int64_t last, Lookahead& lo
   lookahead.clear();
   const auto for_each_row = [&](const auto& body) {
     for (const Aggregation& part : op.parts) {
-      for (int64_t edge = part.edges.begin(first), end = part.edges.begin(last); edge < end;
-           ++edge) {
-        const int64_t source = part.edges.sources[edge];
-        if (!in_range(source, part.x.count)) continue;
-        body(static_cast<const T*>(part.x.data) + part.x.start(source, 0), part.x.width);
-      }
+      const auto visit = [&](int64_t node) {
+        const int64_t row = part.ids.of(node);
+        if (!in_range(row, part.x.count)) return;
+        body(static_cast<const T*>(part.x.data) + part.x.start(row, 0), part.x.width);
+      };
+      const int64_t end = part.edges.begin(last);
+      for (int64_t edge = part.edges.begin(first); edge < end; ++edge)
+        visit(part.edges.sources[edge]);
+      for (int64_t target = first; part.with_roots && target < last; ++target) visit(target);
     }
   };
   // Even a prefetch waits for its page's address, so those are found first, many at a time.
@@ -119,6 +122,7 @@ void work(const FirstLayer& op, std::atomic<int64_t>& taken) {
       const int64_t last = std::min(first + kTile, end);
       for (const Aggregation& part : op.parts) {
         aggregate_targets<T>(part, first, last, sums, [](int64_t) {});
+        copy_roots<T>(part, first, last, sums, [](int64_t) {});
       }
       list_lines<T>(op, last, std::min(last + kTile, end), lookahead);
       weight.multiply(op.rows + first * op.in_width, last - first,

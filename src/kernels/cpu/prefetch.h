@@ -16,16 +16,23 @@ inline constexpr int64_t kCacheLine = 64;
 template <class T>
 class RowPrefetcher {
  public:
-  RowPrefetcher(const Rows& x, const int64_t* sources, int64_t num_edges)
+  RowPrefetcher(const Rows& x, RowIds ids, const int64_t* sources, int64_t num_edges)
       : x_(x),
+        ids_(ids),
         sources_(sources),
         num_edges_(num_edges),
         bytes_(std::clamp<int64_t>(x.heads * x.width * sizeof(T), 1, kMostOfRow)),
         distance_(std::min(kMostEdges, kBytesAhead / bytes_)) {}
 
   void ahead_of(int64_t edge) const {
-    if (edge + distance_ >= num_edges_) return;
-    const int64_t source = sources_[edge + distance_];
+    if (edge + distance_ < num_edges_) fetch(sources_[edge + distance_]);
+  }
+
+  void ahead_of_root(int64_t target) const { fetch(target + distance_); }
+
+ private:
+  void fetch(int64_t node) const {
+    const int64_t source = ids_.of(node);
     if (!in_range(source, x_.count)) return;
     const auto* const row = static_cast<const char*>(x_.data) + x_.start(source, 0) * sizeof(T);
     for (int64_t at = 0; at < bytes_; at += kCacheLine) __builtin_prefetch(row + at);
@@ -33,12 +40,12 @@ class RowPrefetcher {
     asm volatile("");
   }
 
- private:
   static constexpr int64_t kMostOfRow = 1024;  // The hardware follows a longer row by itself.
   static constexpr int64_t kBytesAhead = 4096;
   static constexpr int64_t kMostEdges = 32;
 
   Rows x_;
+  RowIds ids_;
   const int64_t* sources_;
   int64_t num_edges_;
   int64_t bytes_;

@@ -33,7 +33,7 @@ void aggregate_targets(const Aggregation op, int64_t first, int64_t last, std::s
     const int64_t begin = op.edges.begin(target), end = op.edges.end(target);
     for (int64_t edge = begin; edge < end; ++edge) {
       visit(edge);
-      const int64_t source = op.edges.sources[edge];
+      const int64_t source = op.ids.of(op.edges.sources[edge]);
       if (!in_range(source, op.x.count)) continue;
       for (int64_t head = 0; head < op.heads; ++head) {
         add_scaled(sums.data() + op.out.start(0, head), x + op.x.start(source, head),
@@ -43,6 +43,23 @@ void aggregate_targets(const Aggregation op, int64_t first, int64_t last, std::s
     dispatch(op.out.dtype, [&]<class Out>(Out) {
       move_scaled(static_cast<Out*>(op.out.data) + op.out.start(target, 0), sums.data(),
                   op.scale(end - begin), std::ssize(sums));
+    });
+  }
+}
+
+// The rest of an aggregation, if it has roots. `visit` gets targets.
+template <class T, class Visit>
+void copy_roots(const Aggregation op, int64_t first, int64_t last, std::span<float> sums,
+                const Visit& visit) {
+  if (!op.with_roots) return;
+  for (int64_t target = first; target < last; ++target) {
+    visit(target);
+    if (const int64_t root = op.ids.of(target); in_range(root, op.x.count)) {
+      add_scaled(sums.data(), static_cast<const T*>(op.x.data) + op.x.start(root, 0), 1,
+                 op.x.width);
+    }
+    dispatch(op.out.dtype, [&]<class Out>(Out) {
+      move_scaled(static_cast<Out*>(op.out.data) + op.out.end(target), sums.data(), 1, op.x.width);
     });
   }
 }

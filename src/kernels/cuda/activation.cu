@@ -1,50 +1,77 @@
+// A group takes a row, and a lane several packs of it, so that it derives the row's key once for
+// all.
 #include "kernels/common/activation.h"
-#include "kernels/cuda/steps.cuh"
+#include "kernels/cuda/packs.cuh"
 
 namespace stoker::layers {
 namespace {
 
-// A thread takes a few columns of a row, `lanes` apart, and so derives the row's key once for all.
-constexpr int kColumns = 4;
+constexpr int kDepth = 4;
 
-template <class T>
-struct ActivateColumns {
+template <class T, int kCount>
+struct ActivateRows {
   Activation op;
-  int64_t lanes;
 
-  STOKER_HOST_DEVICE void operator()(int64_t index) const {
-    const int64_t row = index / lanes;
+  STOKER_HOST_DEVICE void operator()(const Group& group, int64_t row) const {
     const uint64_t key = op.row_key(row);
-    const T* const x = static_cast<const T*>(op.x.data) + row * op.x.width;
-    T* const out = static_cast<T*>(op.out) + row * op.x.width;
-    for (int64_t i = index - row * lanes; i < op.x.width; i += lanes) {
-      const float value = float(x[i]) + (op.bias == nullptr ? 0 : op.bias[i]);
-      out[i] = T(op.rectified(value) * op.dropout.factor(key, static_cast<uint32_t>(i)));
-    }
+    const int64_t start = row * op.x.width;
+    group.each([&](int lane) {
+      in_flight<kDepth>(
+          lane * kCount, static_cast<int>(op.x.width), group.size() * kCount,
+          [&](int column, bool active) {
+            return load<kCount>(static_cast<const T*>(op.x.data), start + column, active);
+          },
+          [&](int column, const Pack<T, kCount>& x, bool active) {
+            if (!active) return;
+            const auto bias = load<kCount>(op.bias, column, op.bias != nullptr);
+            store(static_cast<T*>(op.out), start + column, pack_of<T, kCount>([&](int i) {
+                    return op.rectified(widen(x.values[i]) + bias.values[i]) *
+                           op.dropout.factor(key, column + i);
+                  }));
+          });
+    });
   }
 };
 
-template <class T>
+// Rows do not matter here, so a warp takes consecutive packs of the whole matrix.
+template <class T, int kCount>
 struct PassGradient {
   ActivationGradient op;
 
-  STOKER_HOST_DEVICE void operator()(int64_t index) const { op.compute<T>(index); }
+  STOKER_HOST_DEVICE void operator()(const Group& warp, int64_t index) const {
+    warp.each([&](int lane) {
+      const int64_t at = (index * kWarpSize + lane) * kCount;
+      if (at >= op.grad.count * op.grad.width) return;
+      const auto grad = load<kCount>(static_cast<const T*>(op.grad.data), at);
+      const auto output = load<kCount>(static_cast<const T*>(op.output), at);
+      store(static_cast<T*>(op.out), at, pack_of<T, kCount>([&](int i) {
+              return op.passed(widen(grad.values[i]), widen(output.values[i]));
+            }));
+    });
+  }
 };
 
 }  // namespace
 
 void activate(const Stream& stream, const Activation& op) {
   const Launch launch(stream, "stoker::activate");
-  const int64_t lanes = ceil_div(op.x.width, kColumns);
-  dispatch(op.x.dtype, [&](auto value) {
-    for_each(stream, op.x.count * lanes, ActivateColumns<decltype(value)>{op, lanes});
+  const int64_t multiples =
+      multiples_of(op.x) | place_of(op.out, op.x.dtype) | place_of(op.bias, sizeof(float));
+  with_packs(op.x.dtype, multiples, [&]<class T, int kCount>() {
+    const Lanes lanes = lanes_for_row(op.x.width / kCount, sizeof(T) * kCount, kDepth);
+    for_each_group(stream, op.x.count, lanes, ActivateRows<T, kCount>{op});
   });
 }
 
 void activate_backward(const Stream& stream, const ActivationGradient& op) {
   const Launch launch(stream, "stoker::activate_backward");
-  dispatch(op.grad.dtype, [&](auto value) {
-    for_each(stream, op.grad.count * op.grad.width, PassGradient<decltype(value)>{op});
+  const Dtype dtype = op.grad.dtype;
+  const int64_t count = op.grad.count * op.grad.width;
+  const int64_t multiples =
+      count | place_of(op.grad.data, dtype) | place_of(op.output, dtype) | place_of(op.out, dtype);
+  with_packs(dtype, multiples, [&]<class T, int kCount>() {
+    for_each_group(stream, ceil_div(count / kCount, kWarpSize), Lanes::covering(kWarpSize),
+                   PassGradient<T, kCount>{op});
   });
 }
 

@@ -1,65 +1,102 @@
-// A thread moves one piece of one row, as wide as alignment allows, so a warp reads and writes
-// consecutive bytes. That matters most over PCIe, where each request is paid for separately.
+// A group moves a row, in packs as wide as alignment allows.
 #include "kernels/common/rows.h"
-#include "kernels/cuda/steps.cuh"
+#include "kernels/cuda/packs.cuh"
 #include "stoker/table.h"
 
 namespace stoker {
 namespace {
 
-template <class T, int kCount>
-struct alignas(sizeof(T) * kCount) Pack {
-  T values[kCount];
-};
+constexpr int kDepth = 4;
+constexpr int64_t kWidestRow = 1 << 30;  // Places within a row have 32 bits.
 
-struct Pieces {
+// Over the bus, a thread mostly waits while it keeps other kernels off its multiprocessor. This
+// many blocks have several times the 100 kB in flight that fill PCIe 5, and take 6% of an H100's
+// threads.
+constexpr int64_t kBlocksOverBus = 64;
+
+template <class Move>
+struct GatherRows {
   TableView table;
   const int64_t* ids;
-  std::byte* out;
-  int64_t per_row;
+  int packs;
+  Move move;
 
-  // The row that piece `i` is in, or null, and its place there.
-  STOKER_HOST_DEVICE const std::byte* find(int64_t i, int64_t& piece) const {
-    const int64_t row = i / per_row;
-    piece = i - row * per_row;
-    return in_range(ids[row], table.num_rows) ? locate(table, ids[row]) : nullptr;
+  STOKER_HOST_DEVICE void operator()(const Group& group, int64_t i) const {
+    using Stored = typename Move::Stored;
+    constexpr int kCount = Move::kCount;
+    if (!in_range(ids[i], table.num_rows)) return;
+    const auto row = move.open(locate(table, ids[i]));
+    // Where a row takes several requests, the lanes start from the beginning of its first line, so
+    // that no line is asked for twice: the bus charges by the request.
+    constexpr int kPackBytes = sizeof(Stored) * kCount;
+    const auto into_line = static_cast<int>(reinterpret_cast<uintptr_t>(row.values) % kLineBytes);
+    const int skew = packs <= group.size() ? 0 : (into_line / kPackBytes) & (group.size() - 1);
+    group.each([&](int lane) {
+      in_flight<kDepth>(
+          lane - skew, packs, group.size(),
+          [&](int pack, bool active) { return load<kCount>(row.values, pack * kCount, active); },
+          [&](int pack, Pack<Stored, kCount> values, bool active) {
+            move.write(row, values, (i * packs + pack) * kCount, active);
+          });
+    });
   }
 };
 
-template <class Piece>
-struct CopyPiece : Pieces {
-  STOKER_HOST_DEVICE void operator()(int64_t i) const {
-    int64_t piece = 0;
-    if (const std::byte* const row = find(i, piece)) {
-      reinterpret_cast<Piece*>(out)[i] = reinterpret_cast<const Piece*>(row)[piece];
-    }
+template <int kBytes>
+struct Copy {
+  using Stored = std::byte;
+  static constexpr int kCount = kBytes;
+  struct Row {
+    const std::byte* values;
+  };
+
+  Destination out;
+
+  STOKER_HOST_DEVICE Row open(const std::byte* row) const { return {row}; }
+  STOKER_HOST_DEVICE void write(Row /*row*/, Pack<Stored, kCount> values, int64_t at,
+                                bool active) const {
+    store(out.data, at, values, active);
   }
 };
 
-template <class Stored, class Out, int kCount>
-struct ConvertPiece : Pieces {
-  STOKER_HOST_DEVICE void operator()(int64_t i) const {
-    int64_t piece = 0;
-    const std::byte* const bytes = find(i, piece);
-    if (bytes == nullptr) return;
-    const StoredRow<Stored> row(bytes);
-    const auto stored = reinterpret_cast<const Pack<Stored, kCount>*>(row.values)[piece];
-    Pack<Out, kCount> converted;
-    for (int k = 0; k < kCount; ++k) converted.values[k] = Out(row.widen(stored.values[k]));
-    reinterpret_cast<Pack<Out, kCount>*>(out)[i] = converted;
+template <class T, int kValues>
+struct Convert {
+  using Stored = T;
+  static constexpr int kCount = kValues;
+
+  void* out;
+  Dtype dtype;
+
+  STOKER_HOST_DEVICE StoredRow<T> open(const std::byte* row) const { return StoredRow<T>(row); }
+  STOKER_HOST_DEVICE void write(StoredRow<T> row, Pack<T, kCount> stored, int64_t at,
+                                bool active) const {
+    const auto value = [&](int k) {
+      if constexpr (std::is_same_v<T, int8_t>) {
+        return row.widen(stored.values[k]);
+      } else {
+        return widen(stored.values[k]);
+      }
+    };
+    store_as<kCount>(dtype, out, at, value, active);
   }
 };
 
-// Whether every stored row starts at a multiple of `bytes`.
-bool rows_align(const TableView& table, uint64_t bytes) {
-  const uint64_t bits = reinterpret_cast<uintptr_t>(table.data) |
-                        reinterpret_cast<uintptr_t>(table.cache) | table.stride |
-                        table.bytes_per_row();
-  return bits % bytes == 0;
+// What every stored row's address is a multiple of.
+int64_t row_places(const TableView& table) {
+  return place_of(table.data, 1) | place_of(table.cache, 1) | table.stride | table.bytes_per_row();
 }
 
-bool aligns(const std::byte* data, uint64_t bytes) {
-  return reinterpret_cast<uintptr_t>(data) % bytes == 0;
+template <class Move>
+void move_rows(const Stream& stream, const TableView& table, std::span<const int64_t> ids,
+               int64_t values, const Move& move) {
+  if (values > kWidestRow) {
+    throw InputError(concat("a GPU gathers rows of at most ", kWidestRow, " values, not ", values,
+                            "; split the table by columns"));
+  }
+  const auto packs = static_cast<int>(values / Move::kCount);
+  const Lanes lanes = lanes_for_row(packs, sizeof(typename Move::Stored) * Move::kCount, kDepth);
+  for_each_group(stream, std::ssize(ids), lanes, GatherRows<Move>{table, ids.data(), packs, move},
+                 table.in_host_memory ? kBlocksOverBus : kMostBlocks);
 }
 
 }  // namespace
@@ -68,25 +105,21 @@ void gather(const Stream& stream, const TableView& table, std::span<const int64_
             Destination out) {
   const Launch launch(stream, "stoker::gather");
   STOKER_ASSERT(table.file < 0);
-  const auto run = [&]<class Body>(Body, int64_t per_row) {
-    for_each(stream, std::ssize(ids) * per_row, Body{{table, ids.data(), out.data, per_row}});
-  };
   if (out.encoding == table.encoding) {
-    const auto copy_as = [&]<class Piece>(Piece) {
-      if (!rows_align(table, sizeof(Piece)) || !aligns(out.data, sizeof(Piece))) return false;
-      run(CopyPiece<Piece>{}, table.bytes_per_row() / static_cast<int64_t>(sizeof(Piece)));
-      return true;
-    };
-    if (copy_as(Pack<uint32_t, 4>{}) || copy_as(uint64_t{}) || copy_as(uint32_t{})) return;
-    if (!copy_as(uint16_t{})) copy_as(uint8_t{});
-    return;
+    return with_pack_size<kWidestAccess, 2>(
+        row_places(table) | place_of(out.data, 1), [&]<int kBytes>() {
+          move_rows(stream, table, ids, table.bytes_per_row(), Copy<kBytes>{out});
+        });
   }
   with_conversion(table.encoding, out.encoding, [&]<class Stored, class Out>(Stored, Out) {
-    if (table.width % 4 == 0 && rows_align(table, 4 * sizeof(Stored)) &&
-        aligns(out.data, 4 * sizeof(Out))) {
-      return run(ConvertPiece<Stored, Out, 4>{}, table.width / 4);
-    }
-    run(ConvertPiece<Stored, Out, 1>{}, table.width);
+    constexpr Dtype kDtype = std::is_same_v<Out, float>     ? Dtype::kFloat32
+                             : std::is_same_v<Out, Float16> ? Dtype::kFloat16
+                                                            : Dtype::kBFloat16;
+    const int64_t multiples =
+        row_places(table) / int64_t{sizeof(Stored)} | table.width | place_of(out.data, kDtype);
+    with_pack_size<kWidestAccess / sizeof(float)>(multiples, [&]<int kCount>() {
+      move_rows(stream, table, ids, table.width, Convert<Stored, kCount>{out.data, kDtype});
+    });
   });
 }
 

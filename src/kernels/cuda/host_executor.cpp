@@ -70,6 +70,7 @@ class detail::TrafficCounter {
   }
 
   void close_block() {
+    ++traffic.blocks;
     for (int thread = 0; thread < kBlockSize; ++thread) {
       traffic.busiest_thread = std::max<int64_t>(
           traffic.busiest_thread, std::ssize(loads_[thread]) + std::ssize(stores_[thread]));
@@ -104,7 +105,7 @@ class detail::TrafficCounter {
   ByThread stores_;
 };
 
-constinit thread_local detail::TrafficCounter* detail::traffic_counter = nullptr;
+detail::TrafficCounter* detail::traffic_counter = nullptr;
 
 void detail::count_access(bool store, const void* address, size_t bytes) {
   traffic_counter->add(store, {reinterpret_cast<uintptr_t>(address), bytes});
@@ -129,7 +130,6 @@ void detail::run_threads(int64_t count,
 void detail::run_blocks(int64_t count, const std::function<void(int64_t, HostBlock&)>& body) {
   const Random random = next_launch();
   const Order order(count, random);
-  // The counter belongs to this thread.
   const int threads = traffic_counter != nullptr ? 1 : kHostThreads;
   parallel_ranges(count, kBlocksPerTask, threads, [&](int64_t begin, int64_t end) {
     HostBlock own;

@@ -25,10 +25,12 @@ struct Traffic {
 struct KernelTraffic {
   Traffic loads;
   Traffic stores;
+  int64_t blocks = 0;
   int64_t busiest_thread = 0;  // The most accesses that one thread made, one after another.
 };
 
-// Counts the accesses through `Packs` of the kernels that `operation` runs on `kHostDevice`.
+// Counts the accesses through packs.cuh of the kernels that `operation` runs on `kHostDevice`. No
+// other thread may run kernels meanwhile.
 KernelTraffic count_traffic(const std::function<void()>& operation);
 
 namespace detail {
@@ -51,7 +53,7 @@ void run_blocks(int64_t count, const std::function<void(int64_t, HostBlock&)>& b
 [[noreturn]] void fail_kernel(const char* fault);
 
 class TrafficCounter;
-extern constinit thread_local TrafficCounter* traffic_counter;
+extern TrafficCounter* traffic_counter;
 
 // A null address is an access that the lane sits out.
 void count_access(bool store, const void* address, size_t bytes);

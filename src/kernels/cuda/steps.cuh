@@ -53,6 +53,10 @@ void for_each(const Stream& stream, int64_t count, const Body& body) {
 // Sets every byte of `bytes` to `value`.
 void fill_bytes(const Stream& stream, std::span<std::byte> bytes, uint8_t value);
 
+inline void fill_zeros(const Stream& stream, float* values, int64_t count) {
+  fill_bytes(stream, std::as_writable_bytes(std::span(values, count)), 0);
+}
+
 // Replaces each value with the sum of those before it. `scratch` is aligned to 256 bytes and holds
 // `scan_scratch_bytes(stream, values.size())` of them.
 void exclusive_scan(const Stream& stream, std::span<int64_t> values, std::span<std::byte> scratch);

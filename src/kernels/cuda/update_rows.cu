@@ -1,4 +1,5 @@
 #include "kernels/common/update_rows.h"
+#include "kernels/cuda/divisor.h"
 #include "kernels/cuda/steps.cuh"
 
 namespace stoker {
@@ -9,10 +10,10 @@ namespace {
 template <UpdateRule kRule>
 struct UpdateColumn {
   RowUpdate op;
+  Divisor width;
 
   STOKER_HOST_DEVICE void operator()(int64_t index) const {
-    const int64_t entry = index / op.width;
-    const int64_t column = index - entry * op.width;
+    const auto [entry, column] = width.divide(index);
     if (!op.opens_row(entry)) return;
     float sum = op.gradient(entry)[column];
     for (int64_t repeat = entry + 1; op.continues_row(repeat); ++repeat) {
@@ -27,7 +28,8 @@ struct UpdateColumn {
 void update_rows(const Stream& stream, const RowUpdate& op) {
   const Launch launch(stream, "stoker::update_rows");
   dispatch(op.rule, [&](auto rule) {
-    for_each(stream, op.count * op.width, UpdateColumn<decltype(rule)::value>{op});
+    for_each(stream, op.count * op.width,
+             UpdateColumn<decltype(rule)::value>{op, Divisor(op.width)});
   });
 }
 

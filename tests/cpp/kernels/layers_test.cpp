@@ -12,25 +12,13 @@
 #include "kernels/common/attention.h"
 #include "kernels/cpu/dense.h"
 #include "kernels/cpu/sort_edges.h"
+#include "kernels/values.h"
 
 namespace stoker::layers {
 namespace {
 
 constexpr int64_t kSources = 23, kTargets = 17, kEdges = 90, kHeads = 3;
 constexpr float kSlope = 0.2F;
-
-// Multiples of 1/8, whose sums and products here are exact in any order and any of the types.
-template <class T = float>
-std::vector<T> values(int64_t count, uint64_t seed) {
-  std::vector<T> result(count);
-  for (int64_t i = 0; i < count; ++i) result[i] = T(float(Random(seed).below(33, i) - 16) / 8);
-  return result;
-}
-
-template <class T>
-Rows rows(const std::vector<T>& data, Dtype dtype, int64_t count, int64_t heads, int64_t width) {
-  return {data.data(), dtype, count, heads, width, heads * width};
-}
 
 void expect_near(const std::vector<float>& actual, const std::vector<float>& expected,
                  float tolerance) {
@@ -106,7 +94,7 @@ TEST_P(Layers, AggregationSharesAndSumsHeadsAtAnyWidthAndType) {
       }
       EXPECT_EQ(actual, expected) << width << " columns, " << in << " heads to " << out;
     };
-    for (const int64_t width : {0, 1, 5, 33, 300}) {
+    for (const int64_t width : {0, 1, 5, 33, 300, 520}) {
       check(float{}, Dtype::kFloat32, width, kHeads, kHeads);
       check(Float16{}, Dtype::kFloat16, width, 1, kHeads);
       check(BFloat16{}, Dtype::kBFloat16, width, kHeads, 1);
@@ -116,20 +104,28 @@ TEST_P(Layers, AggregationSharesAndSumsHeadsAtAnyWidthAndType) {
 
 TEST_P(Layers, EdgeProductsAreZeroForEdgesThatDoNotCount) {
   at_each_simd_width([&] {
-    constexpr int64_t kWidth = 37;
-    const auto x = values(kSources * kWidth, 5), y = values(kTargets * kHeads * kWidth, 6);
-    std::vector<float> actual(kEdges * kHeads, NAN), expected(actual.size());
-    run(edge_products, edge_products,
-        EdgeProducts{rows(x, Dtype::kFloat32, kSources, 1, kWidth),
-                     rows(y, Dtype::kFloat32, kTargets, kHeads, kWidth), sources_.data(),
-                     targets_.data(), kEdges, kHeads, actual.data()});
-    for (int64_t i = 0; i < kEdges * kHeads * kWidth; ++i) {
-      const int64_t edge = i / kWidth / kHeads, head = i / kWidth % kHeads, column = i % kWidth;
-      if (!counts(edge)) continue;
-      expected[i / kWidth] += x[sources_[edge] * kWidth + column] *
-                              y[(targets_[edge] * kHeads + head) * kWidth + column];
+    std::vector<int64_t> reversed(kSources);
+    std::iota(reversed.rbegin(), reversed.rend(), 0);
+    const auto check = [&]<class T>(T, Dtype dtype, int64_t width, int64_t heads, RowIds ids) {
+      const auto x = values<T>(kSources * width, 5), y = values<T>(kTargets * heads * width, 6);
+      std::vector<float> actual(kEdges * heads, NAN), expected(actual.size());
+      run(edge_products, edge_products,
+          EdgeProducts{rows(x, dtype, kSources, 1, width), rows(y, dtype, kTargets, heads, width),
+                       sources_.data(), targets_.data(), kEdges, heads, actual.data(), ids});
+      for (int64_t i = 0; i < kEdges * heads * width; ++i) {
+        const int64_t edge = i / width / heads, head = i / width % heads, column = i % width;
+        if (!counts(edge)) continue;
+        const int64_t row = ids.data ? reversed[sources_[edge]] : sources_[edge];
+        expected[i / width] += float(x[row * width + column]) *
+                               float(y[(targets_[edge] * heads + head) * width + column]);
+      }
+      EXPECT_EQ(actual, expected) << width << " columns, " << heads << " heads";
+    };
+    for (const int64_t width : {0, 1, 37, 100, 136}) {
+      check(float{}, Dtype::kFloat32, width, kHeads, {});
+      check(Float16{}, Dtype::kFloat16, width, 1, {});
+      check(BFloat16{}, Dtype::kBFloat16, width, 9, {reversed.data(), kSources});
     }
-    EXPECT_EQ(actual, expected);
   });
 }
 
@@ -140,13 +136,13 @@ TEST_P(Layers, AttentionIsASoftmaxAndItsGradientMatchesFiniteDifferences) {
     for (float& score : all) score += 1.0F / 64;  // Off leaky ReLU's corner.
     const Scores scores{edges(), all.data(), &all[kOfTargets], &all[kOfEdges], kSources,
                         kHeads,  kSlope};
-    std::vector<float> coefficients(kEdges * kHeads);
+    std::vector<float> coefficients(kEdges * kHeads, NAN);
     run(attention, attention, Attention{scores, coefficients.data()});
     const auto exact = softmax(all);
     expect_near(coefficients, {exact.begin(), exact.end()}, 1e-6F);
 
     const auto grad = values(kEdges * kHeads, 8);
-    std::vector<float> actual(all.size()), expected(all.size());
+    std::vector<float> actual(all.size(), NAN), expected(all.size());
     run(attention_backward, attention_backward,
         AttentionGradient{scores, coefficients.data(), grad.data(), actual.data(),
                           &actual[kOfTargets], &actual[kOfEdges]});
@@ -184,6 +180,34 @@ TEST_P(Layers, ActivationScalesWhatItKeepsAndPassesItsGradient) {
     }
     EXPECT_NEAR(kept / positive, 0.5, 0.06);
   });
+}
+
+// Bit for bit, so that a seed's mask does not depend on the device.
+TEST(Activation, IsTheSameOnBothDevicesAtAnyWidthTypeAndAlignment) {
+  constexpr int64_t kRows = 19, kSeed = 5;
+  const auto check = [&]<class T>(T, Dtype dtype, int64_t width, int64_t skipped) {
+    const int64_t count = kRows * width;
+    const auto x = values<T>(count, 1), grad = values<T>(count, 2);
+    const auto bias = values(width, 3);
+    const auto compute = [&](const auto&... stream) {
+      std::vector<T> out(skipped + count, T(7)), passed = out;
+      activate(stream..., Activation{rows(x, dtype, kRows, 1, width), bias.data(), true,
+                                     Dropout(0.3), &kSeed, 11, &out[skipped]});
+      activate_backward(stream...,
+                        ActivationGradient{rows(grad, dtype, kRows, 1, width), &out[skipped],
+                                           Dropout(0.3), &passed[skipped]});
+      return std::pair(std::vector<float>(out.begin(), out.end()),
+                       std::vector<float>(passed.begin(), passed.end()));
+    };
+    EXPECT_EQ(compute(Stream{}), compute()) << width << " columns after " << skipped;
+  };
+  for (const int64_t width : {1, 47, 100, 256, 1032}) {
+    for (const int64_t skipped : {0, 1}) {
+      check(float{}, Dtype::kFloat32, width, skipped);
+      check(Float16{}, Dtype::kFloat16, width, skipped);
+      check(BFloat16{}, Dtype::kBFloat16, width, skipped);
+    }
+  }
 }
 
 // Sizes that leave part of a tile, a panel and a vector over.

@@ -18,7 +18,12 @@ class TableView:
     def in_memory(rows: Tensor, encoding: Encoding, width: int) -> TableView: ...
     @staticmethod
     def in_blocks(
-        addresses: Tensor, shift: int, num_rows: int, encoding: Encoding, width: int
+        addresses: Tensor,
+        shift: int,
+        num_rows: int,
+        encoding: Encoding,
+        width: int,
+        in_host_memory: bool = False,
     ) -> TableView: ...
     @staticmethod
     def in_file(
