@@ -23,7 +23,14 @@ class InBlocks(Storage):
 
     def _view(self, reader: Gpu | None) -> TableView:
         addresses, form = self._addresses[reader], self.format
-        return TableView.in_blocks(addresses, self._shift, self.num_rows, form.encoding, form.width)
+        return TableView.in_blocks(
+            addresses,
+            self._shift,
+            self.num_rows,
+            form.encoding,
+            form.width,
+            self.location == "host",
+        )
 
     def tensors(self) -> list[Tensor]:
         return [self._pieces, self._addresses[self.gpu]]
