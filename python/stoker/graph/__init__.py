@@ -78,10 +78,12 @@ class Graph(Portable):
         return replace(self, node_sets=node_sets)
 
     def topology(self, edge_type: EdgeType) -> Csc:
+        """Return one edge set's edges, grouped by destination, without copying."""
         edges = self.edge_sets[edge_type]
         return Csc(self.node_sets[edge_type[0]].num_nodes, edges.offsets, edges.neighbors)
 
     def source(self) -> Source:
+        """Return the sets' sizes and edges, without their attributes."""
         counts = {name: nodes.num_nodes for name, nodes in self.node_sets.items()}
         return Source(self.heterogeneous, counts, {t: self.topology(t) for t in self.edge_sets})
 

@@ -1,13 +1,25 @@
-"""Measures the memory that a plan may use."""
+"""Measures what a plan is made from: a graph's edges, and the memory that there is."""
 
 import os
 from dataclasses import replace
 
-from stoker.placement.plan import Budget
+from stoker.graph import Graph
+from stoker.graph.topology import Csc
+from stoker.placement.plan import Budget, Part
 from stoker.runtime.gpu import Device, Gpu, gpu_of
 from stoker.runtime.memory import available_memory, gpu_budget, host_budget, parse_size
 from stoker.runtime.ranks import ALONE, Ranks
+from stoker.table.files import file_of
 from stoker.table.sharing import can_share_gpus
+
+
+def edges_of(graph: Graph) -> Part:
+    return edges_in(list(graph.source().topology.values()))
+
+
+def edges_in(topology: list[Csc]) -> Part:
+    nbytes = sum(array.nbytes for csc in topology for array in csc.arrays)
+    return Part(nbytes, any(file_of(csc.neighbors) for csc in topology))
 
 
 def survey(

@@ -4,11 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from stoker.graph import Graph
-from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.memory import format_size
-from stoker.table.files import file_of
 
 # Of the host memory that the graph leaves over, the part for caches. The rest is for batches.
 _CACHE_SHARE = 0.6
@@ -64,15 +61,6 @@ class Plan:
     @property
     def backend(self) -> str:
         return "cuda" if self.topology.tier in ("device", "pinned") else "cpu"
-
-
-def edges_of(graph: Graph) -> Part:
-    return edges_in(list(graph.source().topology.values()))
-
-
-def edges_in(topology: list[Csc]) -> Part:
-    nbytes = sum(array.nbytes for csc in topology for array in csc.arrays)
-    return Part(nbytes, any(file_of(csc.neighbors) for csc in topology))
 
 
 def plan(topology: Part, attributes: dict[Hashable, Part], budget: Budget) -> Plan:

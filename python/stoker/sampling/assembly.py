@@ -21,7 +21,7 @@ from stoker.table import Table
 
 
 class Assembler:
-    """Holds the graph's attributes as they were when a pass began."""
+    """Holds the graph's attributes as they were placed. Threads may share one."""
 
     def __init__(
         self,

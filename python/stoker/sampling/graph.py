@@ -64,7 +64,7 @@ class PlacedGraph(Portable):
         self._ranks: Ranks | None = None
         self._lock = threading.RLock()
         self._placement: Placement | None = None
-        self._samplers: dict[bool, Sampler] = {}
+        self._samplers: dict[tuple[bool, ...], Sampler] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -115,12 +115,14 @@ class PlacedGraph(Portable):
         """The same one, until `data` changes. `trials` gives likely requests, to fill caches."""
         with self._lock:
             placement = self.placement(data)
-            if gather not in self._samplers:
+            # It moves the whole graph's own tensors to the device once, in autograd's present mode.
+            kind = gather, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+            if kind not in self._samplers:
                 degrees = self._degrees and self._degrees.weighted_by(data.edge_weight)
                 sampler = Sampler(self.source, placement, self._backends, degrees, gather)
                 sampler.fill_caches(trials)
-                self._samplers[gather] = sampler
-            return self._samplers[gather]
+                self._samplers[kind] = sampler
+            return self._samplers[kind]
 
     def work_of(self, node_set: int, seeds: Tensor) -> Tensor:
         """What each seed is expected to cost: itself, and the edges of its first hop."""

@@ -7,8 +7,8 @@ import torch
 
 from stoker._native.engine import core
 from stoker.graph import Graph
-from stoker.placement.budget import survey
-from stoker.placement.plan import Place, alternatives, edges_of
+from stoker.placement.budget import edges_of, survey
+from stoker.placement.plan import Place, alternatives
 from stoker.runtime.ranks import job_ranks
 from stoker.speed.search import Change, Knob
 from stoker.store.columns import Role

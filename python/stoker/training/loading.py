@@ -7,8 +7,8 @@ from torch import Tensor
 
 from stoker.graph import Graph
 from stoker.graph.topology import out_degrees
-from stoker.placement.budget import survey
-from stoker.placement.plan import Part, Place, edges_of, place_converted
+from stoker.placement.budget import edges_of, survey
+from stoker.placement.plan import Part, Place, place_converted
 from stoker.runtime.ranks import job_ranks
 from stoker.store.storage import DEALT_LAYOUTS
 from stoker.table import Table

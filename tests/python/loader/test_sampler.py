@@ -104,6 +104,13 @@ def test_unchanged_features_are_one_table_in_every_epoch(host_gpu, device):
     assert next(iter(loader)).x_table is next(iter(loader)).x_table is loader([0]).x_table
 
 
+def test_a_call_in_inference_mode_leaves_nothing_that_training_cannot_use():
+    loader = NeighborLoader(random_data(0), [2], gather=False)
+    with torch.inference_mode():
+        loader([0])
+    assert not loader([0]).x_table.resident(torch.device("cpu")).is_inference()
+
+
 def test_a_sampler_follows_its_edges_into_shared_memory():
     graph = Graph.from_pyg(random_data(0, 2000, 200_000))
     sampler = sampler_of(graph, Options([5, 5]))

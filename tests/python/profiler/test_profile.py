@@ -7,12 +7,14 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader
+from torch_geometric import loader as pyg
 from torch_geometric.data import Data
 from torch_geometric.nn import SAGEConv
 
 import stoker
 from stoker.doctor.files import read_evidence
 from stoker.profiler import scopes, timeline, tracker
+from stoker.profiler.loaders import _describe
 from stoker.profiler.window import Window
 
 
@@ -197,6 +199,14 @@ def test_accumulation_without_no_sync_is_counted(tmp_path):
         dist.destroy_process_group()
     assert profile_of(run).reductions_per_update == 3
     assert run.summary()["stages"]["communication"] > 0
+
+
+@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without")
+@pytest.mark.parametrize("name", ["NeighborLoader", "LinkNeighborLoader"])
+def test_sampling_loaders_are_told_apart(name):
+    data = Data(edge_index=torch.tensor([[0], [1]]), num_nodes=2)
+    kinds = [_describe(getattr(home, name)(data, [1])).kind for home in (pyg, stoker)]
+    assert kinds == ["pyg", "stoker"] and _describe(pyg.DataLoader([data])).kind == "torch"
 
 
 def test_stokers_loader_adds_its_stages_and_a_whole_graph_is_noticed():

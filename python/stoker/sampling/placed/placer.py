@@ -11,8 +11,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker.graph.source import PygData, Source, template_of
 from stoker.graph.topology import Csc, out_degrees
-from stoker.placement.budget import survey
-from stoker.placement.plan import Part, Place, Plan, edges_in, plan
+from stoker.placement.budget import edges_in, survey
+from stoker.placement.plan import Part, Place, Plan, plan
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Gpu
 from stoker.runtime.memory import format_size
