@@ -15,11 +15,11 @@ from oracles.simulator import needs_gpu
 from stoker.cli import main
 from stoker.nn.ops import native
 from stoker.nn.ops.activation import activate
-from stoker.training.checkpoint import Checkpoint
-from stoker.training.inference import infer
+from stoker.training.loop.trainer import Trainer
+from stoker.training.run.checkpoint import Checkpoint
+from stoker.training.scoring.layerwise import infer
 from stoker.training.settings import Settings
-from stoker.training.task import NodeClassification
-from stoker.training.trainer import Trainer
+from stoker.training.tasks.node import NodeClassification
 
 GPU = torch.device("cuda", 0)
 MODELS = {"GraphSAGE": {}, "GCN": {}, "GAT": {"heads": 2}}
@@ -85,7 +85,7 @@ class Models(unittest.TestCase):
         assert_close(actual, expected)
 
     def test_a_training_step_never_waits_for_the_gpu(self):
-        task = NodeClassification(labelled_graph(600))
+        task = NodeClassification(labelled_graph(600), Settings(""))
         for model in ("sage", "gat", "gcn"):
             for amp in (False, True):
                 with self.subTest(model=model, amp=amp):
@@ -93,7 +93,7 @@ class Models(unittest.TestCase):
                     settings = Settings("", model=model, amp=amp, **small)
                     trainer = Trainer(task, settings, GPU)
                     first, *_, last = trainer.epochs()
-                    self.assertLess(last.loss, first.loss)
+                    self.assertLess(last.metrics["loss"], first.metrics["loss"])
                     # The loader's threads do wait, so they finish first.
                     batch, *_ = trainer.train.batches(0)
                     trainer.model.train()
@@ -117,14 +117,14 @@ class Models(unittest.TestCase):
 
     def test_a_saved_run_resumes_and_predicts_as_the_cpu_does(self):
         stored, settings = labelled_graph(600), Settings("", batch_size=128, hidden=16, epochs=2)
-        task = NodeClassification(stored)
+        task = NodeClassification(stored, settings)
         with tempfile.TemporaryDirectory() as name:
             folder, whole = Path(name), Trainer(task, settings, GPU)
             next(whole.epochs())
             whole.checkpoint().save(folder / "checkpoint")
             list(whole.epochs())
             resumed = Trainer(task, settings, GPU)
-            resumed.restore(Checkpoint.load(folder / "checkpoint"))
+            resumed.restore(Checkpoint.load(folder / "checkpoint", task.scorecard))
             self.assertEqual(len(list(resumed.epochs())), 1)
             assert_close(weights_of(resumed), weights_of(whole), tolerance=1e-3)
             logits = torch.cat(list(infer(resumed.model, stored, len(settings.fanout), folder)))
@@ -159,6 +159,6 @@ def train_on_the_gpu(rank, size, layout, own_gpu=False):
     torch.cuda.set_device(device)
     exact = {"fanout": (-1, -1), "dropout": 0, "hidden": 16, "epochs": 2}
     settings = Settings("", batch_size=128 // size, location="device", layout=layout, **exact)
-    trainer = Trainer(NodeClassification(labelled_graph(600)), settings, device)
+    trainer = Trainer(NodeClassification(labelled_graph(600), settings), settings, device)
     list(trainer.epochs())
     return weights_of(trainer).tolist()

@@ -12,11 +12,10 @@ import stoker
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from oracles.optimizers import CASES, first_rows, ours, theirs, train
 from oracles.simulator import needs_gpu
-from stoker.training.checkpoint import Checkpoint
-from stoker.training.link.batches import LinkPrediction
-from stoker.training.link.task import Links
-from stoker.training.link.trainer import LinkTrainer
-from stoker.training.settings import Settings
+from stoker.training.loop.trainer import Trainer
+from stoker.training.run.checkpoint import Checkpoint
+from stoker.training.tasks.link import LinkPrediction
+from stoker.training.train import new_settings
 
 GPU = torch.device("cuda", 0)
 
@@ -62,27 +61,27 @@ class LinkTraining(unittest.TestCase):
         # Nine in ten random pairs join two of the ten communities, so the best AUC is about 0.95.
         ends = torch.randint(50, (2, 6000), generator=torch.Generator().manual_seed(0))
         data = Data(edge_index=10 * ends + torch.arange(6000) % 10, num_nodes=500)
-        task = LinkPrediction(Links(stoker.Graph.from_pyg(data), None), 0)
         for amp in (False, True):
-            settings = Settings.of({"graph": "", "task": "link", "epochs": 5, "amp": amp})
-            trainer = LinkTrainer(task, settings, GPU)
+            settings = new_settings({"graph": "", "task": "link", "epochs": 5, "amp": amp})
+            task = LinkPrediction(stoker.Graph.from_pyg(data), settings)
+            trainer = Trainer(task, settings, GPU)
             list(trainer.epochs())
             result = trainer.test()
             self.assertGreater(result["test_auc"], 0.9)
-            on_cpu = LinkTrainer(task, settings, torch.device("cpu"))
+            on_cpu = Trainer(task, settings, torch.device("cpu"))
             on_cpu.restore(trainer.checkpoint())
             assert_close(result, on_cpu.test(), rtol=0, atol=0.01)
 
     def test_a_saved_run_resumes_with_its_embeddings(self):
         data = Data(edge_index=random_data(0, nodes=500, edges=5000).edge_index, num_nodes=500)
-        task = LinkPrediction(Links(stoker.Graph.from_pyg(data), None), 0)
-        settings = Settings.of({"graph": "", "task": "link", "epochs": 2})
+        settings = new_settings({"graph": "", "task": "link", "epochs": 2})
+        task = LinkPrediction(stoker.Graph.from_pyg(data), settings)
         with tempfile.TemporaryDirectory() as folder:
-            whole, path = LinkTrainer(task, settings, GPU), Path(folder, "checkpoint")
+            whole, path = Trainer(task, settings, GPU), Path(folder, "checkpoint")
             next(whole.epochs())
             whole.checkpoint().save(path)
             (expected,) = whole.epochs()
-            resumed = LinkTrainer(task, settings, GPU)
-            resumed.restore(Checkpoint.load(path))
+            resumed = Trainer(task, settings, GPU)
+            resumed.restore(Checkpoint.load(path, task.scorecard))
         (actual,) = resumed.epochs()
-        self.assertAlmostEqual(actual.loss, expected.loss, delta=1e-3)
+        self.assertAlmostEqual(actual.metrics["loss"], expected.metrics["loss"], delta=1e-3)

@@ -19,8 +19,8 @@ def relaunch(context: typer.Context, machine: Settings) -> None:
     if machine.devices is None:
         return
 
-    from stoker.training.job import is_launched
-    from stoker.training.launch import launch, ranks_wanted
+    from stoker.training.job.launch import launch, ranks_wanted
+    from stoker.training.job.rank import is_launched
 
     ranks = ranks_wanted(machine)
     if not is_launched():
@@ -37,8 +37,8 @@ def relaunch(context: typer.Context, machine: Settings) -> None:
 @contextmanager
 def on_devices(context: typer.Context, machine: Settings) -> Iterator["torch.device"]:
     """Yields this rank's device, inside its process group if there are several."""
-    from stoker.training.device import choose_device
-    from stoker.training.job import joined
+    from stoker.training.job.device import choose_device
+    from stoker.training.job.rank import joined
 
     relaunch(context, machine)
     device, _ = choose_device(machine.device)

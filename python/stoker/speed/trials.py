@@ -13,10 +13,10 @@ import torch
 from stoker.runtime.errors import InputError
 from stoker.runtime.ranks import job_ranks
 from stoker.speed.search import Trial
-from stoker.training.device import explaining_memory
+from stoker.training.job.device import explaining_memory
+from stoker.training.loop.trainer import Trainer
 from stoker.training.settings import Settings
-from stoker.training.task import NodeClassification
-from stoker.training.trainer import Trainer
+from stoker.training.tasks.node import NodeClassification
 
 # A window of steps lasts at least this long, so that a queue of ready batches cannot flatter it.
 _WINDOW_SECONDS = 0.3
@@ -42,7 +42,7 @@ class Trials:
             def window(steps: int) -> float:
                 began = time.perf_counter()
                 losses = [trainer.step(batch) for batch in islice(batches, steps)]
-                losses[-1].tolist()  # Waits for the device.
+                losses[-1]["loss"].item()  # Waits for the device.
                 return _slowest(time.perf_counter() - began) / steps
 
             window(_WINDOW_STEPS)
@@ -59,7 +59,7 @@ class Trials:
             endless = replace(settings, steps=steps, epochs=2**30, patience=_CHECKS_WITHOUT_GAIN)
             trial, elapsed, most = Trial(settings, math.inf, 0.0), 0.0, _slowest(limit)
             for epoch in Trainer(self._task, endless, self._device).epochs():
-                accuracy: float = getattr(epoch, "val_accuracy")  # noqa: B009
+                accuracy = epoch.metrics["val_accuracy"] or 0
                 elapsed += _slowest(epoch.seconds)
                 trial.curve.append((elapsed, accuracy))
                 trial.accuracy = max(trial.accuracy or 0, accuracy)

@@ -16,7 +16,7 @@ from stoker.speed.knobs import accuracy_knobs, speed_knobs
 from stoker.speed.search import Search, Trial
 from stoker.speed.trials import Trials
 from stoker.training.settings import Settings
-from stoker.training.task import NodeClassification
+from stoker.training.tasks.node import NodeClassification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,14 +42,16 @@ def tune(
     report: Callable[[Trial], None] = lambda trial: None,
 ) -> Tuning:
     deadline = time.monotonic() + budget
-    task = NodeClassification(graph)
+    task = NodeClassification(graph, start)
     trials, settings = Trials(task, device), start
     accuracy = Search(partial(trials.time_to, target or 0), budget * _ACCURACY_SHARE, report)
     if target is not None:
-        if not len(task.nodes["val"]):
+        if not len(task.splits["val"]):
             raise InputError("--target-accuracy needs validation nodes, but val_mask has none")
         trials.step_time(replace(start, steps=1))  # A process's first steps are slow.
-        reached = _working(accuracy.descend(start, accuracy_knobs(len(task.nodes["train"])), False))
+        reached = _working(
+            accuracy.descend(start, accuracy_knobs(len(task.splits["train"])), False)
+        )
         if math.isinf(reached.seconds):
             raise InputError(
                 f"no setting reached a validation accuracy of {target:g}; the best in the time "

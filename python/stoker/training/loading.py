@@ -1,5 +1,6 @@
 """What a run's settings ask of its loaders and its features."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from stoker.placement.plan import Part, Place, place_converted
 from stoker.runtime.ranks import job_ranks
 from stoker.store.storage import DEALT_LAYOUTS
 from stoker.table import Table
+from stoker.training.data.features import features_of, with_only
 from stoker.training.settings import Settings
 
 
@@ -23,6 +25,16 @@ def loader_options(settings: Settings, device: torch.device) -> dict[str, Any]:
 def feature_bytes(x: Tensor | Table, settings: Settings) -> int:
     """The size of x in the type that the settings ask for."""
     return x.shape[0] * _as_table(x).format.stored_as(settings.dtype).nbytes
+
+
+def with_stored_features(graph: Graph, settings: Settings, device: torch.device) -> Graph:
+    """The graph for a run's loaders to share, with features as the only attributes of its nodes."""
+    node_sets = {}
+    for name, nodes in graph.node_sets.items():
+        x = features_of(nodes)
+        stored = None if x is None else stored_features(x, graph, settings, device)
+        node_sets[name] = with_only(nodes, stored)
+    return replace(graph, node_sets=node_sets)
 
 
 def stored_features(

@@ -13,16 +13,13 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.memory import parse_size
 from stoker.store.storage import DEALT_LAYOUTS, DTYPES, LAYOUTS, LOCATIONS
 
-TASKS = ("node", "link")
 MODELS = ("sage", "gat", "gcn")
 NO_GRAPH = "name a GRAPH: the path of a store, or demo, cora, citeseer or pubmed"
-LINKS_ON_ONE_DEVICE = "--task link trains on one device; run it without --devices or torchrun"
-LINK_DEFAULTS = {"fanout": (10, 5), "hidden": 64, "dropout": 0.2, "lr": 0.005}
 
 # These fit a run to its machine, so a resumed run takes them from its own command.
 OF_THE_MACHINE = (
     *("device", "devices", "threads", "prefetch", "memory", "gpu_memory", "location", "cache"),
-    *("layout", "block_rows", "balance_threshold", "timeout"),
+    *("layout", "block_rows", "balance_threshold", "timeout", "tf32"),
 )
 # A resumed run may also move its graph, stop at another time, and divide its batch anew.
 _FREE_ON_RESUME = (
@@ -52,7 +49,6 @@ _KINDS: dict[object, str] = {
     int | None: "a whole number, unquoted",
 }
 _CHOICES = {
-    "task": TASKS,
     "model": MODELS,
     "dtype": DTYPES,
     "location": LOCATIONS,
@@ -74,7 +70,10 @@ _COUNTS = (
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is the flag of the same name. None leaves the choice to Stoker."""
+    """Each field is the flag of the same name. None leaves the choice to Stoker.
+
+    A task may have other defaults, and rules of its own.
+    """
 
     graph: str
     root: str = "data"
@@ -107,6 +106,7 @@ class Settings:
     block_rows: int | None = None
     balance_threshold: float | None = None
     timeout: float = 300
+    tf32: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fanout", _fanout_of(self.fanout))
@@ -114,50 +114,41 @@ class Settings:
             kind = _ACCEPTED.get(field.type, field.type)
             value = getattr(self, field.name)
             typed = isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
-            self._require(field.name, typed, _KINDS.get(field.type, "text"))
-            self._require(field.name, _is_plain(value), "text that a file's name can hold")
+            self.require(field.name, typed, _KINDS.get(field.type, "text"))
+            self.require(field.name, _is_plain(value), "text that a file's name can hold")
         for name, choices in _CHOICES.items():
             known = getattr(self, name) in (None, *choices)
-            self._require(name, known, f"one of {', '.join(choices)}")
+            self.require(name, known, f"one of {', '.join(choices)}")
         if len(self.fanout) > _MOST_LAYERS:
             raise InputError(
                 f"--fanout has {len(self.fanout):,} counts, but a model has at most "
                 f"{_MOST_LAYERS} layers"
             )
         counts = bool(self.fanout) and all(0 < n < 1 << 31 or n == -1 for n in self.fanout)
-        self._require("fanout", counts, "a positive count for each layer, or -1 for all neighbours")
+        self.require("fanout", counts, "a positive count for each layer, or -1 for all neighbours")
         for name in _COUNTS:
             count = getattr(self, name)
-            self._require(name, count is None or 0 < count < 1 << 31, "from 1 to 2^31 - 1")
+            self.require(name, count is None or 0 < count < 1 << 31, "from 1 to 2^31 - 1")
         for name in ("memory", "gpu_memory", "cache"):
             parse_size(getattr(self, name) or 0, _flag(name))
         tiered = not self.cache or self.location in ("host", "disk") or self.layout == "distributed"
-        self._require(
-            "cache", tiered, "given with --location host or disk, or --layout distributed"
-        )
+        self.require("cache", tiered, "given with --location host or disk, or --layout distributed")
         dealt = self.block_rows is None or self.layout in DEALT_LAYOUTS
-        self._require("block_rows", dealt, "given with --layout chunked or distributed")
+        self.require("block_rows", dealt, "given with --layout chunked or distributed")
         ranks = self.devices is None or re.fullmatch(r"all|[1-9]\d{0,2}", str(self.devices))
-        self._require("devices", bool(ranks), "all, or from 1 to 999")
-        self._require(
-            "balance_threshold", 0 <= (self.balance_threshold or 0) < 1, "a share below 1"
-        )
-        self._require("timeout", 1 <= self.timeout <= 1e6, "from 1 to 1,000,000 seconds")
+        self.require("devices", bool(ranks), "all, or from 1 to 999")
+        self.require("balance_threshold", 0 <= (self.balance_threshold or 0) < 1, "a share below 1")
+        self.require("timeout", 1 <= self.timeout <= 1e6, "from 1 to 1,000,000 seconds")
         divides = self.model != "gat" or self.hidden % self.heads == 0
-        self._require("hidden", divides, f"a multiple of --heads, which is {self.heads}")
-        self._require("dropout", 0 <= self.dropout < 1, "at least 0 and less than 1")
-        self._require("lr", 0 < self.lr <= sys.float_info.max, "a positive number")
-        self._require("seed", 0 <= self.seed < 1 << 63, "from 0 to 2^63 - 1")
-        if self.task == "link":
-            self._require("model", self.model != "gcn", "sage or gat for --task link")
-            self._require("layout", self.layout is None, "left out for --task link")
-        else:
-            self._require("edge_type", self.edge_type is None, "given with --task link")
+        self.require("hidden", divides, f"a multiple of --heads, which is {self.heads}")
+        self.require("dropout", 0 <= self.dropout < 1, "at least 0 and less than 1")
+        self.require("lr", 0 < self.lr <= sys.float_info.max, "a positive number")
+        self.require("seed", 0 <= self.seed < 1 << 63, "from 0 to 2^63 - 1")
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> Self:
-        """What the user chose, over the defaults of the task."""
-        return cls(**(LINK_DEFAULTS | given if given.get("task") == "link" else given))
+    def of_the_machine(cls, given: dict[str, Any]) -> Self:
+        """Those of the given settings that are needed before a run is opened."""
+        return cls("", **{name: given[name] for name in OF_THE_MACHINE if name in given})
 
     def resumed_with(self, given: dict[str, Any]) -> Self:
         """These saved settings with the flags of a command that resumes their run."""
@@ -177,7 +168,7 @@ class Settings:
         own = {"graph", "root", *OF_THE_MACHINE} - {"balance_threshold"}
         return {_flag(name): getattr(self, name) for name in NAMES if name not in own}
 
-    def _require(self, name: str, holds: bool, rule: str) -> None:
+    def require(self, name: str, holds: bool, rule: str) -> None:
         if not holds:
             raise InputError(f"{self._describe(name)}, but must be {rule}")
 

@@ -1,10 +1,24 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch_geometric.data import Data
 
 import stoker
+
+
+@pytest.fixture(autouse=True)
+def _no_plots(request, monkeypatch):
+    """A plot takes longer than these runs do, so only the tests that ask for `plots` draw any."""
+    if "plots" not in request.fixturenames:
+        blank = SimpleNamespace(savefig=lambda path, format: path.touch())
+        monkeypatch.setattr("stoker.training.run.folder.plot_curves", lambda history: blank)
+
+
+@pytest.fixture
+def plots():
+    pass
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
-from stoker.training.destinations import new_folder
-from stoker.training.run import Run
+from stoker.training.run.destinations import new_folder
+from stoker.training.run.folder import Run
 
 
 @pytest.fixture(autouse=True)

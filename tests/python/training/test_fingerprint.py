@@ -8,7 +8,7 @@ import torch
 
 import stoker
 from stoker.graph.sets import OriginalIds
-from stoker.training.run import Run
+from stoker.training.run.folder import Run
 
 
 def test_a_run_resumes_only_on_its_own_graph(cli, train, store, data, tmp_path):

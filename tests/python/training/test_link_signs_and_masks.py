@@ -10,15 +10,15 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
 import stoker
-from stoker.training.link.batches import LinkPrediction
-from stoker.training.link.known import JoinedPairs, SearchedPairs, known_pairs
-from stoker.training.link.task import Links
-from stoker.training.link.trainer import LinkTrainer
-from stoker.training.settings import Settings
+from stoker.training.links.graph import Links
+from stoker.training.links.known import JoinedPairs, SearchedPairs, known_pairs
+from stoker.training.loop.trainer import Trainer
+from stoker.training.tasks.link import LinkPrediction
+from stoker.training.train import new_settings
 
 RATES, BACK = ("user", "rates", "film"), ("film", "rev_rates", "user")
 CPU = torch.device("cpu")
-SETTINGS = Settings.of({"graph": "", "task": "link", "batch_size": 64, "hidden": 8})
+SETTINGS = new_settings({"graph": "", "task": "link", "batch_size": 64, "hidden": 8})
 EDGES = (torch.rand(20, 60, generator=torch.Generator().manual_seed(0)) < 0.5).nonzero().T
 TENTH = torch.arange(EDGES.size(1)) % 10
 MASKS = {"train_mask": TENTH < 6, "val_mask": TENTH == 6, "test_mask": TENTH > 7}
@@ -36,7 +36,7 @@ def ratings(edges=EDGES, **attributes):
 
 
 def task_of(data, name=None):
-    return LinkPrediction(Links(stoker.Graph.from_pyg(data), name), seed=0)
+    return LinkPrediction(stoker.Graph.from_pyg(data), replace(SETTINGS, edge_type=name))
 
 
 def messages(graph, name=RATES):
@@ -53,7 +53,7 @@ def test_a_dislike_is_neither_predicted_nor_a_message(key, no, mirrored):
     if mirrored:
         data[BACK].edge_index = EDGES.flip(0)
     task = task_of(data)
-    train, val, test = map(pairs, task.edges.values())
+    train, val, test = map(pairs, task.splits.values())
     assert train | val | test == pairs(EDGES[:, liked]) == messages(task.links.whole_graph())
     assert len(val) == len(test) == int(liked.sum()) // 10
     assert messages(task.graph) == train == {(u, v) for v, u in messages(task.graph, BACK)}
@@ -107,13 +107,14 @@ def test_known_pairs_are_found_by_a_gpus_search(edges):
 
 def test_scoring_on_a_device_reads_nothing_back():
     """A meta tensor has no values, so whatever would wait for a GPU's fails on it."""
-    meta, training = torch.device("meta"), task_of(ratings()).seeds(SETTINGS, CPU)["train"]
+    meta, training = torch.device("meta"), task_of(ratings()).examples(SETTINGS, CPU)[0]
     batch = next(training.batches(0)).to(meta)
     vectors = {
         name: torch.empty(len(ids), 4, device=meta, requires_grad=True)
         for name, ids in batch.n_id_dict.items()
     }
-    loss, right = training._replace(liked=known_pairs(EDGES, (20, 60), meta)).score(vectors, batch)
+    training.liked = known_pairs(EDGES, (20, 60), meta)
+    loss, right = training.observe(vectors, batch).values()
     loss.backward()
     assert right.is_meta and all(rows.grad.is_meta for rows in vectors.values())
 
@@ -121,8 +122,8 @@ def test_scoring_on_a_device_reads_nothing_back():
 @pytest.mark.parametrize("one_type", [False, True])
 def test_a_sources_training_targets_and_itself_are_not_its_negatives(one_type):
     task = task_of(Data(edge_index=EDGES, num_nodes=60) if one_type else ratings())
-    training, (source, _, target) = task.seeds(SETTINGS, CPU)["train"], task.links.edge_type
-    batch, liked = next(training.batches(0)), pairs(task.edges["train"])
+    training, (source, _, target) = task.examples(SETTINGS, CPU)[0], task.links.edge_type
+    batch, liked = next(training.batches(0)), pairs(task.splits["train"])
     vectors = {k: torch.randn(len(batch[k].n_id), 4, requires_grad=True) for k in batch.node_types}
     losses, shares = [], 0
     for u, v in zip(batch[source].src_index, batch[target].dst_pos_index, strict=True):
@@ -132,7 +133,7 @@ def test_a_sources_training_targets_and_itself_are_not_its_negatives(one_type):
         scores = vectors[target][[int(v), *kept]] @ vectors[source][u]
         losses.append(-scores.log_softmax(0)[0])
         shares += (scores[1:] < scores[0]).float().mean()
-    loss, right = training.score(vectors, batch)
+    loss, right = training.observe(vectors, batch).values()
     assert_close((loss, right), (sum(losses), shares))
     leaves = list(vectors.values())
     assert_close(torch.autograd.grad(loss, leaves), torch.autograd.grad(sum(losses), leaves))
@@ -143,7 +144,7 @@ def test_a_source_that_likes_every_target_has_a_finite_loss():
     edges = torch.cat([everything, EDGES[:, EDGES[0] > 0]], dim=1)
     side = torch.arange(edges.size(1)) % 10 * (edges[0] > 0)
     task = task_of(ratings(edges, train_mask=side < 8, val_mask=side == 8, test_mask=side == 9))
-    assert 0 < next(LinkTrainer(task, SETTINGS, CPU).epochs()).loss < 10
+    assert 0 < next(Trainer(task, SETTINGS, CPU).epochs()).metrics["loss"] < 10
 
 
 def test_validation_edges_leave_the_tests_ranking_and_the_baselines(monkeypatch):
@@ -153,19 +154,19 @@ def test_validation_edges_leave_the_tests_ranking_and_the_baselines(monkeypatch)
     fans = (users >= 10) & ((films < 25) | (films == 25) & (users < 15))
     used = val | test | fans
     masks = {"train_mask": fans[used], "val_mask": val[used], "test_mask": test[used]}
-    trainer = LinkTrainer(
+    trainer = Trainer(
         task_of(ratings(torch.stack([users, films])[:, used], **masks)), SETTINGS, CPU
     )
     vectors = {"user": torch.ones(20, 1), "film": -torch.arange(60.0)[:, None]}
-    monkeypatch.setattr(trainer.model, "encode", lambda graph: vectors)
-    assert next(trainer.epochs()).val_recall_at_20 == pytest.approx(20 / 25)
+    monkeypatch.setattr(trainer.model, "encode", lambda *_: vectors)
+    assert next(trainer.epochs()).metrics["val_recall_at_20"] == pytest.approx(20 / 25)
     results = trainer.test()
     assert results["test_recall_at_20"] == results["popular_recall_at_20"] == 1
 
 
 def test_masks_are_the_split_and_an_edge_in_none_only_carries_messages():
     task = task_of(ToUndirected()(ratings(**MASKS)))
-    for edges, mask in zip(task.edges.values(), MASKS.values(), strict=True):
+    for edges, mask in zip(task.splits.values(), MASKS.values(), strict=True):
         assert pairs(edges) == pairs(EDGES[:, mask])
     seen = pairs(EDGES[:, (TENTH < 6) | (TENTH == 7)])
     assert messages(task.graph) == seen == {(u, v) for v, u in messages(task.graph, BACK)}
@@ -182,11 +183,11 @@ def test_masks_are_the_split_and_an_edge_in_none_only_carries_messages():
 )
 def test_splits_without_a_mask_take_no_edge_that_was_held_out(given):
     task = task_of(ratings(**given))
-    train, val, test = map(pairs, task.edges.values())
+    train, val, test = map(pairs, task.splits.values())
     assert val and test and len(train) + len(val) + len(test) == EDGES.size(1)
     assert messages(task.graph) == train <= pairs(EDGES[:, given.get("train_mask", TENTH < 8)])
     for name in {"val_mask", "test_mask"} & set(given):
-        assert pairs(task.edges[name.removesuffix("_mask")]) == pairs(EDGES[:, given[name]])
+        assert pairs(task.splits[name.removesuffix("_mask")]) == pairs(EDGES[:, given[name]])
 
 
 def test_a_test_edges_repeat_and_reverse_are_not_trained_on_whatever_their_masks():
@@ -198,8 +199,8 @@ def test_a_test_edges_repeat_and_reverse_are_not_trained_on_whatever_their_masks
         for key, mask in MASKS.items()
     }
     task = task_of(Data(edge_index=torch.cat([edges, extra], dim=1), num_nodes=80, **masks))
-    assert pairs(task.edges["test"]) == pairs(tested)
-    assert pairs(task.edges["train"]) == pairs(edges[:, MASKS["train_mask"]])
+    assert pairs(task.splits["test"]) == pairs(tested)
+    assert pairs(task.splits["train"]) == pairs(edges[:, MASKS["train_mask"]])
     assert not messages(task.graph, task.links.edge_type) & pairs(extra)
 
 

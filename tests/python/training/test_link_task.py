@@ -2,29 +2,35 @@
 
 import csv
 
-import numpy as np
 import pytest
 import torch
-from scipy.stats import mannwhitneyu
 from torch.testing import assert_close
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import GATConv, SAGEConv
 from torch_geometric.transforms import ToUndirected
 
 import stoker
 from oracles.batches import random_data, random_hetero_data
 from stoker.graph.topology import build_csc
-from stoker.training.link import ranking
-from stoker.training.link.batches import LinkPrediction
-from stoker.training.link.model import Encoder
-from stoker.training.link.task import Links
-from stoker.training.link.trainer import LinkTrainer
-from stoker.training.settings import Settings
+from stoker.training.encoder import Encoder
+from stoker.training.loop.trainer import Trainer
+from stoker.training.scoring import layerwise
+from stoker.training.tasks.link import LinkPrediction, ranking
+from stoker.training.train import new_settings
 
 LINK = "--task", "link", "--batch-size", 256
 
 
 def pairs(edges):
     return set(map(tuple, edges.t().tolist()))
+
+
+def link_settings(**given):
+    return new_settings({"graph": "", "task": "link", **given})
+
+
+def task_of(data, name, seed=0):
+    return LinkPrediction(stoker.Graph.from_pyg(data), link_settings(edge_type=name, seed=seed))
 
 
 @pytest.fixture
@@ -47,21 +53,20 @@ def test_held_out_edges_are_gone_with_their_repeats_and_reverses(name, undirecte
     if name:
         del data["rev_buys"], data["hides"]
     data = ToUndirected()(data) if undirected else data
-    links = Links(stoker.Graph.from_pyg(data), name)
-    task = LinkPrediction(links, seed=1)
-    train, val, test = map(pairs, task.edges.values())
+    task = task_of(data, name, seed=1)
+    train, val, test = map(pairs, task.splits.values())
     everything = pairs((data[name] if name else data).edge_index)
     loops = {(u, v) for u, v in everything if u == v and name != "buys"}
     assert train | val | test == everything - loops
     assert len(train) + len(val) + len(test) == len(everything - loops)
     assert 0.07 < len(test) / len(everything) < 0.13
     seen = task.graph.to_pyg()
-    assert pairs(seen[links.edge_type].edge_index) == train | loops
+    assert pairs(seen[task.links.edge_type].edge_index) == train | loops
     if name == "buys":
         assert pairs(seen["rev_buys"].edge_index.flip(0)) == train
     else:
         assert not {(v, u) for u, v in val | test} & train
-    assert pairs(LinkPrediction(links, seed=2).edges["test"]) != test
+    assert pairs(task_of(data, name, seed=2).splits["test"]) != test
 
 
 @pytest.mark.parametrize("target", ["paper", "book"])
@@ -72,10 +77,10 @@ def test_held_out_edges_are_gone_from_mirrors_and_copies_of_any_name(target):
         data["paper", name, target].edge_index = edges
     for name in ("cited_by", "rev_quotes"):
         data[target, name, "paper"].edge_index = edges.flip(0)
-    task = LinkPrediction(Links(stoker.Graph.from_pyg(data), "cites"), seed=0)
+    task = task_of(data, "cites")
     seen = task.graph.to_pyg()
     kept = pairs(seen["cites"].edge_index)
-    assert kept == pairs(edges) - pairs(task.edges["val"]) - pairs(task.edges["test"])
+    assert kept == pairs(edges) - pairs(task.splits["val"]) - pairs(task.splits["test"])
     assert pairs(seen["quotes"].edge_index) == kept
     for name in ("cited_by", "rev_quotes"):
         assert pairs(seen[name].edge_index.flip(0)) == kept
@@ -86,39 +91,54 @@ def test_a_nan_loss_ends_the_epoch_at_once_though_the_last_weight_never_trains(s
     shop["item", "has", "tag"].edge_index = torch.tensor([[0], [0]])
     shop["item"].x[:] = torch.nan
     shop["tag", "is", "tag"].edge_index = torch.tensor([[0], [0]])
-    settings = Settings.of({"graph": "", "task": "link", "batch_size": 64})
-    task = LinkPrediction(Links(stoker.Graph.from_pyg(shop), "buys"), 0)
-    trainer, steps = LinkTrainer(task, settings, torch.device("cpu")), []
+    settings = link_settings(batch_size=64)
+    task = task_of(shop, "buys")
+    trainer, steps = Trainer(task, settings, torch.device("cpu")), []
     trainer.model.register_forward_hook(lambda *_: steps.append(1))
     with pytest.raises(stoker.InputError, match="NaN or infinite while training"):
         next(trainer.epochs())
     assert len(steps) == 1
 
 
-def test_running_out_of_memory_on_the_whole_graph_has_its_own_remedy(
-    cli, train, store, shop, tmp_path, monkeypatch
-):
+def test_running_out_of_memory_in_validation_has_its_own_remedy(cli, store, shop, monkeypatch):
     def overflow(*_):
         raise torch.OutOfMemoryError
 
-    graph, run = store(shop), tmp_path / "run"
-    train(graph, *LINK, "--epochs", 1, "--out", run)
     monkeypatch.setattr(Encoder, "encode", overflow)
-    for arguments in (["train", graph, *LINK], ["predict", run, "--out", tmp_path / "top.csv"]):
-        status, _, err = cli(*arguments)
-        assert status == 2 and "the whole graph" in " ".join(err.split())
-        assert "--batch-size" not in err
+    status, _, err = cli("train", store(shop), *LINK)
+    assert status == 2 and "lower --hidden" in err and "--batch-size" not in err
 
 
 @pytest.mark.parametrize("model", ["sage", "gat"])
-def test_a_batch_with_all_neighbours_gives_the_whole_graphs_vectors(model):
-    graph = LinkPrediction(Links(stoker.Graph.from_pyg(random_hetero_data(0)), "buys"), 0).graph
-    settings = Settings.of({"graph": "", "task": "link", "model": model, "hidden": 8})
-    encoder = Encoder(graph, settings, torch.device("cpu"))
-    whole = encoder.encode(graph)
+def test_layer_by_layer_gives_the_vectors_of_pygs_layers_on_the_whole_graph(
+    model, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(layerwise, "BATCH_VALUES", 8 * 40)
+    monkeypatch.setattr(layerwise, "_MOST_BYTES_IN_MEMORY", 0)
+    graph, cpu = task_of(random_hetero_data(0), "buys").graph, torch.device("cpu")
+    encoder = Encoder(graph, link_settings(model=model, hidden=8), cpu)
+    sweep = layerwise.Sweep(graph, 8, device=cpu)
+    actual = encoder.encode(sweep, tmp_path)
+    sizes = [batch.num_nodes for name in graph.node_sets for _, batch in sweep.batches(name)]
+    assert max(sizes) < graph.num_nodes
+
+    data = graph.to_pyg()
+    x = {
+        name: first(torch.arange(data[name].num_nodes), *nodes.attributes.values())
+        for (name, nodes), first in zip(graph.node_sets.items(), encoder.inputs, strict=True)
+    }
+    for index, layer in enumerate(encoder.layers):
+        heard = {name: rows.relu() if index else rows for name, rows in x.items()}
+        for name, ours in zip(graph.edge_sets, layer, strict=True):
+            theirs = SAGEConv(8, 8) if model == "sage" else GATConv(8, 2, 4, add_self_loops=False)
+            theirs.load_state_dict(ours.state_dict())
+            ends = heard[name[0]], heard[name[2]]
+            x[name[2]] = x[name[2]] + theirs(ends, data[name].edge_index)
+    assert_close(actual, x)
+
     batch = stoker.LinkNeighborLoader(graph, [-1, -1], ("user", "buys", "item"))([0, 7, 50])
     for name, vectors in encoder(batch).items():
-        assert_close(vectors, whole[name][batch[name].n_id[: len(vectors)]])
+        assert_close(vectors, x[name][batch[name].n_id[: len(vectors)]])
 
 
 @pytest.mark.parametrize("own", [False, True])
@@ -138,12 +158,6 @@ def test_recall_matches_a_plain_count(monkeypatch, own):
         expected.append(int(wanted[u, top].sum()) / int(wanted[u].sum()))
     recalls = torch.cat([ranking.recalls(best, wanted_edges) for best in found])
     assert recalls.tolist() == pytest.approx(expected)
-
-
-def test_auc_is_mann_and_whitneys_statistic():
-    positives, negatives = np.random.default_rng(0).integers([[2], [0]], 9, (2, 50))
-    expected = mannwhitneyu(positives, negatives).statistic / 50**2
-    assert ranking.auc(torch.tensor(positives), torch.tensor(negatives)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("flags", [[], ["--model", "gat"], ["--amp", "--accumulate", 2]])

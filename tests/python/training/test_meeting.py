@@ -7,7 +7,7 @@ import psutil
 import pytest
 from torch.distributed import HashStore
 
-from stoker.training import meeting
+from stoker.training.job import meeting
 
 
 @pytest.mark.parametrize(("other", "interface"), [("192.0.2.1", "lo"), ("192.0.2.2", "eth7")])

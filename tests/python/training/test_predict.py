@@ -10,13 +10,14 @@ from safetensors.torch import load_file
 import stoker
 from oracles.layers import assert_close
 from stoker.graph.sets import OriginalIds
-from stoker.training import inference
+from stoker.training.scoring import layerwise
 
 
 @pytest.fixture
 def predict(cli, tmp_path, monkeypatch):
     """Predicts from the run in `tmp_path`, in many small batches."""
-    monkeypatch.setattr(inference, "BATCH_VALUES", 16 * 500)
+    monkeypatch.setattr(layerwise, "BATCH_VALUES", 16 * 500)
+    monkeypatch.setattr(layerwise, "_MOST_BYTES_IN_MEMORY", 0)
 
     def run(name, *flags):
         status, _, err = cli("predict", tmp_path / "run", "--out", tmp_path / name, *flags)
@@ -99,4 +100,7 @@ def test_a_failure_keeps_the_old_output_and_leaves_no_scratch(cli, train, store,
 
 def test_batches_are_bounded_by_their_edges():
     offsets = torch.tensor([0, 1, 2, 50, 50, 50, 53, 55])
-    assert list(inference._ranges(offsets, 6)) == [range(2), range(2, 3), range(3, 6), range(6, 7)]
+    expected = [range(2), range(2, 3), range(3, 6), range(6, 7)]
+    assert list(layerwise._ranges(7, [offsets], 6)) == expected
+    assert list(layerwise._ranges(7, [offsets // 2, offsets - offsets // 2], 6)) == expected
+    assert list(layerwise._ranges(7, [], 6)) == [range(6), range(6, 7)]

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 
 from oracles.ranks import on_ranks
 from stoker.cli import main
-from stoker.training.balance import new_shares
-from stoker.training.history import RankWork
-from stoker.training.task import Seeds
+from stoker.training.loop.balance import new_shares
+from stoker.training.run.history import RankWork
+from stoker.training.tasks.node import LabelledNodes
 
 # Nothing here is random but the order of the seeds, which all ranks share.
 EXACT = ["--hidden", 8, "--fanout", "-1,-1", "--dropout", 0, "--epochs", 2, "--device", "cpu"]
@@ -101,13 +101,13 @@ def test_all_ranks_stop_on_a_mistake_that_only_one_can_see(store, data, tmp_path
 
 
 def train_with_a_slow_rank(rank, size, *commands):
-    score = Seeds.score
+    score = LabelledNodes.observe
 
     def slowly(self, logits, batch):
         time.sleep(batch.batch_size * (0.001, 0.003)[rank])
         return score(self, logits, batch)
 
-    Seeds.score = slowly
+    LabelledNodes.observe = slowly
     return stoker_train(rank, size, *commands)
 
 

@@ -12,7 +12,7 @@ import torch
 import torch_geometric
 from safetensors.torch import load_file
 
-from stoker.training.run import Run
+from stoker.training.run.folder import Run
 
 
 def assert_same_state(first, second):
@@ -22,6 +22,7 @@ def assert_same_state(first, second):
         )
 
 
+@pytest.mark.usefixtures("plots")
 def test_a_run_keeps_its_metrics_curves_and_a_model_that_pyg_loads(train, store, data, tmp_path):
     run = tmp_path / "runs/first"
     result = train(store(data), "--fanout", "-1,-1", "--epochs", 3, "--out", run)

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import stoker
 from oracles.layers import assert_close
-from stoker.training import features, scaling
+from stoker.training.data import features, scaling
 
 
 def fitted(x, training=None):

@@ -5,27 +5,33 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from stoker.training.history import Baseline, Epoch, History, LinkEpoch
+import stoker
+from stoker.training.loop.stopping import is_over
+from stoker.training.run.history import Epoch, History
 from stoker.training.settings import Settings
-from stoker.training.stopping import is_over
+from stoker.training.tasks.link import LinkPrediction
+from stoker.training.tasks.node import NodeClassification
 
 # 1,000 validation nodes, of which 800 are of one class.
-SKEWED = Baseline.of((torch.arange(1000) < 200).long())
+SKEWED = {"loss": 0.5004, "accuracy": 0.8126}
 
 
-def played(curve, steps=10, baseline=SKEWED, kind=Epoch, watches=True, **flags):
+def played(curve, steps=10, baseline=SKEWED, task=NodeClassification, watches=True, **flags):
     """How many epochs are run and which is kept, if validation gives these pairs of figures."""
-    history = History([], watches, baseline)
+    history = History(task.scorecard, [], watches, baseline)
+    keys = [metric.key("val") for metric in task.scorecard.held_out]
     for figures in curve:
         if is_over(history, Settings("", **flags), steps):
             break
-        history.epochs.append(kind(0, 0, *figures, 0, 0, []))
+        history.epochs.append(Epoch(dict(zip(keys, figures, strict=True)), 0, 0, []))
     return len(history.epochs), history.best
 
 
-def test_the_baseline_is_the_labels_entropy_and_majority():
-    assert SKEWED.loss == pytest.approx(-0.8 * np.log(0.8) - 0.2 * np.log(0.2))
-    assert SKEWED.accuracy == pytest.approx(0.8 + np.sqrt(0.16 / 1000))
+def test_the_baseline_is_the_labels_entropy_and_majority(data):
+    data.y[data.val_mask] = (torch.arange(100) < 20).long()
+    baseline = NodeClassification(stoker.Graph.from_pyg(data), Settings("")).baseline()
+    assert baseline["loss"] == pytest.approx(-0.8 * np.log(0.8) - 0.2 * np.log(0.2))
+    assert baseline["accuracy"] == pytest.approx(0.8 + np.sqrt(0.16 / 100))
 
 
 @pytest.mark.parametrize("later", [0.8, 0.797])
@@ -54,7 +60,7 @@ def test_a_run_that_keeps_gaining_ends_after_1000_steps():
 
 def test_links_go_on_while_auc_rises_under_a_flat_recall():
     curve = [(0.5 + 0.05 * min(n, 5), 1.0) for n in range(30)]
-    assert played(curve, baseline=None, kind=LinkEpoch) == (6 + 3, 6)
+    assert played(curve, baseline=None, task=LinkPrediction) == (6 + 3, 6)
 
 
 def test_it_stops_early_and_tests_the_best_epoch(train, store, data):

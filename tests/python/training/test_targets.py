@@ -5,7 +5,8 @@ import torch
 
 import stoker
 from stoker.runtime.errors import InputError
-from stoker.training.task import NodeClassification
+from stoker.training.settings import Settings
+from stoker.training.tasks.node import NodeClassification
 
 NODES = torch.arange(400)
 PARTS = NODES[:200], NODES[200:300], NODES[300:]
@@ -18,7 +19,7 @@ def task_of(data, **changes):
         data[name] = value
         if value is None:
             del data[name]
-    return NodeClassification(stoker.Graph.from_pyg(data))
+    return NodeClassification(stoker.Graph.from_pyg(data), Settings(""))
 
 
 @pytest.mark.parametrize("gap", [1, torch.nan])
@@ -41,7 +42,7 @@ def test_signs_that_are_noise_score_as_noise(cli, train, store, data, tmp_path):
 @pytest.mark.parametrize("marker", [-1, -100])
 def test_a_negative_label_beside_0_and_1_is_no_class(data, marker):
     task = task_of(data, y=torch.tensor([marker, 0, 1, 1]).repeat(100))
-    assert (task.shape.num_classes, len(task.nodes["train"])) == (2, 150)
+    assert (task.shape.num_classes, len(task.splits["train"])) == (2, 150)
 
 
 @pytest.mark.parametrize(
@@ -59,13 +60,13 @@ def test_a_negative_label_beside_0_and_1_is_no_class(data, marker):
     ],
 )
 def test_a_split_is_used_under_any_usual_name(data, attributes):
-    nodes = task_of(data, **NO_MASKS | attributes).nodes.values()
+    nodes = task_of(data, **NO_MASKS | attributes).splits.values()
     assert [part.tolist() for part in nodes] == [part.tolist() for part in PARTS]
 
 
 def test_other_attributes_are_no_splits(data):
     others = {"is_valid": NODES >= 0, "val": NODES / 7, "test_score": NODES, "split": "public"}
-    assert [len(part) for part in task_of(data, **NO_MASKS | others).nodes.values()] == [
+    assert [len(part) for part in task_of(data, **NO_MASKS | others).splits.values()] == [
         240,
         80,
         80,
@@ -74,7 +75,7 @@ def test_other_attributes_are_no_splits(data):
 
 def test_splits_may_share_unlabelled_nodes(data):
     data.y[0], data.test_mask[0] = -1, True
-    assert [len(part) for part in task_of(data).nodes.values()] == [199, 100, 100]
+    assert [len(part) for part in task_of(data).splits.values()] == [199, 100, 100]
 
 
 @pytest.mark.parametrize(

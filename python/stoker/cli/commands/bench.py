@@ -118,7 +118,7 @@ def loader(
     settings = Settings.of(given_settings(config, context.params))
 
     from stoker.speed.loading import measure_loading, training_loader
-    from stoker.training.device import choose_device
+    from stoker.training.job.device import choose_device
 
     chosen, where = choose_device(settings.device)
     stderr.print(f"Loading {graph} for {where}")

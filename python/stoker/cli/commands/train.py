@@ -5,19 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+from stoker.cli.output import print_json, progress, stderr, stdout
 from stoker.cli.ranks import relaunch
 from stoker.runtime.errors import InputError
 from stoker.store.storage import DTYPES, LAYOUTS, LOCATIONS
-from stoker.training.settings import (
-    LINK_DEFAULTS,
-    LINKS_ON_ONE_DEVICE,
-    MODELS,
-    NO_GRAPH,
-    OF_THE_MACHINE,
-    TASKS,
-    Settings,
-    given_settings,
-)
+from stoker.training.settings import MODELS, NO_GRAPH, Settings, given_settings
+from stoker.training.tasks import TASKS
 
 app = typer.Typer()
 
@@ -26,8 +19,6 @@ def _setting(name: str, meaning: str, metavar: str, default: str | None = None) 
     """A flag that is None unless given, so that a resumed run can keep its own value."""
     if default is None:
         default = "automatic" if (value := getattr(Settings, name)) is None else value
-    if name in LINK_DEFAULTS:
-        default = f"{default}; for links {str(LINK_DEFAULTS[name]).strip('()').replace(' ', '')}"
     return typer.Option(help=f"{meaning}  [default: {default}]", metavar=metavar)
 
 
@@ -47,16 +38,27 @@ def train(
     model: Annotated[str | None, _setting("model", "The kind of layer.", "|".join(MODELS))] = None,
     fanout: Annotated[
         str | None,
-        _setting("fanout", "Neighbours per hop, and so the layers; -1 is all.", "N,N,…", "15,10,5"),
+        _setting(
+            "fanout",
+            "Neighbours per hop, and so the layers; -1 is all.",
+            "N,N,…",
+            "15,10,5; for links 10,5",
+        ),
     ] = None,
     batch_size: Annotated[
         int | None, _setting("batch_size", "Seeds per step on each rank.", "N")
     ] = None,
     accumulate: Annotated[int | None, _setting("accumulate", "Steps per update.", "N")] = None,
-    hidden: Annotated[int | None, _setting("hidden", "Width of the hidden layers.", "N")] = None,
+    hidden: Annotated[
+        int | None, _setting("hidden", "Width of the hidden layers.", "N", "256; for links 64")
+    ] = None,
     heads: Annotated[int | None, _setting("heads", "GAT's heads, which share it.", "N")] = None,
-    dropout: Annotated[float | None, _setting("dropout", "Dropout probability.", "P")] = None,
-    lr: Annotated[float | None, _setting("lr", "Adam's learning rate.", "RATE")] = None,
+    dropout: Annotated[
+        float | None, _setting("dropout", "Dropout probability.", "P", "0.5; for links 0.2")
+    ] = None,
+    lr: Annotated[
+        float | None, _setting("lr", "Adam's learning rate.", "RATE", "0.003; for links 0.005")
+    ] = None,
     epochs: Annotated[
         int | None, _setting("epochs", "The most epochs.", "N", "20, or enough for 1,000 steps")
     ] = None,
@@ -66,6 +68,10 @@ def train(
     ] = None,
     seed: Annotated[int | None, _setting("seed", "Fixes weights, order and samples.", "N")] = None,
     amp: Annotated[bool | None, typer.Option("--amp", help="Compute in half precision.")] = None,
+    tf32: Annotated[
+        bool | None,
+        typer.Option("--tf32/--no-tf32", help="On a GPU, multiply in TF32.  [default: on]"),
+    ] = None,
     root: Annotated[
         str | None, _setting("root", "Where cora, citeseer and pubmed are kept.", "DIR")
     ] = None,
@@ -123,12 +129,17 @@ def train(
         raise InputError("--resume needs --out, the folder of the run to continue")
     if "graph" not in given and not resume:
         raise InputError(NO_GRAPH)
-    if given.get("task") == "link" and str(given.get("devices", 1)) != "1":
-        raise InputError(LINKS_ON_ONE_DEVICE)
-    machine = Settings("", **{name: given[name] for name in OF_THE_MACHINE if name in given})
+    machine = Settings.of_the_machine(given)
+    if "task" in given and not resume:  # No rank is started for a task that would refuse it.
+        from stoker.training.train import new_settings
 
+        new_settings(given)
     relaunch(context, machine)
 
-    from stoker.cli.training import train_and_report
+    from stoker.training import train as library
 
-    train_and_report(given, machine, out, resume=resume, as_json=as_json)
+    outcome = library.train(given, out, resume=resume, note=stderr.print, progress=progress)
+    if outcome and as_json:
+        print_json(outcome.summary | ({} if out else {"run": str(outcome.folder)}))
+    elif outcome:
+        stdout.print(outcome.headline)

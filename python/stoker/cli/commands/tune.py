@@ -70,13 +70,14 @@ def tune(
 
     from stoker.runtime.ranks import job_ranks
     from stoker.speed import tuning
-    from stoker.training.job import load_graph
+    from stoker.training.job.device import matmul_precision
+    from stoker.training.job.rank import load_graph
 
     def report(trial: "Trial") -> None:
         if job_ranks().rank == 0:
             stderr.print(f"{_result(trial)}: {tuning.describe(trial.settings, start)}")
 
-    with on_devices(context, start) as chosen:
+    with on_devices(context, start) as chosen, matmul_precision(start, chosen):
         found = tuning.tune(load_graph(start), start, chosen, budget, target_accuracy, report)
         if job_ranks().rank > 0:
             return

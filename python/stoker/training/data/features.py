@@ -1,0 +1,79 @@
+"""A node set's features, under any name and however stored, read in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from stoker.graph import NodeSet
+from stoker.store.columns import NODE_NAMES, Role
+from stoker.table import Table
+from stoker.table.chunks import fill, in_chunks
+
+FEATURES = NODE_NAMES[Role.FEATURES]
+"""Their name in a batch, where models look for them."""
+
+# Features are judged from all the rows in question if those hold so many values, else from some.
+_MOST_VALUES_READ = 1 << 23
+_ROWS_SAMPLED = 1 << 14
+
+
+def features_of(nodes: NodeSet) -> Tensor | Table | None:
+    features: Tensor | Table | None = nodes.column(Role.FEATURES)
+    return features
+
+
+def with_only(nodes: NodeSet, features: Tensor | Table | None) -> NodeSet:
+    """These nodes as a model sees them: with these features, if any, and no other attribute."""
+    attributes = {} if features is None else {FEATURES: features}
+    return replace(nodes, attributes=attributes, metadata={}, schema={})
+
+
+def table_of(nodes: NodeSet) -> Table:
+    """The features, where they are. There must be some."""
+    features = nodes.column(Role.FEATURES)
+    return features if isinstance(features, Table) else Table.over(features)
+
+
+def width_of(nodes: NodeSet) -> int:
+    """0 if there are no features, or none that a model takes."""
+    shape: Sequence[int] = getattr(features_of(nodes), "shape", ())
+    return int(shape[1]) if len(shape) == 2 and nodes.num_nodes else 0
+
+
+def read_rows(nodes: NodeSet, positions: Tensor | range) -> Iterator[Tensor]:
+    """A few rows at a time, in float64."""
+    table = table_of(nodes)
+    for stored in table.stored_rows(table.format, positions):
+        piece = Table.over(stored.cpu(), table.format)
+        for some in in_chunks(torch.arange(len(stored)), 8 * width_of(nodes)):
+            yield piece.gather(some).double()
+
+
+def sample_rows(nodes: NodeSet, among: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The positions and rows of these nodes, or of all; of many, an evenly spread sample."""
+    count, width = nodes.num_nodes if among is None else len(among), width_of(nodes)
+    most = max(1, _MOST_VALUES_READ // width)
+    taken = count if count <= most else min(most, _ROWS_SAMPLED)
+    positions = torch.arange(taken) * count // max(1, taken)
+    positions = positions if among is None else among[positions]
+    rows = torch.empty(taken, width, dtype=torch.float64)
+    fill(rows, read_rows(nodes, positions))
+    return positions, rows
+
+
+def first_not_finite(nodes: NodeSet) -> str | None:
+    """Says where the first NaN or infinite feature is, and what to do. It may read them all."""
+    start = 0
+    for rows in read_rows(nodes, range(nodes.num_nodes)) if width_of(nodes) else ():
+        if not (finite := rows.isfinite()).all():
+            row, column = divmod(int(finite.flatten().byte().argmin()), rows.shape[1])
+            (node,) = nodes.original_ids(torch.tensor([start + row]))
+            return (
+                f"column {column} of {nodes.name_of(Role.FEATURES)} is {float(rows[row, column])} "
+                f"for node {node!r}, but features must be finite; fill in the missing values, or "
+                "leave that column out"
+            )
+        start += len(rows)
+    return None

@@ -1,0 +1,141 @@
+"""This process as one rank of a job that a launcher started: joining it, and leaving it."""
+
+import ctypes
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import partial
+from typing import TypeVar, cast
+
+import psutil
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import Store
+
+from stoker.graph import Graph
+from stoker.importing import datasets
+from stoker.runtime.errors import InputError
+from stoker.runtime.ranks import job_ranks
+from stoker.training.job.meeting import MEETING_FILE, choose_interface, meet
+from stoker.training.settings import Settings
+
+T = TypeVar("T")
+
+_PR_SET_PDEATHSIG = 1
+# Gloo raises plain RuntimeErrors.
+_LOST_CONTACT = re.compile(r"gloo|timed out|timeout|connection (closed|reset)", re.IGNORECASE)
+
+
+def is_launched() -> bool:
+    """Whether this process is one of several. Some schedulers set the variables for one too."""
+    return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def launcher_start_time() -> float | None:
+    """When the `torchrun` began that started this rank, and perhaps others before it."""
+    return psutil.Process(os.getppid()).create_time() if _under_torchrun() else None
+
+
+@contextmanager
+def joined(settings: Settings, device: torch.device) -> Iterator[None]:
+    """Holds the default process group, if there are other ranks, and explains how it ends."""
+    if _under_torchrun() or MEETING_FILE in os.environ:
+        # A killed launcher would otherwise leave its ranks training.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if not is_launched():
+        yield
+        return
+    try:
+        store, rank, size = meet()
+        # NCCL refuses two ranks on one GPU.
+        backend = "nccl" if device.type == "cuda" and ":" not in settings.device else "gloo"
+        _connect(store, rank, size, backend, timedelta(seconds=settings.timeout))
+        with _said_once(store):
+            yield
+        job_ranks().tell("finishing")
+        dist.destroy_process_group()
+    except KeyboardInterrupt:
+        os._exit(128 + signal.SIGINT)  # The launcher can only begin its own exit after this one.
+    except RuntimeError as error:
+        if not isinstance(error, dist.DistError) and not _LOST_CONTACT.search(str(error)):
+            raise
+        print(
+            f"stoker: rank {os.environ['RANK']} lost contact with another rank, which died or was "
+            f"silent for --timeout {settings.timeout:g} s ({_cause(error)}); "
+            "--resume with the run's --out continues it",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(1)  # Tidying up would wait for the same rank again.
+
+
+def from_first_rank(purpose: str, action: Callable[[], T]) -> T:
+    """Only rank 0 acts, since only its machine need have the run's folder. All get the outcome."""
+    ranks = job_ranks()
+    outcome: T | InputError | OSError | None = None
+    if ranks.rank == 0:
+        try:
+            outcome = action()
+        except (InputError, OSError) as error:
+            outcome = error
+    outcome = ranks.gather(purpose, outcome)[0]
+    if isinstance(outcome, InputError | OSError):
+        raise outcome
+    return cast(T, outcome)
+
+
+def load_graph(settings: Settings, download: bool = True) -> Graph:
+    """Each machine's first rank goes ahead, because it may have to download the graph."""
+    ranks = job_ranks()
+    load = partial(datasets.load, settings.graph, settings.root, download=download)
+    graph = load() if ranks.rank == ranks.local[0] else None
+    ranks.tell("loading the graph")
+    return graph or load()
+
+
+def require_agreement(facts: dict[str, object]) -> None:
+    everyones = job_ranks().gather("comparing settings", facts)
+    for rank, theirs in enumerate(everyones):
+        for name, value in everyones[0].items():
+            if theirs[name] != value:
+                raise InputError(
+                    f"{name} is {value} on rank 0 but {theirs[name]} on rank {rank}; "
+                    "give every machine the same graph and flags"
+                )
+
+
+def _under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def _connect(store: Store, rank: int, size: int, backend: str, timeout: timedelta) -> None:
+    choose_interface(store, rank, size)
+    try:
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+        job_ranks()
+    except RuntimeError as error:
+        interface = os.environ.get("GLOO_SOCKET_IFNAME", "the interface of the host's name")
+        raise InputError(
+            f"rank {rank} cannot connect to the other ranks on {interface} ({_cause(error)}); set "
+            "GLOO_SOCKET_IFNAME on each machine to the interface at which the others reach it"
+        ) from error
+
+
+def _cause(error: RuntimeError) -> str:
+    return re.sub(r"^\[.*?\] ", "", str(error).splitlines()[0]).split(". ")[0]
+
+
+@contextmanager
+def _said_once(store: Store) -> Iterator[None]:
+    """All ranks meet most mistakes together. On each machine only the first to do so says it."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        with suppress(RuntimeError):  # The store has gone with the rank that held it.
+            if store.add(f"said/{os.environ.get('GROUP_RANK')}/{error}", 1) > 1:
+                raise SystemExit(2) from error
+        raise

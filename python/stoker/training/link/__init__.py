@@ -1,1 +1,0 @@
-"""Link prediction: `stoker train --task link` and `stoker predict --top`."""

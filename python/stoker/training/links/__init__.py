@@ -1,0 +1,1 @@
+"""What link prediction does with edges: choosing, splitting, finding and ranking them."""

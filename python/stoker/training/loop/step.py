@@ -1,0 +1,80 @@
+"""A training step's tensor work. It keeps no clock and no metric, so that a GPU can replay it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn import Module
+
+from stoker.runtime.ranks import job_ranks
+from stoker.training.job.device import autocast
+from stoker.training.loop.optimizers import Optimizers
+from stoker.training.metrics import LOSS, Observed
+from stoker.training.settings import Settings
+from stoker.training.tasks.base import Examples
+
+
+class Step:
+    """`take` a batch or several, then `finish`: one update by the mean over all ranks' examples.
+
+    `take` never waits for another rank, so each rank may replay it, or not, on its own. Where an
+    update is of one batch alone, it is part of `take`. Making a step is collective.
+    """
+
+    def __init__(
+        self, model: Module, examples: Examples, settings: Settings, device: torch.device
+    ) -> None:
+        self._model, self._examples, self._ranks = model, examples, job_ranks().size
+        self.optimizers = Optimizers(model, settings, device)
+        self._autocast, self._unit = autocast(settings, device), settings.batch_size
+        self._pools = self._ranks > 1 or settings.accumulate > 1
+        self._pooled: Tensor | None = None
+        self._work: Callable[[Any], Any] = self._gradient if self._pools else self._descend
+        if self._ranks > 1:  # Machines need not draw the same weights from one seed.
+            for weight in self.optimizers.weights:
+                dist.broadcast(weight.data, 0)
+
+    def take(self, batch: Any) -> Observed:
+        observed: Observed
+        if self._pools:
+            observed, gradient = self._work(batch)
+            self._pooled = gradient if self._pooled is None else self._pooled + gradient
+        else:
+            observed = self._work(batch)
+        return observed
+
+    def finish(self, count: int) -> None:
+        """`count` is the examples that all ranks have taken since the last time. Collective."""
+        if self._pooled is None:
+            return
+        gradient, self._pooled = self._pooled * (self._unit / count), None
+        if self._ranks > 1:
+            dist.all_reduce(gradient)
+        weights = self.optimizers.weights
+        parts = gradient.split([weight.numel() for weight in weights])
+        for weight, part in zip(weights, parts, strict=True):
+            weight.grad = part.view_as(weight)
+        for embedding in self.optimizers.embeddings:  # Their optimiser averages over the ranks.
+            if embedding.anchor.grad is not None:
+                embedding.anchor.grad *= self._ranks * self._unit / count
+        self.optimizers.update()
+
+    def _descend(self, batch: Any) -> Observed:
+        observed = self._backward(batch, self._examples.count(batch))
+        self.optimizers.update()
+        return observed
+
+    def _gradient(self, batch: Any) -> tuple[Observed, Tensor]:
+        """All dense gradients as one vector, of the loss over a constant to keep it small."""
+        observed, weights = self._backward(batch, self._unit), self.optimizers.weights
+        parts = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+        self._model.zero_grad()
+        return observed, torch.cat([part.flatten() for part in parts])
+
+    def _backward(self, batch: Any, divisor: int) -> Observed:
+        with self._autocast:
+            observed = self._examples.observe(self._model(batch), batch)
+        self.optimizers.scaler.scale(observed[LOSS.name] * (1 / divisor)).backward()
+        return {name: value.detach() for name, value in observed.items()}

@@ -1,0 +1,140 @@
+"""Exact inference: one layer at a time over all nodes, with all their neighbours.
+
+Each layer's output stays on the GPU if there is room. Otherwise it goes to a mapped scratch file,
+whose pages the kernel may evict, so the memory that is needed is one batch's.
+"""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stoker.graph import Graph
+from stoker.loader import NeighborLoader
+from stoker.nn.models import SampledGNN
+from stoker.nn.rows import StoredRows
+from stoker.runtime.gpu import gpu_of
+from stoker.runtime.memory import available_memory, folder_on_disk, gpu_budget, host_budget
+from stoker.runtime.progress import Progress, silent
+
+# A batch's nodes and edges together, times the widest layer.
+BATCH_VALUES = 1 << 26
+# An output this small is not worth a file.
+_MOST_BYTES_IN_MEMORY = 64 << 20
+
+
+class Sweep:
+    """Batches of one hop and all neighbours, which cover the nodes of each type in order.
+
+    `options` are a loader's. Features stay in their tables, as under `gather=False`.
+    """
+
+    def __init__(self, graph: Graph, width: int, *, device: torch.device, **options: Any) -> None:
+        self.graph, self.device, self._width = graph, device, width
+        self._ranges: dict[str, list[range]] = {}
+        self._loaders = {}
+        for name, nodes in graph.node_sets.items():
+            offsets = [edges.offsets for key, edges in graph.edge_sets.items() if key[2] == name]
+            self._ranges[name] = list(_ranges(nodes.num_nodes, offsets, self.rows_at_once()))
+            self._loaders[name] = NeighborLoader(
+                graph,
+                [-1],
+                name if graph.heterogeneous else None,
+                batch_sampler=self._ranges[name],
+                device=device,
+                seed=0,
+                gather=False,
+                **options,
+            )
+
+    def rows_at_once(self, width: int = 0) -> int:
+        """How many rows a batch may hold, of the layers' width or of this if it is larger."""
+        return max(1, BATCH_VALUES // max(width, self._width))
+
+    def batches(self, node_type: str) -> Iterator[tuple[range, Any]]:
+        """Each batch with its seeds."""
+        return zip(self._ranges[node_type], self._loaders[node_type], strict=True)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A layer's row for each node of one type."""
+
+    rows: Tensor
+
+    @classmethod
+    def empty(cls, count: int, width: int, device: torch.device, scratch: Path) -> "Outputs":
+        nbytes, gpu = count * width * torch.float32.itemsize, gpu_of(device)
+        if gpu and nbytes <= gpu_budget(gpu.free_memory()):
+            return cls(torch.empty(count, width, dtype=torch.float32, device=device))
+        if nbytes <= _MOST_BYTES_IN_MEMORY:
+            return cls(torch.empty(count, width, dtype=torch.float32))
+        if 2 * nbytes > host_budget(available_memory()):  # A layer holds its input and its output.
+            scratch = folder_on_disk(scratch)
+        # The file has no name, so it goes with its mapping however the process ends.
+        with TemporaryFile(dir=scratch) as file:
+            # On a full disk this is an error, where a write to the mapping would be a crash.
+            os.posix_fallocate(file.fileno(), 0, nbytes)
+            return cls(torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(count, width))))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape
+
+    def put(self, start: int, rows: Tensor) -> None:
+        self.rows[start : start + len(rows)] = rows
+
+    def gather_trusted(self, ids: Tensor) -> Tensor:
+        return self.rows.index_select(0, ids.to(self.rows.device))
+
+    def resident(self, device: torch.device) -> Tensor | None:
+        return self.rows if device == self.rows.device else None
+
+
+@torch.no_grad()
+def infer(
+    model: SampledGNN, graph: Graph, num_layers: int, scratch: Path, progress: Progress = silent
+) -> Iterator[Tensor]:
+    """The output of the model's first layers for all nodes, in order, some rows at a time."""
+    model.eval()
+    device, (name,), hidden = (
+        next(model.parameters()).device,
+        graph.node_sets,
+        model.hidden_channels,
+    )
+    sweep = Sweep(graph, max(model.in_channels, hidden, model.out_channels), device=device)
+    inputs: Outputs | None = None
+    for layer in range(num_layers):
+        last = layer == num_layers - 1
+        outputs = None if last else Outputs.empty(graph.num_nodes, hidden, device, scratch)
+        with progress(f"Layer {layer + 1} of {num_layers}", graph.num_nodes) as advance:
+            for nodes, batch in sweep.batches(name):
+                x = StoredRows(inputs or batch.x_table, batch.n_id, torch.float32)
+                rows = model.one_layer(layer, x, batch)
+                if outputs is None:
+                    yield rows.cpu()
+                else:
+                    outputs.put(nodes.start, rows)
+                advance(len(nodes))
+        inputs = outputs
+
+
+def _ranges(num_nodes: int, offsets: Sequence[Tensor], size: int) -> Iterator[range]:
+    """Consecutive nodes that with their edges of all types number at most `size`, or else one."""
+
+    def work_before(node: int) -> int:
+        return node + sum(int(each[node]) for each in offsets)
+
+    start = 0
+    while start < num_nodes:
+        limit = work_before(start) + size
+        stop = bisect_right(range(num_nodes + 1), limit, lo=start + 2, key=work_before) - 1
+        yield range(start, stop)
+        start = stop

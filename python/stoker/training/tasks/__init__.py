@@ -1,0 +1,18 @@
+"""The tasks that `--task` can name, a file each. They are imported late, since they need torch."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, cast
+
+from stoker.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from stoker.training.tasks.base import Task
+
+TASKS = {"node": "NodeClassification", "link": "LinkPrediction"}
+"""Each task's class, by the name of its file."""
+
+
+def task_named(name: object) -> "type[Task]":
+    if not isinstance(name, str) or name not in TASKS:
+        raise InputError(f"--task is {name!s:.200}, but must be one of {', '.join(TASKS)}")
+    return cast("type[Task]", resolve_name(f"{__name__}.{name}:{TASKS[name]}"))

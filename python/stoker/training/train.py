@@ -1,0 +1,195 @@
+"""A whole run, from its settings to its folder. Rank 0 keeps the folder and does the talking."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from stoker.graph import Graph
+from stoker.report.profiled import profile
+from stoker.runtime.errors import InputError
+from stoker.runtime.memory import format_size
+from stoker.runtime.progress import Progress, silent
+from stoker.runtime.ranks import job_ranks
+from stoker.training.data.fingerprint import Fingerprint
+from stoker.training.job.device import choose_device, explaining_memory, matmul_precision
+from stoker.training.job.rank import (
+    from_first_rank,
+    joined,
+    launcher_start_time,
+    load_graph,
+    require_agreement,
+)
+from stoker.training.loop.stopping import has_stalled
+from stoker.training.loop.trainer import Trainer
+from stoker.training.metrics import LOSS
+from stoker.training.run.checkpoint import Checkpoint
+from stoker.training.run.destinations import local_path, new_folder
+from stoker.training.run.folder import Run
+from stoker.training.run.history import History, RankWork
+from stoker.training.run.record import Record
+from stoker.training.settings import NO_GRAPH, Settings
+from stoker.training.tasks import task_named
+from stoker.training.tasks.base import Task
+
+Note = Callable[[str], None]
+
+# A checkpoint after every epoch would add a third to a small run, whose user asked for none.
+_SECONDS_BETWEEN_UNASKED_CHECKPOINTS = 10
+_MEMORY_REMEDY = "lower --batch-size, --fanout or --hidden, or add --amp"
+
+
+class Outcome(NamedTuple):
+    folder: Path
+    summary: dict[str, Any]
+    """As in the run's metrics.json."""
+    headline: str
+
+
+class _Opened(NamedTuple):
+    """A run that rank 0 has locked, with what it holds if it is to be continued."""
+
+    run: Run
+    record: Record | None = None
+    checkpoint: Checkpoint | None = None
+
+
+def new_settings(given: dict[str, Any]) -> Settings:
+    """What the user chose, over the defaults of the task."""
+    if "graph" not in given:
+        raise InputError(NO_GRAPH)
+    task = task_named(given.get("task", Settings.task))
+    task.check(settings := Settings(**{**task.defaults, **given}))
+    return settings
+
+
+def _quiet(line: str) -> None:
+    pass
+
+
+def train(
+    given: dict[str, Any],
+    out: Path | None = None,
+    *,
+    resume: bool = False,
+    note: Note = _quiet,
+    progress: Progress = silent,
+) -> Outcome | None:
+    """Trains and tests a model with the `given` fields of `Settings`, and keeps the run in `out`.
+
+    Under a launcher or in a process group every rank calls it, and all but the first get None.
+    """
+    machine = Settings.of_the_machine(given)
+    device, where = choose_device(machine.device)
+    with joined(machine, device), explaining_memory(_MEMORY_REMEDY), ExitStack() as held:
+        if not (first := job_ranks().rank == 0):
+            note, progress = _quiet, silent
+        run, then, checkpoint = from_first_rank(
+            "opening the run", lambda: _open(out, given, resume, held)
+        )
+        settings = then.settings.resumed_with(given) if then else new_settings(given)
+        graph = load_graph(settings, download=then is None or "root" in given)
+        task, record = _prepare(graph, settings, then if checkpoint else None)
+        from_first_rank("sizing the model", lambda: record.require_room(device.type == "cuda"))
+        for line in _introduction(task, settings, device, where):
+            note(line)
+        trainer = Trainer(task, settings, device, progress)
+        note(f"Plan: {trainer.train.loader.plan}")
+        if checkpoint:
+            trainer.restore(checkpoint)
+            note(f"Resuming after epoch {len(checkpoint.history.epochs)}")
+        with matmul_precision(settings, device):
+            summary = _fit(trainer, run, record, note)
+        note(f"The run is in {run.folder}")
+    return Outcome(run.folder, summary, task.headline(summary)) if first else None
+
+
+def _open(out: Path | None, given: dict[str, Any], resume: bool, held: ExitStack) -> _Opened:
+    launched = launcher_start_time()
+    if out:
+        run = Run(local_path(out))
+    else:
+        folder = held.enter_context(new_folder(given.get("graph"), launched))
+        run = Run(folder, _SECONDS_BETWEEN_UNASKED_CHECKPOINTS)
+    held.enter_context(run.locked())
+    restarted = launched is not None and run.began_after(launched)
+    if restarted or (resume and (run.has_begun or run.has_checkpoint)):
+        record = run.read_record()
+        run.require_resumable()
+        return _Opened(run, record, run.read_checkpoint() if run.has_checkpoint else None)
+    run.require_unused()
+    return _Opened(run)
+
+
+def _prepare(graph: Graph, settings: Settings, then: Record | None) -> tuple[Task, Record]:
+    """A run that continues from `then` must have the same graph, and scales it as it did."""
+    task = task_named(settings.task)(graph, settings, then.scalings if then else None)
+    fingerprint = Fingerprint.of(graph, settings.graph, task.splits.values(), task.answers())
+    digests = {f"the digest of the graph's {k}": v for k, v in asdict(fingerprint).items()}
+    require_agreement(settings.for_all_ranks() | {"the graph": task.shape} | digests)
+    record = Record(settings, task.shape, task.scalings, fingerprint)
+    if then is None:
+        return task, record
+    record.require_same_graph(then)
+    return task, replace(record, fingerprint=then.fingerprint)
+
+
+def _fit(trainer: Trainer, run: Run, record: Record, note: Note) -> dict[str, Any]:
+    first, history = job_ranks().rank == 0, trainer.history
+    from_first_rank("beginning the run", lambda: run.begin(record))
+    note(f"Keeping the run in {run.folder}")
+    with profile() as timed:
+        for _ in trainer.epochs():
+            checkpoint = trainer.checkpoint()  # Collective, if the model has embeddings.
+            if first:
+                run.save_epoch(checkpoint, last=trainer.is_over)
+            note(_last_epoch(history))
+    if has_stalled(history, record.settings, trainer.train.steps):
+        note(f"Stopping: validation last improved at epoch {history.last_gain}")
+    test, checkpoint = trainer.test(), trainer.checkpoint()
+    if first:
+        run.finish(record, checkpoint, test)
+    if timed.summary()["steps"]:
+        note(str(timed))
+        for line in _comparison(history.epochs[-1].ranks):
+            note(line)
+    return history.summary(test)
+
+
+def _introduction(
+    task: Task, settings: Settings, device: torch.device, where: str
+) -> Iterator[str]:
+    yield f"{settings.graph}: {task.shape}"
+    train, val, test = (f"{split.size(-1):,}" for split in task.splits.values())
+    yield f"{task.examples_are}: {train} to train, {val} to validate, {test} to test{task.origin}"
+    if count := sum(len(scaling.columns) for scaling in task.scalings.values()):
+        yield f"Feature columns standardised, since some are of an extreme scale: {count:,}"
+    if (ranks := job_ranks()).size > 1:
+        machines = f" on {len(ranks.machines)} machines" if len(ranks.machines) > 1 else ""
+        yield f"Training {settings.model} with {ranks.size} ranks{machines}, the first on {where}"
+        return
+    yield f"Training {settings.model} on {where}"
+    if task.on_many_ranks and device.type == "cuda" and (gpus := torch.cuda.device_count()) > 1:
+        yield f"This machine has {gpus} GPUs; --devices all would use them all"
+
+
+def _last_epoch(history: History) -> str:
+    epoch, score = history.epochs[-1], history.scorecard.score
+    return (
+        f"Epoch {len(history.epochs):3}  loss {LOSS.format(epoch.metrics[LOSS.key('train')])}  "
+        f"validation {score.format(epoch.metrics[score.key('val')]):>5}  "
+        f"{epoch.seconds:.2f} s, {epoch.loader_wait_seconds:.2f} s of it waiting for the loader"
+    )
+
+
+def _comparison(ranks: list[RankWork]) -> Iterator[str]:
+    for rank, work in enumerate(ranks if len(ranks) > 1 else []):
+        yield (
+            f"Rank {rank} in the last epoch: {work.seeds:,} seeds, "
+            f"{work.forward_seconds:.2f} s in the model, "
+            f"{work.loader_wait_seconds:.2f} s waiting for the loader, of which "
+            f"{work.exchange_seconds:.2f} s exchanging {format_size(work.exchanged_bytes)}"
+        )
