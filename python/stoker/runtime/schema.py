@@ -20,8 +20,10 @@ def misfit(kind: type, value: Any) -> str | None:
     """The usual rule: whole numbers are counts, and floats are finite."""
     if type(value) is int:
         fits = kind in (int, float) and 0 <= value < 2**63
+    elif type(value) is float:
+        fits = kind is float and math.isfinite(value)
     else:
-        fits = type(value) is kind and (kind is not float or math.isfinite(value))
+        fits = type(value) is kind
     return None if fits else f"is {value!r:.60}, which is not a valid {kind.__name__}"
 
 

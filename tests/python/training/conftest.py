@@ -16,6 +16,16 @@ def _no_plots(request, monkeypatch):
         monkeypatch.setattr("stoker.training.run.folder.plot_curves", lambda history: blank)
 
 
+@pytest.fixture(autouse=True)
+def _one_thread(monkeypatch):
+    """On tensors this small, threads only wait for each other, and long on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture
 def plots():
     pass

@@ -15,7 +15,8 @@ from stoker.graph.topology import build_csc
 from stoker.training.encoder import Encoder
 from stoker.training.loop.trainer import Trainer
 from stoker.training.scoring import layerwise
-from stoker.training.tasks.link import LinkPrediction, ranking
+from stoker.training.tasks.link import LinkPrediction
+from stoker.training.links import ranking
 from stoker.training.train import new_settings
 
 LINK = "--task", "link", "--batch-size", 256

@@ -115,11 +115,11 @@ def loader(
     context: typer.Context,
 ) -> None:
     """Time a graph's training batches, stage by stage."""
-    settings = Settings.of(given_settings(config, context.params))
-
     from stoker.speed.loading import measure_loading, training_loader
     from stoker.training.job.device import choose_device
+    from stoker.training.train import new_settings
 
+    settings = new_settings(given_settings(config, context.params))
     chosen, where = choose_device(settings.device)
     stderr.print(f"Loading {graph} for {where}")
     result = measure_loading(training_loader(settings, chosen), batches)

@@ -121,9 +121,10 @@ def import_(
 
     A column is a name in any letter case, or a position: 0 is the first and -1 the last.
     """
-    from stoker.importing.importer import Request, import_graph
+    from stoker.importing.importer import import_graph
     from stoker.importing.missing import parse_missing
     from stoker.importing.readers import TextOptions
+    from stoker.importing.request import Request
 
     text = TextOptions(_delimiter(delimiter), header, skip, encoding, decimal, comment, quote)
     nodes_text = replace(

@@ -7,6 +7,7 @@ import time
 import uuid
 from contextlib import suppress
 from datetime import timedelta
+from typing import cast
 
 import psutil
 from torch._C._distributed_c10d import FileStore, PrefixStore, Store
@@ -73,7 +74,7 @@ def _launchers_store() -> tuple[Store, int, int]:
         store.set_timeout(_TIME_TO_ARRIVE)
         return store, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     try:
-        return next(rendezvous("env://", timeout=_TIME_TO_ARRIVE))
+        return cast(tuple[Store, int, int], next(rendezvous("env://", timeout=_TIME_TO_ARRIVE)))
     except ValueError as error:
         raise InputError(f"RANK is set, but the ranks cannot meet: {error}") from error
 

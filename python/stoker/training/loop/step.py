@@ -1,6 +1,5 @@
 """A training step's tensor work. It keeps no clock and no metric, so that a GPU can replay it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -29,20 +28,16 @@ class Step:
         self._model, self._examples, self._ranks = model, examples, job_ranks().size
         self.optimizers = Optimizers(model, settings, device)
         self._autocast, self._unit = autocast(settings, device), settings.batch_size
-        self._pools = self._ranks > 1 or settings.accumulate > 1
         self._pooled: Tensor | None = None
-        self._work: Callable[[Any], Any] = self._gradient if self._pools else self._descend
+        pools = self._ranks > 1 or settings.accumulate > 1
+        self._work = self._gradient if pools else self._descend
         if self._ranks > 1:  # Machines need not draw the same weights from one seed.
             for weight in self.optimizers.weights:
                 dist.broadcast(weight.data, 0)
 
     def take(self, batch: Any) -> Observed:
-        observed: Observed
-        if self._pools:
-            observed, gradient = self._work(batch)
-            self._pooled = gradient if self._pooled is None else self._pooled + gradient
-        else:
-            observed = self._work(batch)
+        observed, gradient = self._work(batch)
+        self._pooled = gradient if self._pooled is None else self._pooled + gradient
         return observed
 
     def finish(self, count: int) -> None:
@@ -61,10 +56,10 @@ class Step:
                 embedding.anchor.grad *= self._ranks * self._unit / count
         self.optimizers.update()
 
-    def _descend(self, batch: Any) -> Observed:
+    def _descend(self, batch: Any) -> tuple[Observed, None]:
         observed = self._backward(batch, self._examples.count(batch))
         self.optimizers.update()
-        return observed
+        return observed, None
 
     def _gradient(self, batch: Any) -> tuple[Observed, Tensor]:
         """All dense gradients as one vector, of the loss over a constant to keep it small."""

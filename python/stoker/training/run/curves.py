@@ -26,8 +26,8 @@ def plot_curves(history: History) -> "Figure":
     numbers = range(1, len(history.epochs) + 1)
     for place, (title, curves) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), place, title=title, xlabel="Epoch")
-        for label, values in curves.items():
-            axes.plot(numbers, values, marker=".", label=label)
+        for label, curve in curves.items():
+            axes.plot(numbers, curve, marker=".", label=label)
         axes.axvline(history.best, color="grey", linestyle=":", label="chosen epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend()

@@ -13,10 +13,10 @@ FORMAT_VERSION = 2
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Turns whatever is wrong with a file's contents into one message."""
-    faults += (SchemaError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+    faults += (LookupError, TypeError, ValueError, OverflowError, RecursionError)
     try:
         yield
-    except (InputError, *faults) as error:
+    except faults as error:
         if isinstance(error, InputError) and not isinstance(error, SchemaError):
             raise InputError(f"{path}: {error}") from error
         raise InputError(
