@@ -3,6 +3,7 @@
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.testing import assert_close
@@ -12,8 +13,10 @@ import stoker
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from oracles.optimizers import CASES, first_rows, ours, theirs, train
 from oracles.simulator import needs_gpu
+from stoker.placement.budget import survey
 from stoker.training.loop.trainer import Trainer
 from stoker.training.run.checkpoint import Checkpoint
+from stoker.training.scoring import layerwise
 from stoker.training.tasks.link import LinkPrediction
 from stoker.training.train import new_settings
 
@@ -71,6 +74,20 @@ class LinkTraining(unittest.TestCase):
             on_cpu = Trainer(task, settings, torch.device("cpu"))
             on_cpu.restore(trainer.checkpoint())
             assert_close(result, on_cpu.test(), rtol=0, atol=0.01)
+
+    def test_vectors_that_outgrow_the_gpu_stay_on_the_host_and_score_the_same(self):
+        given = {"graph": "", "task": "link", "edge_type": "buys", "hidden": 8, "epochs": 1}
+        settings = new_settings(given)
+        task = LinkPrediction(stoker.Graph.from_pyg(random_hetero_data(0)), settings)
+        trainer, sweep = Trainer(task, settings, GPU), layerwise.Sweep(task.graph, 8, device=GPU)
+        list(trainer.epochs())
+        results, scratch = trainer.test(), Path(tempfile.gettempdir())
+        roomy = trainer.model.encode(sweep, scratch)
+        with mock.patch.object(layerwise, "survey", lambda device: survey(device, gpu_memory=1)):
+            cramped = trainer.model.encode(sweep, scratch)
+            assert_close(trainer.test(), results)
+        self.assertTrue(all(roomy[name].is_cuda and cramped[name].is_cpu for name in roomy))
+        assert_close(cramped, roomy, check_device=False)
 
     def test_a_saved_run_resumes_with_its_embeddings(self):
         data = Data(edge_index=random_data(0, nodes=500, edges=5000).edge_index, num_nodes=500)

@@ -13,7 +13,8 @@ from torch_geometric.data import HeteroData
 from stoker import nn
 from stoker.graph import EdgeType, Graph
 from stoker.nn.embedding import Embedding
-from stoker.runtime.gpu import gpu_of
+from stoker.placement.budget import survey
+from stoker.placement.plan import place_written
 from stoker.runtime.progress import Progress, silent
 from stoker.training.data.features import FEATURES, table_of, width_of
 from stoker.training.scoring.layerwise import Outputs, Sweep
@@ -23,6 +24,8 @@ Vectors = dict[str, Tensor]
 
 # Small, so that a node that is seldom seen is described by its neighbours and not by noise.
 _EMBEDDING_STD = 0.1
+# A float32 and Adam's two moments.
+_BYTES_PER_EMBEDDED_VALUE = 12
 
 
 class _Projection(Module):
@@ -55,15 +58,11 @@ class Encoder(Module):
     def __init__(self, graph: Graph, settings: Settings, device: torch.device) -> None:
         super().__init__()
         self._node_types, self._edge_types = list(graph.node_sets), list(graph.edge_sets)
-        self._dropout, width = settings.dropout, settings.hidden
-        self._width = width
-        gpu = gpu_of(device)
-        on_gpu = gpu and not gpu.why_no_kernels and settings.location in (None, "device")
-        location = "device" if on_gpu else "host"
+        self._dropout, self._width = settings.dropout, settings.hidden
         self.inputs = ModuleList(
-            _Projection(graph, name, width)
+            _Projection(graph, name, self._width)
             if width_of(nodes)
-            else Embedding(nodes.num_nodes, width, location, device=device, std=_EMBEDDING_STD)
+            else _embedding(nodes.num_nodes, settings, device)
             for name, nodes in graph.node_sets.items()
         )
         self.layers = ModuleList(
@@ -140,6 +139,13 @@ class Encoder(Module):
                 pair = x[source], x[target][: num_targets[target]]
                 out[target] = out[target] + convolve(pair, edges[name])
         return out
+
+
+def _embedding(count: int, settings: Settings, device: torch.device) -> Embedding:
+    nbytes = count * settings.hidden * _BYTES_PER_EMBEDDED_VALUE
+    fits = place_written(nbytes, survey(device)).tier == "device"
+    location = "device" if fits and settings.location in (None, "device") else "host"
+    return Embedding(count, settings.hidden, location, device=device, std=_EMBEDDING_STD)
 
 
 def _convolution(settings: Settings) -> Module:

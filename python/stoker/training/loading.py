@@ -1,6 +1,5 @@
 """What a run's settings ask of its loaders and its features."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from stoker.placement.plan import Part, Place, place_converted
 from stoker.runtime.ranks import job_ranks
 from stoker.store.storage import DEALT_LAYOUTS
 from stoker.table import Table
-from stoker.training.data.features import features_of, with_only
+from stoker.training.data.features import features_of
 from stoker.training.settings import Settings
 
 
@@ -28,13 +27,15 @@ def feature_bytes(x: Tensor | Table, settings: Settings) -> int:
 
 
 def with_stored_features(graph: Graph, settings: Settings, device: torch.device) -> Graph:
-    """The graph for a run's loaders to share, with features as the only attributes of its nodes."""
-    node_sets = {}
-    for name, nodes in graph.node_sets.items():
-        x = features_of(nodes)
-        stored = None if x is None else stored_features(x, graph, settings, device)
-        node_sets[name] = with_only(nodes, stored)
-    return replace(graph, node_sets=node_sets)
+    """The graph for a run's loaders to share."""
+    features = {name: features_of(nodes) for name, nodes in graph.node_sets.items()}
+    return graph.with_features(
+        {
+            k: stored_features(x, graph, settings, device)
+            for k, x in features.items()
+            if x is not None
+        }
+    )
 
 
 def stored_features(

@@ -13,10 +13,10 @@ import stoker
 from oracles.batches import random_data, random_hetero_data
 from stoker.graph.topology import build_csc
 from stoker.training.encoder import Encoder
+from stoker.training.links import ranking
 from stoker.training.loop.trainer import Trainer
 from stoker.training.scoring import layerwise
 from stoker.training.tasks.link import LinkPrediction
-from stoker.training.links import ranking
 from stoker.training.train import new_settings
 
 LINK = "--task", "link", "--batch-size", 256

@@ -10,8 +10,9 @@ from stoker.graph import EdgeSet, EdgeType, Graph
 from stoker.graph.reverses import reverse_types
 from stoker.graph.sets import widened
 from stoker.runtime.errors import InputError
+from stoker.store.columns import EDGE_NAMES, SPLITS
 
-MASKS = "train_mask", "val_mask", "test_mask"
+MASKS = tuple(EDGE_NAMES[role] for role in SPLITS)
 UNMARKED, TRAIN, VAL, TEST = range(-1, 3)
 
 # One pair in this many is held out for validation, and as many for the test.
@@ -34,14 +35,15 @@ class Split(NamedTuple):
 
 
 def has_masks(edges: EdgeSet) -> bool:
-    return any(name in edges.attributes for name in MASKS)
+    return any(map(edges.name_of, SPLITS))
 
 
 def marked_sides(name: EdgeType, edges: EdgeSet) -> Tensor:
     """Each edge's side by the masks."""
     sides = torch.full((edges.num_edges,), UNMARKED, dtype=torch.int8)
-    for side, key in enumerate(MASKS):
-        if key not in edges.attributes:
+    names = list(map(edges.name_of, SPLITS))
+    for side, key in enumerate(names):
+        if key is None:
             continue
         mask = widened(edges.attributes[key])
         if mask.numel() != len(sides) or not ((mask == 0) | (mask == 1)).all():
@@ -54,7 +56,7 @@ def marked_sides(name: EdgeType, edges: EdgeSet) -> Tensor:
             earlier = int(taken[0])
             raise InputError(
                 f"{int((taken == earlier).sum()):,} edges of {','.join(name)} are in both "
-                f"{MASKS[earlier]} and {key}, so the scores would be inflated; "
+                f"{names[earlier]} and {key}, so the scores would be inflated; "
                 "put each edge in one mask at most"
             )
         sides[mask] = side
@@ -64,9 +66,9 @@ def marked_sides(name: EdgeType, edges: EdgeSet) -> Tensor:
 def refuse_other_splits(graph: Graph, name: EdgeType) -> None:
     """A split in another form would be ignored, and its test edges trained on."""
     edges = graph.edge_sets[name]
-    if all(key in edges.attributes for key in MASKS):
+    if all(masks := list(map(edges.name_of, SPLITS))):
         return
-    keys = [*(key for key in edges.attributes if key not in MASKS), *edges.metadata]
+    keys = [*(key for key in edges.attributes if key not in masks), *edges.metadata]
     keys += [key for key in graph.metadata if "edge" in key]
     remedy = f"give {','.join(name)} all its edges, with the bool vectors {', '.join(MASKS)}"
     for key in filter(_NAMES_A_SPLIT.search, keys):

@@ -20,8 +20,9 @@ from stoker.graph import Graph
 from stoker.loader import NeighborLoader
 from stoker.nn.models import SampledGNN
 from stoker.nn.rows import StoredRows
-from stoker.runtime.gpu import gpu_of
-from stoker.runtime.memory import available_memory, folder_on_disk, gpu_budget, host_budget
+from stoker.placement.budget import survey
+from stoker.placement.plan import place_written
+from stoker.runtime.memory import folder_on_disk
 from stoker.runtime.progress import Progress, silent
 
 # A batch's nodes and edges together, times the widest layer.
@@ -71,15 +72,13 @@ class Outputs:
 
     @classmethod
     def empty(cls, count: int, width: int, device: torch.device, scratch: Path) -> "Outputs":
-        nbytes, gpu = count * width * torch.float32.itemsize, gpu_of(device)
-        if gpu and nbytes <= gpu_budget(gpu.free_memory()):
+        nbytes = count * width * torch.float32.itemsize
+        if (tier := place_written(nbytes, survey(device)).tier) == "device":
             return cls(torch.empty(count, width, dtype=torch.float32, device=device))
         if nbytes <= _MOST_BYTES_IN_MEMORY:
             return cls(torch.empty(count, width, dtype=torch.float32))
-        if 2 * nbytes > host_budget(available_memory()):  # A layer holds its input and its output.
-            scratch = folder_on_disk(scratch)
         # The file has no name, so it goes with its mapping however the process ends.
-        with TemporaryFile(dir=scratch) as file:
+        with TemporaryFile(dir=folder_on_disk(scratch) if tier == "disk" else scratch) as file:
             # On a full disk this is an error, where a write to the mapping would be a crash.
             os.posix_fallocate(file.fileno(), 0, nbytes)
             return cls(torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(count, width))))
