@@ -20,8 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     # PyG sets this off at import, and nobody who runs a command can act on it.
     warnings.filterwarnings("ignore", message=".*torch.jit.script.* is deprecated")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not fail on a name.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):  # An ASCII locale must not fail on a name.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         _app(arguments[0] if arguments else None)(arguments, prog_name="stoker", obj=arguments)
     except (InputError, OSError) as error:
