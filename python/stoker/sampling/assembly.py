@@ -12,7 +12,6 @@ from stoker.graph.shapes import TOPOLOGY_KEYS
 from stoker.graph.source import PygData, Source
 from stoker.graph.topology import entries_of, topology_key
 from stoker.sampling.attributes import Attribute, Slot
-from stoker.sampling.bidirectional import add_reverses
 from stoker.sampling.degrees import Degrees
 from stoker.sampling.layout import Layout, ends
 from stoker.sampling.rules import Rules
@@ -63,7 +62,6 @@ class Assembler:
             self._move_whole_graph_attributes(device)
 
     def __call__(self, sample: Sample) -> PygData:
-        add_reverses(sample, self._rules)
         batch = copy.copy(self._template)
         stores = self._source.node_stores(batch), self._source.edge_stores(batch)
         for slot in self._attributes:

@@ -9,6 +9,7 @@ from stoker.graph.topology import Csc
 from stoker.placement.plan import Plan
 from stoker.runtime.gpu import Gpu
 from stoker.sampling.attributes import Slot
+from stoker.sampling.backends.bidirectional import with_reverses
 from stoker.sampling.backends.cpu import CpuSampler, CpuSamples, Workers, pool_for
 from stoker.sampling.backends.cuda import CudaSamples
 from stoker.sampling.backends.delivery import copied, handed_over
@@ -81,6 +82,8 @@ class Route:
         gpu = self._backends.gpu
         if gpu and not self._sampling_gpu:
             samples = copied(samples, gpu)
+        if self._backends.rules.reverses:
+            samples = with_reverses(samples, self._backends.rules, gpu)
         if self._sharded:
             if gpu:
                 gpu.lend(tensor for table in self._sharded.values() for tensor in table.tensors())

@@ -1,14 +1,28 @@
 """`subgraph_type="bidirectional"`: every sampled edge in both directions, once."""
 
+from collections.abc import Iterator
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
+from stoker.runtime.gpu import Gpu
 from stoker.sampling.rules import Rules
 from stoker.sampling.sample import Sample
 
 
-def add_reverses(sample: Sample, rules: Rules) -> None:
-    """Edges end up in order of destination, then source. On a GPU this waits for their number.
+def with_reverses(samples: Iterator[Sample], rules: Rules, gpu: Gpu | None) -> Iterator[Sample]:
+    """On a GPU the host must wait for the number of edges, so this works on the side stream."""
+    for sample in samples:
+        with gpu.aside() if gpu else nullcontext():
+            _add_reverses(sample, rules)
+            if gpu:
+                sample.ready = gpu.mark()
+        yield sample
+
+
+def _add_reverses(sample: Sample, rules: Rules) -> None:
+    """Edges end up in order of destination, then source.
 
     In a set that is its own reverse, an edge that was not itself sampled has its reverse's id and
     attributes. Other sets keep their old ids, which no longer match their edges.
