@@ -37,6 +37,7 @@ target_link_libraries(stoker PRIVATE Threads::Threads OpenMP::OpenMP_CXX ${CMAKE
 # A square root that may set errno cannot be vectorised.
 set_source_files_properties(src/kernels/cpu/update_rows.cpp PROPERTIES COMPILE_OPTIONS -fno-math-errno)
 
+include(cmake/json.cmake)
 include(cmake/cuda.cmake)
 if(SKBUILD)
   add_subdirectory(bindings)

@@ -11,6 +11,7 @@ NB_MODULE(engine, m) {  // NOLINT(performance-unnecessary-value-param): nanobind
   // A part comes after those whose types it takes.
   add("core", bind_core);
   add("graph", bind_graph);
+  add("store", bind_store);
   add("table", bind_table);
   add("loader", bind_loader);
   add("negatives", bind_negatives);

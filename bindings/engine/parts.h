@@ -7,6 +7,7 @@ namespace stoker::bindings {
 
 void bind_core(nanobind::module_& m);
 void bind_graph(nanobind::module_& m);
+void bind_store(nanobind::module_& m);
 void bind_table(nanobind::module_& m);
 void bind_loader(nanobind::module_& m);
 void bind_negatives(nanobind::module_& m);

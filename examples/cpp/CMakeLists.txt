@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
-project(sample_ring LANGUAGES CXX)
+project(stoker_examples LANGUAGES CXX)
 
 find_package(stoker REQUIRED)
-add_executable(sample_ring sample_ring.cpp)
-target_link_libraries(sample_ring PRIVATE stoker::stoker)
+foreach(name IN ITEMS batches sample_ring)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE stoker::stoker)
+endforeach()

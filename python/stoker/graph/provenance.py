@@ -1,4 +1,4 @@
-"""Carries through PyG what it has no place for: nodes' ids, class names and narrow storage.
+"""Carries through PyG what it has no place for: nodes' ids, class names, roles and narrow storage.
 
 Where nodes have ids or class names, `to_pyg` gives them the attribute `store_row`, which PyG's
 subgraphs and loaders slice like any other. The rest lies in a private attribute, as tensors and
@@ -17,6 +17,7 @@ from stoker.graph import witnesses
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, OriginalIds
 from stoker.runtime.errors import InputError
 from stoker.runtime.tensors import as_tensor
+from stoker.store.columns import Column
 from stoker.table import Table
 from stoker.table.chunks import in_chunks
 from stoker.table.format import RowFormat
@@ -36,6 +37,9 @@ def note(
         narrow = {k: t.format.encoding.name for k, t in tables.items() if not t.format.plain}
         if narrow:
             _notes_to_write(storages[key]).setdefault("narrow", {}).update(narrow)
+        for name, column in part.schema.items():
+            schema = _notes_to_write(storages[key]).setdefault("schema", {})
+            schema[name] = [str(column.role), str(column.kind)]
     if not any(nodes.ids or nodes.class_names for nodes in node_sets.values()):
         return
     for name, nodes in node_sets.items():
@@ -86,6 +90,8 @@ def restore(
         for name, encoding in _notes(storages[key]).get("narrow", {}).items():
             if isinstance(values := part.attributes.get(name), Tensor):
                 part.attributes[name] = _narrowed(values, encoding)
+        schema = _notes(storages[key]).get("schema", {})
+        part.schema = {name: Column(*schema[name]) for name in schema if name in part.attributes}
 
 
 def forget(storage: BaseStorage) -> None:

@@ -3,11 +3,13 @@
 import json
 import os
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from stoker._native.engine.store import MAX_DEPTH
 from stoker._native.engine.table import Encoding
 from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
 from stoker.runtime.errors import InputError
@@ -15,7 +17,6 @@ from stoker.runtime.pickling import derive
 from stoker.store.columns import Column, Columns
 from stoker.store.manifest import (
     DTYPES,
-    MAX_DEPTH,
     Array,
     Edges,
     Ids,
@@ -23,7 +24,6 @@ from stoker.store.manifest import (
     Metadata,
     Narrowed,
     Nodes,
-    is_too_deep,
 )
 from stoker.store.reader import read_store
 from stoker.store.writer import StoreWriter, write_store
@@ -147,7 +147,7 @@ def _write_metadata(store: StoreWriter, metadata: Mapping[str, Any]) -> Metadata
     tensors = {key: value for key, value in metadata.items() if isinstance(value, Tensor)}
     values = {key: value for key, value in metadata.items() if key not in tensors}
     for key, value in values.items():
-        if is_too_deep(value, _MOST_LEVELS):
+        if _is_too_deep(value):
             raise InputError(
                 f"{key} has lists or dicts nested more than {_MOST_LEVELS} deep, which a store "
                 "cannot hold; flatten it, or delete it"
@@ -163,6 +163,17 @@ def _write_metadata(store: StoreWriter, metadata: Mapping[str, Any]) -> Metadata
 
 def _metadata(mapped: _Mapped, metadata: Metadata) -> dict[str, Any]:
     return _attributes(mapped, metadata.arrays) | metadata.values
+
+
+def _is_too_deep(value: Any) -> bool:
+    """Level by level, without recursion. A list that holds itself is too deep."""
+    level = [value]
+    for _ in range(_MOST_LEVELS + 1):
+        holders = {id(item): item for item in level if isinstance(item, dict | list | tuple)}
+        if not holders:
+            return False
+        level = list(chain(*(h.values() if isinstance(h, dict) else h for h in holders.values())))
+    return True
 
 
 def _survives_json(value: Any) -> bool:

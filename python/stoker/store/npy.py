@@ -1,7 +1,6 @@
 """The .npy files of a store: an ordinary header, padded so that the data starts on a page."""
 
 import os
-import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,20 +10,14 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker._native.engine import store as native
 from stoker.store.manifest import DTYPES, Array, Narrowed
 from stoker.store.rows import encode_rows
 
-DATA_OFFSET = 4096
+DATA_OFFSET = native.DATA_OFFSET
 # Arrays are read, written and computed in pieces of this size, which bounds memory and the wait
 # for Ctrl-C.
 CHUNK_BYTES = 16 << 20
-
-
-def header(dtype: str, shape: Sequence[int]) -> bytes:
-    """Return the DATA_OFFSET bytes that start a file. They are part of the format."""
-    text = f"{{'descr': '{DTYPES[dtype].str}', 'fortran_order': False, 'shape': {tuple(shape)}}}"
-    start = b"\x93NUMPY\x01\x00" + struct.pack("<H", DATA_OFFSET - 10)
-    return (start + text.encode()).ljust(DATA_OFFSET - 1) + b"\n"
 
 
 def chunk_ranges(count: int, item_bytes: int) -> list[range]:
@@ -60,7 +53,7 @@ class ArrayWriter:
         """Close the file and describe it. `shape` gives the same values another shape."""
         shape = [self._rows, *self._row_shape] if shape is None else list(shape)
         self._file.seek(0)
-        self._file.write(header(self._dtype, shape))
+        self._file.write(native.npy_header(self._dtype, shape))
         self._file.close()
         return Array(Path(self._file.name).name, self._dtype, shape, f"{self._crc32:08x}")
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.store.manifest import MASKS, VERSION, Array, Edges, Nodes
+from stoker.store.columns import SPLITS, Kind, Role
+from stoker.store.manifest import VERSION, Array, Edges, Nodes
 from stoker.store.reader import StoreReader
 
 
@@ -31,7 +32,7 @@ def summarize(store: StoreReader) -> dict[str, Any]:
 
 
 def _node_set(store: StoreReader, nodes: Nodes) -> dict[str, Any]:
-    x, y = nodes.attributes.get("x"), nodes.attributes.get("y")
+    y = next(_arrays(nodes, Role.LABEL, Kind.CLASS), None)
     sizes: Counter[int] = Counter()
     if y and not y.narrowed and y.dtype.startswith(("int", "uint", "bool")) and _width(y) == 1:
         sizes = _count(chunk[chunk >= 0].astype(np.int64) for chunk in store.chunks(y))
@@ -39,22 +40,28 @@ def _node_set(store: StoreReader, nodes: Nodes) -> dict[str, Any]:
     return {
         "name": nodes.name,
         "num_nodes": nodes.num_nodes,
-        "num_features": _width(x) if x else 0,
+        "num_features": sum(map(_width, _arrays(nodes, Role.FEATURES, Kind.NUMBER))),
         "num_classes": len(names) or max(sizes, default=-1) + 1,
         "classes": {names.get(label, str(label)): size for label, size in sizes.most_common()},
         "splits": {
-            name.removesuffix("_mask"): sum(int(np.count_nonzero(c)) for c in store.chunks(mask))
-            for name in MASKS
-            if (mask := nodes.attributes.get(name)) and _width(mask) == 1
+            role.value: sum(int(np.count_nonzero(c)) for c in store.chunks(mask))
+            for role in SPLITS
+            for mask in _arrays(nodes, role, Kind.MASK)
+            if _width(mask) == 1
         },
-        "attributes": _describe(nodes.attributes),
+        "attributes": _describe(nodes),
     }
+
+
+def _arrays(nodes: Nodes, role: Role, kind: Kind) -> Iterator[Array]:
+    columns = nodes.columns().items()
+    return (nodes.attributes[name] for name, c in columns if (c.role, c.kind) == (role, kind))
 
 
 def _edge_set(store: StoreReader, edges: Edges) -> dict[str, Any]:
     histogram = _count(_degrees(store, edges.offsets))
     if min(histogram, default=0) < 0 or sum(d * n for d, n in histogram.items()) != edges.num_edges:
-        raise store.damaged(f"{edges.offsets.file} does not rise from 0 to the number of edges")
+        store.refuse(f"{edges.offsets.file} does not rise from 0 to the number of edges")
     degrees = sorted(histogram) or [0]
     at_most = np.cumsum([histogram[degree] for degree in degrees])
     quantiles = {"min": 0.0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
@@ -68,7 +75,7 @@ def _edge_set(store: StoreReader, edges: Edges) -> dict[str, Any]:
         "in_degree": in_degree
         | {"mean": edges.num_edges / max(1, histogram.total()), "zero": histogram[0]},
         "bytes": edges.offsets.nbytes + edges.neighbors.nbytes,
-        "attributes": _describe(edges.attributes),
+        "attributes": _describe(edges),
     }
 
 
@@ -95,13 +102,16 @@ def _shape(array: Array) -> list[int]:
     return [array.shape[0], *array.narrowed.row_shape] if array.narrowed else array.shape
 
 
-def _describe(attributes: dict[str, Array]) -> dict[str, Any]:
+def _describe(part: Nodes | Edges) -> dict[str, Any]:
+    columns = part.columns()
     return {
         name: {
             "dtype": array.narrowed.dtype if array.narrowed else array.dtype,
             "stored_as": array.narrowed.encoding if array.narrowed else array.dtype,
             "shape": _shape(array),
             "bytes": array.nbytes,
+            "role": columns[name].role if name in columns else None,
+            "kind": columns[name].kind if name in columns else None,
         }
-        for name, array in attributes.items()
+        for name, array in part.attributes.items()
     }

@@ -73,7 +73,7 @@ class StoreWriter:
         """Write the manifest, which completes the store."""
         try:
             text = manifest.encode(contents)
-        except manifest.ManifestError as error:
+        except InputError as error:
             raise InputError(f"the graph cannot be saved: {error}") from None
         (self._folder / manifest.FILE_NAME).write_bytes(text)
 

@@ -11,6 +11,7 @@ import torch
 
 import stoker
 from stoker import InputError
+from stoker._native.engine.store import check_manifest
 from stoker.store import manifest, npy
 from stoker.store.reader import read_store
 from stoker.store.writer import write_store
@@ -54,16 +55,43 @@ def test_a_homogeneous_store_of_format_version_1_opens_for_ever():
     assert (data.x.dtype, data.x.tolist()) == (torch.float32, [[0.5], [-2], [256]])
 
 
-def test_what_would_not_open_as_it_was_saved_is_refused(store, monkeypatch):
+def test_what_would_not_open_as_it_was_saved_is_refused(store):
     graph = stoker.open(store)
     graph.metadata["notes"] = {"classes": [{0: "spam"}]}
     with pytest.raises(InputError, match="keyed by text"):
         graph.save(store)
-    graph.metadata["notes"] = "x" * 10_000
-    monkeypatch.setattr(manifest, "MAX_BYTES", 10_000)
-    with pytest.raises(InputError, match="the limit"):
+    graph.metadata = {"paper": 1}
+    with pytest.raises(InputError, match="cannot be saved: 'paper' names a part"):
         graph.save(store)
-    assert "notes" not in stoker.open(store).metadata
+    assert stoker.open(store).metadata.keys() == {"name", "scale"}
+
+
+def test_a_manifest_over_a_gibibyte_is_neither_written_nor_read(store):
+    with pytest.raises(InputError, match="the limit"):
+        check_manifest(bytes(2**30 + 1))  # Zeros that nothing reads take no memory.
+    os.truncate(store / "manifest.json", 2**30 + 1)
+    with pytest.raises(InputError, match="larger than 1 GiB"):
+        stoker.open(store)
+
+
+def test_values_that_only_python_writes_come_back(store):
+    graph = stoker.open(store)
+    values = {"path": "a\udc80\ud800😀\\ud800", "bits": -(2**2048), "text": '"[:\0' * 200}
+    graph.metadata = {"notes": values}
+    graph.save(store)
+    assert stoker.open(store).metadata == {"notes": values}
+
+
+def test_a_path_that_is_no_store_is_named_whatever_its_bytes(tmp_path):
+    (tmp_path / "file").touch()
+    for name, problem in {
+        "\udcff": "does not exist",
+        "file": "is not a folder",
+        "": "has no",
+    }.items():
+        with pytest.raises(InputError) as caught:
+            stoker.open(tmp_path / name)
+        assert f"{tmp_path / name} is not a store: it {problem}" in str(caught.value)
 
 
 def test_verify_finds_any_flipped_bit(store):
@@ -96,9 +124,9 @@ def test_every_truncated_or_missing_file_is_named(cli, store):
         ('"version": 1', '"version": 2', "upgrade Stoker"),
         ('"version": 1', '"version": 0', "no format version 0"),
         ('"num_nodes": 3', '"num_nodes": 4', "there are 4 nodes"),
-        ('"num_nodes": 3', '"num_nodes": "3"', "num_nodes is '3'"),
+        ('"num_nodes": 3', '"num_nodes": "3"', 'num_nodes is "3"'),
         ('"num_nodes": 3', '"num_nodes": -3', "num_nodes is -3"),
-        ('"num_nodes": 3', '"size": 3', "unknown key 'size'"),
+        ('"num_nodes": 3', '"num_nodes": 4, "num_nodes": 3', "a key twice"),
         ('"num_nodes": 3,', "", "lacks the key 'num_nodes'"),
         ('"0-x.npy"', '"../0-x.npy"', "inside the store"),
         ('"0-x.npy"', '"/0-x.npy"', "inside the store"),
@@ -107,7 +135,10 @@ def test_every_truncated_or_missing_file_is_named(cli, store):
         ('"source": "author"', '"source": "editor"', "not listed"),
         ('"=A1"', '"A1"', "checksum"),
         ('"encoding": "int8"', '"encoding": "float16"', "cannot hold"),
-        ("{", "[" * 100_000, "not valid JSON"),
+        ("{", "[" * 100_000, "more than 100 deep"),
+        ("{", "{,", "not valid JSON"),
+        ("\n}\n", "\n}\0", "not valid JSON"),
+        ('"version": 1', '"version": 1e999', "too large"),
     ],
     ids=lambda value: value[:16],
 )
@@ -127,6 +158,17 @@ def rewrite(store, change):
     (store / "manifest.json").write_text(text.replace("00000000", checksum, 1))
 
 
+def test_keys_that_a_later_release_adds_are_skipped(store):
+    def add_keys(document):
+        papers = document["node_sets"][0]
+        for entry in (document, papers, papers["ids"], papers["attributes"]["x"]):
+            entry["later"] = {"file": "../anything"}
+        papers["schema"] = {"y": {"role": "label", "kind": "class", "later": 1}}
+
+    rewrite(store, add_keys)
+    assert stoker.open(store).to_pyg()["paper"].x.tolist() == [[0.5, 1], [2, -3], [4, 256]]
+
+
 def nested(depth):
     return json.loads("[" * depth + "]" * depth)
 
@@ -136,6 +178,8 @@ def nested(depth):
     [
         (lambda m: m["metadata"]["values"].update(notes=nested(500)), "more than 100 deep"),
         (lambda m: m["node_sets"][0].update(name=nested(500)), "more than 100 deep"),
+        (lambda m: m["node_sets"][0].update(schema={"z": {}}), "'z', which is no attribute"),
+        (lambda m: m["node_sets"][0].update(schema={"y": {"role": ""}}), "lacks the key 'kind'"),
         (lambda m: m["metadata"]["values"].update(author=1), "'author' names a part"),
         (lambda m: m["node_sets"][0]["metadata"]["values"].update(num_nodes="a"), "names a part"),
         (lambda m: m["edge_sets"][0]["metadata"]["values"].update(adj_t=[1]), "names a part"),
