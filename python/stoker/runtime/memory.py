@@ -73,16 +73,6 @@ def folder_on_disk(wanted: Path | None = None) -> Path:
     )
 
 
-def host_budget(free: int) -> int:
-    """What a graph may take by default. The model gets 30%, or up to half if that is little."""
-    return free - max(free * 3 // 10, min(free // 2, 1 << 30))
-
-
-def gpu_budget(free: int) -> int:
-    """The same on a GPU, where the model and its activations get 40%."""
-    return free * 6 // 10
-
-
 def _room_under(limit: Path, kept: Iterable[str]) -> int:
     used = dict(line.split() for line in limit.with_name("memory.stat").read_text().splitlines())
     return int(limit.read_text()) - sum(int(used.get(kind, 0)) for kind in kept)
