@@ -3,7 +3,6 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
 
 #include <optional>
 
@@ -11,6 +10,8 @@
 #include "kernels/common/activation.h"
 #include "kernels/common/aggregate.h"
 #include "kernels/common/attention.h"
+#include "kernels/common/scorers.h"
+#include "kernels/common/self_loops.h"
 #include "kernels/cpu/dense.h"
 #include "kernels/cpu/sort_edges.h"
 #include "layers/parts.h"
@@ -27,8 +28,10 @@ using Bias = nb::ndarray<const float, nb::ndim<1>, nb::c_contig>;
 using Heads = nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig>;
 using Matrix = nb::ndarray<nb::ndim<2>, nb::c_contig>;
 using ScoreArrays = std::tuple<Floats, Floats, std::optional<Floats>, Ids64, Ids64>;
-using AggregationArrays =
-    std::tuple<Heads, Ids64, Ids64, std::optional<Floats>, bool, nb::ndarray<nb::ndim<3>>>;
+using MutableHeads = nb::ndarray<nb::ndim<3>, nb::c_contig>;
+using AttentionArrays = std::tuple<Array<const float>, Array<const float>, Array<const float>>;
+// Offsets, sources, weights, whether to take the mean, and whether there are roots.
+using EdgeArrays = std::tuple<Ids64, Ids64, std::optional<Floats>, bool, bool>;
 
 void require(bool condition, const char* rule) {
   if (!condition) throw InputError(rule);
@@ -94,6 +97,14 @@ void run(void (*on_cpu)(const Op&), void (*on_gpu)(const Stream&, const Op&), co
   where ? on_gpu(stream_of(where->first, where->second), op) : on_cpu(op);
 }
 
+// For the operations that only a GPU has.
+template <class Op>
+void run(void (*on_gpu)(const Stream&, const Op&), const Where& where, const Op& op) {
+  if (!where) throw InputError("this operation runs only on a GPU");
+  const nb::gil_scoped_release unlocked;
+  on_gpu(stream_of(where->first, where->second), op);
+}
+
 Bytes pooled_bytes(int64_t size) {
   static const auto pool = BufferPool::create();
   return bytes_of(pool->acquire(size));
@@ -111,50 +122,115 @@ void sort(const HostArray<const int64_t>& sources, const HostArray<const int64_t
               span_of(sorted_sources), span_of(sorted_targets), span_of(order)});
 }
 
-Aggregation aggregation_of(const AggregationArrays& arrays) {
-  const auto& [x, offsets, sources, weights, mean, out] = arrays;
-  const auto heads = static_cast<int64_t>(weights ? weights->shape(1) : x.shape(1));
-  const Aggregation op{
-      rows_of<const void>(x), edges_of(offsets, sources), data_of(weights), heads, mean,
-      rows_of<void>(out)};
+void loop(const Ids64& offsets, const Ids64& sources, const Ids64& targets, const Ids64& kept,
+          const std::tuple<Array<int64_t>, Array<int64_t>, Array<int64_t>, Array<int64_t>>& out,
+          const Where& where) {
+  const auto& [new_offsets, new_sources, new_targets, order] = out;
+  run(replace_self_loops, replace_self_loops, where,
+      SelfLoops{edges_of(offsets, sources), targets.data(), kept.data(), new_offsets.data(),
+                new_sources.data(), new_targets.data(), order.data()});
+}
+
+RowIds row_ids_of(const std::optional<Ids64>& ids) {
+  return ids ? RowIds{ids->data(), static_cast<int64_t>(ids->size())} : RowIds{};
+}
+
+// Checks that `sums` could be the aggregation of `x`, and takes the roots off its heads.
+template <class X, class Sums>
+int64_t heads_between(const X& x, const EdgeArrays& edges, Sums& sums) {
+  const auto& [offsets, sources, weights, mean, with_roots] = edges;
+  const int64_t heads = weights ? static_cast<int64_t>(weights->shape(1)) : x.heads;
   require(!weights || weights->shape(0) == sources.size(), "weights must have a row per edge");
-  for (const int64_t count : {op.x.heads, op.out.heads}) {
+  require(!with_roots || (heads == 1 && sums.heads == 2), "roots go with a single head");
+  if (with_roots) --sums.heads;
+  for (const int64_t count : {x.heads, sums.heads}) {
     require(count == 1 || count == heads, "x and the result need one head, or the weights' number");
   }
-  require(op.out.count == op.edges.num_targets, "there must be one offset more than targets");
-  return op;
+  require(sums.width == x.width, "x and the result must have one width");
+  require(sums.count + 1 == static_cast<int64_t>(offsets.size()),
+          "there must be one offset more than targets");
+  return heads;
 }
 
-void sum(const AggregationArrays& arrays, const Where& where) {
-  run(aggregate, aggregate, where, aggregation_of(arrays));
+Aggregation aggregation_of(const Heads& x, const std::optional<Ids64>& ids, const EdgeArrays& edges,
+                           const MutableHeads& out) {
+  const auto& [offsets, sources, weights, mean, with_roots] = edges;
+  const Rows rows = rows_of<const void>(x);
+  MutableRows sums = rows_of<void>(out);
+  const int64_t heads = heads_between(rows, edges, sums);
+  return {
+      rows,      edges_of(offsets, sources), data_of(weights), heads, mean, sums, row_ids_of(ids),
+      with_roots};
 }
 
-void multiply(const Heads& x, const Heads& y, const Ids64& sources, const Ids64& targets,
-              const MutableFloats& out, const Where& where) {
+void sum(const Heads& x, const std::optional<Ids64>& ids, const EdgeArrays& edges,
+         const MutableHeads& out, const Where& where) {
+  run(aggregate, aggregate, where, aggregation_of(x, ids, edges, out));
+}
+
+void spread(const Heads& grad, const EdgeArrays& edges, const MutableHeads& out,
+            const Where& where) {
+  const auto& [offsets, sources, weights, mean, with_roots] = edges;
+  Rows sums = rows_of<const void>(grad);
+  const MutableRows rows = rows_of<void>(out);
+  const int64_t heads = heads_between(rows, edges, sums);
+  run(scatter, where,
+      Scatter{sums, edges_of(offsets, sources), data_of(weights), heads, mean, with_roots, rows});
+}
+
+void multiply(const Heads& x, const std::optional<Ids64>& ids, const Heads& y, const Ids64& sources,
+              const Ids64& targets, const MutableFloats& out, const Where& where) {
   require(x.dtype() == y.dtype() && x.shape(2) == y.shape(2), "x and y need one dtype and width");
   require(y.shape(1) == 1 || y.shape(1) == out.shape(1), "y needs one head, or as many as x");
   require(sources.size() == targets.size(), "sources and targets must have one length");
   run(edge_products, edge_products, where,
       EdgeProducts{rows_of<const void>(x), rows_of<const void>(y), sources.data(), targets.data(),
                    static_cast<int64_t>(out.shape(0)), static_cast<int64_t>(out.shape(1)),
-                   out.data()});
+                   out.data(), row_ids_of(ids)});
+}
+
+AttentionWeights weights_of(const AttentionArrays& arrays) {
+  const auto& [weight, of_sources, of_targets] = arrays;
+  require(weight.ndim() == 3 && of_sources.size() == weight.shape(0) * weight.shape(1) &&
+              of_targets.size() == of_sources.size(),
+          "the weight must be [heads, channels, width], and attention vectors [heads, channels]");
+  const auto size = [&array = weight](size_t axis) {
+    return static_cast<int64_t>(array.shape(axis));
+  };
+  return {weight.data(), of_sources.data(), of_targets.data(), size(0), size(1), size(2)};
+}
+
+void fold(const AttentionArrays& arrays, const Matrix& out, const Where& where) {
+  run(scorers, where, Scorers{weights_of(arrays), dtype_of(out), out.data()});
+}
+
+void fold_backward(const AttentionArrays& arrays, const Matrix& grad,
+                   const std::tuple<Array<float>, Array<float>, Array<float>>& out,
+                   const Where& where) {
+  const AttentionWeights in = weights_of(arrays);
+  require(static_cast<int64_t>(grad.size()) == 2 * in.heads * in.width,
+          "the scorers' gradient must be [2 * heads, width]");
+  const auto& [of_weight, of_sources, of_targets] = out;
+  run(scorers_backward, where,
+      ScorersGradient{in, dtype_of(grad), grad.data(), of_weight.data(), of_sources.data(),
+                      of_targets.data()});
 }
 
 void attend(const ScoreArrays& arrays, float slope, const MutableFloats& out, const Where& where) {
   run(attention, attention, where, Attention{scores_of(arrays, slope), out.data()});
 }
 
-void attend_backward(const ScoreArrays& arrays, float slope, const Floats& coefficients,
-                     const Floats& grad,
-                     const std::tuple<MutableFloats, MutableFloats, MutableFloats>& out,
-                     const Where& where) {
+void attend_backward(
+    const ScoreArrays& arrays, float slope, const Floats& coefficients, const Floats& grad,
+    const std::tuple<std::optional<MutableFloats>, MutableFloats, MutableFloats>& out,
+    const Where& where) {
   const Scores scores = scores_of(arrays, slope);
   require(same_shape(grad, coefficients) &&
               grad.size() == size_t(scores.edges.num_edges * scores.heads),
           "coefficients and their gradient must be [edges, heads]");
   const auto& [of_sources, of_targets, of_edges] = out;
   run(attention_backward, attention_backward, where,
-      AttentionGradient{scores, coefficients.data(), grad.data(), of_sources.data(),
+      AttentionGradient{scores, coefficients.data(), grad.data(), data_of(of_sources),
                         of_targets.data(), of_edges.data()});
 }
 
@@ -182,16 +258,16 @@ void rectify_backward(const Matrix& grad, const Matrix& output, double dropout, 
       ActivationGradient{rows_of<const void>(grad), output.data(), Dropout(dropout), out.data()});
 }
 
-void fuse(const std::vector<AggregationArrays>& parts, const Floats& rows, const Floats& weight,
-          const std::optional<Bias>& bias, bool relu, double dropout,
-          const std::optional<Ids64>& seed, const Matrix& out) {
-  require(weight.shape(1) == rows.shape(1), "the weight must have a column for each of the rows'");
-  FirstLayer op{{},
-                rows.data(),
-                static_cast<int64_t>(rows.shape(1)),
-                weight.data(),
-                activation_of(out, bias, relu, dropout, seed, 0, out)};
-  for (const auto& arrays : parts) op.parts.push_back(aggregation_of(arrays));
+void fuse(const Heads& x, const std::optional<Ids64>& ids, const EdgeArrays& edges,
+          const MutableHeads& rows, const Floats& weight, const std::optional<Bias>& bias,
+          bool relu, double dropout, const std::optional<Ids64>& seed, const Matrix& out) {
+  require(weight.shape(1) == rows.shape(1) * rows.shape(2),
+          "the weight must have a column for each of the rows'");
+  const FirstLayer op{{aggregation_of(x, ids, edges, rows)},
+                      static_cast<const float*>(rows.data()),
+                      static_cast<int64_t>(weight.shape(1)),
+                      weight.data(),
+                      activation_of(out, bias, relu, dropout, seed, 0, out)};
   const nb::gil_scoped_release unlocked;
   first_layer(op);
 }
@@ -215,8 +291,12 @@ void sum_weight_gradient(const Heads& x, const Floats& output, const Floats& gra
 void stoker::bindings::bind_layers(nb::module_& m) {
   m.def("pooled_bytes", &pooled_bytes);
   m.def("sort_edges", &sort);
+  m.def("replace_self_loops", &loop);
   m.def("aggregate", &sum);
+  m.def("scatter", &spread);
   m.def("edge_products", &multiply);
+  m.def("scorers", &fold);
+  m.def("scorers_backward", &fold_backward);
   m.def("attention", &attend);
   m.def("attention_backward", &attend_backward);
   m.def("activate", &rectify);

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 _Array: TypeAlias = object  # A DLPack capsule, or None where the kernel allows it.
-# x, offsets, sources, weights, mean and the output.
-_Aggregation: TypeAlias = tuple[_Array, _Array, _Array, _Array, bool, _Array]
+# Offsets, sources, weights, whether to take the mean, and whether there are roots.
+_Edges: TypeAlias = tuple[_Array, _Array, _Array, bool, bool]
 _Stream: TypeAlias = tuple[int, int] | None
 
 def pooled_bytes(size: int, /) -> NDArray[np.uint8]: ...
@@ -23,9 +23,32 @@ def sort_edges(
     order: _Array,
     /,
 ) -> None: ...
-def aggregate(aggregation: _Aggregation, stream: _Stream, /) -> None: ...
+def replace_self_loops(
+    offsets: _Array,
+    sources: _Array,
+    targets: _Array,
+    kept: _Array,
+    out: Sequence[_Array],
+    stream: _Stream,
+    /,
+) -> None: ...
+def aggregate(x: _Array, ids: _Array, edges: _Edges, out: _Array, stream: _Stream, /) -> None: ...
+def scatter(grad: _Array, edges: _Edges, out: _Array, stream: _Stream, /) -> None: ...
 def edge_products(
-    x: _Array, y: _Array, sources: _Array, targets: _Array, out: _Array, stream: _Stream, /
+    x: _Array,
+    ids: _Array,
+    y: _Array,
+    sources: _Array,
+    targets: _Array,
+    out: _Array,
+    stream: _Stream,
+    /,
+) -> None: ...
+
+# `inputs` is the weight, and the attention vectors of sources and targets.
+def scorers(inputs: Sequence[_Array], out: _Array, stream: _Stream, /) -> None: ...
+def scorers_backward(
+    inputs: Sequence[_Array], grad: _Array, out: Sequence[_Array], stream: _Stream, /
 ) -> None: ...
 
 # `inputs` is the source, target and edge scores, the offsets and the sources.
@@ -54,7 +77,9 @@ def activate_backward(
     grad: _Array, output: _Array, dropout: float, out: _Array, stream: _Stream, /
 ) -> None: ...
 def first_layer(
-    parts: Sequence[_Aggregation],
+    x: _Array,
+    ids: _Array,
+    edges: _Edges,
     rows: _Array,
     weight: _Array,
     bias: _Array,

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from stoker.nn.ops import native, plain, self_loops
 from stoker.nn.ops.sort import sort_edges
 from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Extent, layout_of
@@ -21,7 +22,7 @@ class Block:
     offsets: Tensor
     sources: Tensor
     targets: Tensor
-    order: Tensor  # where each edge stood in edge_index
+    order: Tensor | None  # where each edge stood in edge_index, unless none has moved
     weights: Tensor | None = None  # float32, [edges, heads]
     looped: bool = False  # whether one self loop per target was added
 
@@ -62,14 +63,28 @@ class Block:
     @classmethod
     def of_batch(cls, batch: Data, extent: Extent, *, looped: bool) -> "Block":
         """A batch's first edges, all of which lead into its first nodes."""
-        layout, edge_index = layout_of(batch), batch["edge_index"][:, : extent.num_edges]
-        loops = extent.num_targets if looped else None
+        layout, (targets, edges) = layout_of(batch), extent
+        offsets, edge_index = layout.offsets, batch["edge_index"][:, :edges]
         ids = layout.ids_on(edge_index.device) if looped else None
-        return cls.of(edge_index, batch.num_nodes or 0, extent.num_targets, loops=loops, n_id=ids)
+        if offsets is None or (looped and ids is None):
+            loops = targets if looped else None
+            return cls.of(edge_index, batch.num_nodes or 0, targets, loops=loops, n_id=ids)
+        if (unexpanded := targets + 1 - offsets.size(0)) > 0:
+            offsets = torch.cat([offsets, offsets[-1:].expand(unexpanded)])
+        offsets = offsets[: targets + 1]
+        if ids is None:
+            return cls(offsets, edge_index[0], edge_index[1], None)
+        operations = self_loops if native.has_kernels(ids.device) else plain
+        offsets, sources, ends, order = operations.replace_self_loops(offsets, edge_index, ids)
+        return cls(offsets, sources, ends, order, looped=True)
 
     @property
     def num_targets(self) -> int:
         return self.offsets.size(0) - 1
+
+    def arranged(self, values: Tensor) -> Tensor:
+        """A value for each edge of `edge_index`, and then each added loop, in this order."""
+        return values if self.order is None else values.index_select(0, self.order)
 
     def weighted(self, weights: Tensor) -> "Block":
         return Block(self.offsets, self.sources, self.targets, self.order, weights, self.looped)
@@ -81,7 +96,7 @@ class Block:
             self.offsets[: extent.num_targets + 1],
             self.sources[:end],
             self.targets[:end],
-            self.order[:end],
+            None if self.order is None else self.order[:end],
             None if self.weights is None else self.weights[:end],
             self.looped,
         )

@@ -10,6 +10,7 @@ from stoker.nn.block import Block
 from stoker.nn.ops import activation, attention, first_layer, native, plain
 from stoker.nn.ops import aggregate as aggregation
 from stoker.nn.ops import linear as dense
+from stoker.nn.ops import scorers as folding
 from stoker.nn.rows import Rows, StoredRows, gathered
 
 # Adding one value of a neighbour's row takes as long as this many multiply-adds of a dense layer.
@@ -28,7 +29,7 @@ class Activation:
 
 def aggregates_first(x: Rows, block: Block, out_width: int, heads: int = 1) -> bool:
     """Whether it is cheaper to aggregate and then project the targets than the other way round."""
-    num_sources, width, edges = x.shape[0], x.shape[-1], block.sources.size(0) * _AGGREGATION_COST
+    (num_sources, *_, width), edges = x.shape, block.sources.size(0) * _AGGREGATION_COST
     before = edges * heads * width + block.num_targets * width * out_width
     return before <= num_sources * width * out_width + edges * out_width
 
@@ -39,12 +40,11 @@ def aggregate(x: Rows, block: Block, *, mean: bool = False, with_roots: bool = F
     `x` has a slice per head, or is a matrix that the heads share. `with_roots` appends each
     target's own row as a second head.
     """
-    rows, sources, roots = _in_place(x, block, with_roots)
+    rows, ids = _in_place(x)
     heads = 1 if block.weights is None else block.weights.size(1)
-    operation = aggregation.aggregate if native.has_kernels(x.device) else plain.aggregate
-    edges = block.offsets, sources, block.targets
-    out: Tensor = operation(rows, *edges, block.weights, roots, mean, heads, precision(x))
-    return out
+    operation = aggregation.aggregate if native.has_kernels(rows.device) else plain.aggregate
+    edges = block.offsets, block.sources, block.targets, block.weights
+    return operation(rows, ids, *edges, mean, with_roots, heads, precision(x))
 
 
 def aggregate_linear(
@@ -58,38 +58,33 @@ def aggregate_linear(
     with_roots: bool = False,
 ) -> Tensor:
     """`linear` of `aggregate`. On a model's features, the CPU does both at once."""
-    learned = any(isinstance(t, Tensor) and t.requires_grad for t in (x, block.weights))
-    suited = (
-        x.device.type == weight.device.type == "cpu"
-        and precision(x) == weight.dtype == torch.float32
-    )
-    if learned or not suited or weight.numel() > first_layer.MOST_WEIGHTS:
+    if not (weight.is_cpu and _suits_first_layer(x, block, weight)):
         rows = aggregate(x, block, mean=mean, with_roots=with_roots)
         return linear(rows.flatten(1), weight, bias, then)
-    rows, sources, roots = _in_place(x, block, with_roots)
-    out: Tensor = first_layer.first_layer(
-        rows, block.offsets, sources, block.weights, roots, mean, weight, *_ending(x, bias, then)
-    )[0]
-    return out
+    edges = block.offsets, block.sources, block.weights, mean, with_roots
+    return first_layer.first_layer(*_in_place(x), *edges, weight, *_ending(x, bias, then))[0]
 
 
-def attend(
-    source_scores: Tensor,
-    target_scores: Tensor,
-    edge_scores: Tensor | None,
-    block: Block,
-    slope: float,
-) -> Tensor:
-    """The attention coefficient of each edge and head, from scores of its ends and its own."""
-    scores = (
-        source_scores.float().contiguous(),
-        target_scores[: block.num_targets].float().contiguous(),
-        None if edge_scores is None else edge_scores.float().index_select(0, block.order),
-    )
-    if not native.has_kernels(source_scores.device):
-        return plain.attention(*scores, block.sources, block.targets, slope)
-    out: Tensor = attention.attention(*scores, block.offsets, block.sources, slope)
-    return out
+def scorers(weight: Tensor, of_sources: Tensor, of_targets: Tensor, dtype: torch.dtype) -> Tensor:
+    """Rows whose products with a node's are its scores as a source, and then as a target.
+
+    `att · (W x)` is `(att W) · x`, so scores need no projected rows. `weight` has an axis of heads.
+    """
+    if weight.is_cuda and native.has_kernels(weight.device):
+        return folding.scorers(weight.float(), of_sources.float(), of_targets.float(), dtype)
+    return torch.cat([plain.scorer(weight, of_sources), plain.scorer(weight, of_targets)])
+
+
+def attend(scores: Tensor, edge_scores: Tensor | None, block: Block, slope: float) -> Tensor:
+    """The attention coefficient of each edge and head, from scores of its ends and its own.
+
+    `scores` is [2, nodes, heads]: each node's as a source, and as a target.
+    """
+    scores = scores.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
+    edge_scores = None if edge_scores is None else block.arranged(edge_scores.float())
+    if not native.has_kernels(scores.device):
+        return plain.attention(scores, edge_scores, block.sources, block.targets, slope)
+    return attention.attention(scores, edge_scores, block.offsets, block.sources, slope)
 
 
 def linear(
@@ -97,11 +92,11 @@ def linear(
 ) -> Tensor:
     """`F.linear`, or one per head with the results side by side."""
     dtype = precision(x)
-    x, weight = _with_heads(x).to(dtype), (weight if weight.dim() == 3 else weight[None]).to(dtype)
+    x = (x if x.dim() == 3 else x.unsqueeze(1)).to(dtype)
+    weight = (weight if weight.dim() == 3 else weight[None]).to(dtype)
     if not native.has_kernels(x.device):
         return finish(plain.linear(x, weight), bias, then)
-    out: Tensor = dense.linear(x, weight, *_ending(x, bias, then))
-    return out
+    return dense.linear(x, weight, *_ending(x, bias, then))
 
 
 def finish(x: Tensor, bias: Tensor | None, then: Activation | None) -> Tensor:
@@ -111,8 +106,7 @@ def finish(x: Tensor, bias: Tensor | None, then: Activation | None) -> Tensor:
     if not native.has_kernels(x.device):
         return F.dropout(finish(x, bias, None).relu(), then.dropout)
     bias = None if bias is None else bias.float()
-    out: Tensor = activation.activate(x, bias, then.dropout, then.seed(x.device))
-    return out
+    return activation.activate(x, bias, then.dropout, then.seed(x.device))
 
 
 def precision(x: Rows) -> torch.dtype:
@@ -120,14 +114,23 @@ def precision(x: Rows) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 
 
-def _in_place(x: Rows, block: Block, with_roots: bool) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The rows to read, the table's if possible, and the sources and roots among them."""
-    table = x.table.resident(x.device) if isinstance(x, StoredRows) else None
-    if isinstance(x, StoredRows) and table is not None and table.dtype in native.DTYPES:
-        roots = x.ids[: block.num_targets] if with_roots else None
-        return _with_heads(table), x.ids.index_select(0, block.sources), roots
-    roots = torch.arange(block.num_targets, device=x.device) if with_roots else None
-    return _with_heads(gathered(x)), block.sources, roots
+def _suits_first_layer(x: Rows, block: Block, weight: Tensor) -> bool:
+    return (
+        x.device.type == "cpu"
+        and precision(x) == weight.dtype == torch.float32
+        and weight.numel() <= first_layer.MOST_WEIGHTS
+        and not any(isinstance(t, Tensor) and t.requires_grad for t in (x, block.weights))
+    )
+
+
+def _in_place(x: Rows) -> tuple[Tensor, Tensor | None]:
+    """The rows to read, with an axis of heads. If they are the table's, also the nodes' ids."""
+    if isinstance(x, StoredRows):
+        table = x.table.resident(x.ids.device)
+        if table is not None and table.dtype in native.DTYPES:
+            return table.unsqueeze(1) if table.dim() == 2 else table, x.ids
+        x = gathered(x)
+    return x.unsqueeze(1) if x.dim() == 2 else x, None
 
 
 def _ending(
@@ -140,7 +143,3 @@ def _ending(
         if then is None
         else (bias, True, then.dropout, then.seed(x.device))
     )
-
-
-def _with_heads(x: Tensor) -> Tensor:
-    return x if x.dim() == 3 else x.unsqueeze(1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import torch_geometric
 from torch import Tensor
 from torch_geometric.data import Data
@@ -19,7 +20,9 @@ from stoker.nn.functional import (
     finish,
     linear,
     precision,
+    scorers,
 )
+from stoker.nn.ops.plain import scorer
 from stoker.nn.rows import Rows, gathered
 from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Extent
@@ -59,6 +62,7 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
         weights = self._attend(x_source, x_target, edge_attr, block)
         out = self._combine(x_source, x_target, block.weighted(weights), None)
         if return_attention_weights:
+            assert block.order is not None
             unsorted = torch.empty_like(weights).index_copy(0, block.order, weights)
             return out, (edge_index, unsorted.to(x_source.dtype))
         return out
@@ -78,30 +82,37 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
     def _attend(
         self, x: Tensor, x_target: Tensor | None, edge_attr: Tensor | None, block: Block
     ) -> Tensor:
-        source = self._scorer(self.lin or self.lin_src, x, self.att_src)
-        if x_target is None:
-            source_scores = linear(x, source)
-            target_scores = source_scores.new_zeros(block.num_targets, self.heads)
-        else:
-            target = self._scorer(self.lin or self.lin_dst, x_target, self.att_dst)
-            if x_target is x:
-                source_scores, target_scores = linear(x, torch.cat([source, target])).chunk(2, 1)
-            else:
-                source_scores, target_scores = linear(x, source), linear(x_target, target)
+        scores = self._scores(x, x_target, block.num_targets)
         edge_scores = None
         if edge_attr is not None:
             edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
-            edge_scores = linear(edge_attr, self._scorer(self.lin_edge, edge_attr, self.att_edge))
-        weights = attend(source_scores, target_scores, edge_scores, block, self.negative_slope)
+            edge_scores = self._scored(edge_attr, self.lin_edge, self.att_edge)
+        weights = attend(scores, edge_scores, block, self.negative_slope)
         if self.training and self.dropout > 0:
             # No weight is negative, so this is dropout alone, and far quicker than torch's.
             weights = finish(weights, None, Activation(self.dropout))
         return weights
 
-    def _scorer(self, layer: torch.nn.Module | None, x: Tensor, att: Tensor) -> Tensor:
-        """`att · (W x)` is `(att W) · x`, so scores need no projected rows."""
-        weight = weight_of(layer, x).view(self.heads, self.out_channels, -1)
-        return (att.view(self.heads, self.out_channels, 1) * weight).sum(1)
+    def _scores(self, x: Tensor, x_target: Tensor | None, num_targets: int) -> Tensor:
+        """Each node's as a source and as a target, as [2, nodes, heads]."""
+        if x_target is x and self.lin is not None:
+            rows = scorers(self._by_head(self.lin, x), self.att_src, self.att_dst, precision(x))
+            return linear(x, rows).view(-1, 2, self.heads).transpose(0, 1)
+        sources = self._scored(x, self.lin or self.lin_src, self.att_src)
+        if x_target is None:
+            targets = sources.new_zeros(num_targets, self.heads)
+        else:
+            targets = self._scored(x_target, self.lin or self.lin_dst, self.att_dst)
+        nodes = max(sources.size(0), num_targets)
+        return torch.stack(
+            [F.pad(end, (0, 0, 0, nodes - end.size(0))) for end in (sources, targets)]
+        )
+
+    def _scored(self, x: Tensor, layer: torch.nn.Module | None, att: Tensor) -> Tensor:
+        return linear(x, scorer(self._by_head(layer, x), att))
+
+    def _by_head(self, layer: torch.nn.Module | None, x: Tensor) -> Tensor:
+        return weight_of(layer, x).view(self.heads, self.out_channels, -1)
 
     def _combine(
         self, x: Tensor, x_target: Tensor | None, block: Block, then: Activation | None

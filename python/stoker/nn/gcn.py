@@ -134,4 +134,4 @@ def _checked(edge_weight: Tensor, edge_index: Tensor) -> Tensor:
 
 def _weighted(edge_index: Tensor, weights: Tensor, nodes: int) -> Block:
     block = Block.of(edge_index, nodes, nodes)
-    return block.weighted(weights.float().index_select(0, block.order)[:, None])
+    return block.weighted(block.arranged(weights.float())[:, None])

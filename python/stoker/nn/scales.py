@@ -47,8 +47,8 @@ class Scales(NamedTuple):
         """`weights` are in the order that the block's edges had before they were sorted."""
         out = self.source.index_select(0, block.sources) * at_targets(self.target, block.targets)
         if weights is not None:
-            added = block.order.size(0) - weights.size(0)
-            out = out * F.pad(weights, (0, added)).index_select(0, block.order)
+            added = block.sources.size(0) - weights.size(0)
+            out = out * block.arranged(F.pad(weights, (0, added)))
         if self.loop is not None:
             own = block.sources == block.targets
             out = torch.where(own, at_targets(self.loop, block.targets), out)

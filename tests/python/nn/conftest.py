@@ -1,7 +1,7 @@
 import pytest
 
 from stoker._native.engine import core
-from stoker.nn.ops import activation, aggregate, attention, first_layer, linear, native
+from stoker.nn.ops import activation, aggregate, attention, first_layer, linear, native, self_loops
 
 
 @pytest.fixture(params=["cpu", "cuda-on-host", "none"])
@@ -10,7 +10,7 @@ def kernels(request, monkeypatch):
     if request.param != "cpu":
         monkeypatch.setattr(first_layer, "MOST_WEIGHTS", 0)
     if request.param == "cuda-on-host":
-        for module in (activation, aggregate, attention, linear):
+        for module in (activation, aggregate, attention, linear, self_loops):
             monkeypatch.setattr(module, "stream", lambda *tensors: (core.HOST_DEVICE, 0))
     elif request.param == "none":
         monkeypatch.setattr(native, "has_kernels", lambda device: False)

@@ -4,18 +4,21 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
 from stoker.nn.block import Block
 from stoker.nn.ops.activation import activate, activate_backward
-from stoker.nn.ops.aggregate import aggregate, edge_products
+from stoker.nn.ops.aggregate import aggregate, aggregate_backward, edge_products
 from stoker.nn.ops.attention import attention, attention_backward
 from stoker.nn.ops.first_layer import first_layer
 from stoker.nn.ops.linear import linear, linear_backward
+from stoker.nn.ops.self_loops import replace_self_loops
 from stoker.nn.ops.sort import sort_edges, sort_on_device
 
 both_kernels = pytest.mark.parametrize("kernels", ["cpu", "cuda-on-host"], indirect=True)
 SEED = torch.tensor([7])
+SUM = False, False  # No mean and no roots.
 
 
 def leaf(*shape):
@@ -30,15 +33,22 @@ def samples():
     torch.manual_seed(0)
     edge_index = awkward_edges(9, 6, 20)
     block = Block.of(edge_index, 9, 6, loops=6)
+    plain, ids = Block.of(edge_index, 9, 6), torch.randperm(9)
     edges, count, rand = edges_of(block), len(block.sources), torch.rand
     return {
         "sort": (sort_edges, *edge_index, edge_index[0] > 2, 9, 6),
-        "mean": (aggregate, leaf(9, 1, 5), *edges, None, torch.arange(6), True, 1, torch.float32),
-        "heads": (aggregate, leaf(9, 1, 5), *edges, leaf(count, 2), None, False, 2, torch.float32),
-        "products": (edge_products, rand(9, 1, 5), rand(6, 2, 5), *edges[1:]),
-        "attention": (attention, leaf(9, 2), leaf(6, 2), leaf(count, 2), *edges[:2], 0.2),
+        "loops": (replace_self_loops, plain.offsets, torch.stack(edges_of(plain)[1:]), ids),
+        "mean": (aggregate, leaf(9, 1, 5), None, *edges, None, True, True, 1, torch.float32),
+        "heads": (aggregate, leaf(9, 1, 5), None, *edges, leaf(count, 2), *SUM, 2, torch.float32),
+        "table": (aggregate, rand(9, 1, 5), ids, *edges, leaf(count, 1), *SUM, 1, torch.float32),
+        "aggregate_backward": (
+            *(aggregate_backward, rand(6, 2, 5), *edges, None, True, True),
+            *([9, 1, 5], torch.float32),
+        ),
+        "products": (edge_products, rand(9, 1, 5), None, rand(6, 2, 5), *edges[1:]),
+        "attention": (attention, leaf(2, 9, 2), leaf(count, 2), *edges[:2], 0.2),
         "attention_backward": (
-            *(attention_backward, rand(count, 2), rand(count, 2), rand(9, 2), rand(6, 2)),
+            *(attention_backward, rand(count, 2), rand(count, 2), rand(2, 9, 2)),
             *(None, *edges[:2], 0.2),
         ),
         "activate": (activate, leaf(9, 5), leaf(5), 0.5, SEED),
@@ -46,12 +56,12 @@ def samples():
         "linear": (linear, leaf(9, 2, 5), leaf(2, 3, 5), leaf(6), True, 0.5, SEED),
         "pooled": (linear, leaf(3000, 1, 2), leaf(1, 100, 2), None, False, 0.0, None),
         "first_layer": (
-            *(first_layer, rand(9, 1, 5), *edges[:2], None, torch.arange(6), True),
+            *(first_layer, rand(9, 1, 5), ids, *edges[:2], None, True, True),
             *(leaf(3, 10), leaf(3), True, 0.5, SEED),
         ),
         "linear_backward": (
             *(linear_backward, rand(9, 6), rand(9, 2, 5), rand(2, 3, 5)),
-            *(rand(9, 6), 0.5, True),
+            *(rand(9, 6), 0.5, True, True),
         ),
     }
 
@@ -59,7 +69,8 @@ def samples():
 @pytest.mark.parametrize("name", samples())
 def test_opcheck(name):
     operation, *arguments = samples()[name]
-    assert set(torch.library.opcheck(operation, tuple(arguments)).values()) == {"SUCCESS"}
+    results = torch.library.opcheck(operation.registered, tuple(arguments))
+    assert set(results.values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("name", ["GraphSAGE", "GCN", "GAT"])
@@ -85,6 +96,42 @@ def test_sorting_is_stable_and_pads_with_the_dropped_edges(sort, edges):
     assert offsets.tolist() == [sum(t < target for _, t, _ in padded) for target in range(6)]
 
 
+@both_kernels
+@pytest.mark.parametrize(("count", "num_targets"), [(0, 0), (0, 3), (40, 7), (40, 4)])
+def test_sorted_edges_get_their_loops_as_a_sort_would_give_them(kernels, count, num_targets):
+    """With four targets, the edges into the others are padding."""
+    block, ids = Block.of(awkward_edges(9, 7, count), 9, 7), torch.arange(9) % 8
+    edges = [*enumerate(zip(block.sources.tolist(), block.targets.tolist(), strict=True))]
+    kept = [(s, t, at) for at, (s, t) in edges if ids[s] != ids[t] and t < num_targets]
+    loops = [(t, t, len(edges) + t) for t in range(num_targets)]
+    padding = [(0, num_targets, at) for at, _ in edges if all(at != edge[2] for edge in kept)]
+    expected = sorted(kept + loops + padding, key=lambda edge: edge[1])
+    offsets, *columns = replace_self_loops(
+        block.offsets[: num_targets + 1], torch.stack([block.sources, block.targets]), ids
+    )
+    assert list(zip(*(column.tolist() for column in columns), strict=True)) == expected
+    assert offsets.tolist() == [sum(e[1] < t for e in expected) for t in range(num_targets + 1)]
+
+
+def test_a_second_derivative_is_refused_not_dropped():
+    x = leaf(4, 3)
+    (grad,) = torch.autograd.grad(activate(x, None, 0.0, None).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        grad.sum().backward()
+
+
+def test_a_dispatch_mode_sees_the_operations():
+    class Names(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(function.name())
+            return function(*args, **kwargs or {})
+
+    seen, x = [], leaf(4, 3)
+    with Names():
+        activate(x, None, 0.0, None).sum().backward()
+    assert {"stoker::activate", "stoker::activate_backward"} <= set(seen)
+
+
 def test_the_gpus_sort_refuses_a_bad_id():
     with pytest.raises(RuntimeError, match="names a node that x lacks"):
         sort_on_device(torch.tensor([7]), torch.tensor([0]), None, 7, 5)
@@ -95,7 +142,7 @@ def test_the_gpus_sort_refuses_a_bad_id():
 def test_half_precision_rows_are_summed_in_float32(kernels, dtype):
     """In their own type, sums of ones stop growing at 2,048 and at 256."""
     block = Block.of(torch.zeros(2, 8192, dtype=torch.long), 1, 1)
-    out = aggregate(torch.ones(1, 1, 3, dtype=dtype), *edges_of(block), None, None, False, 1, dtype)
+    out = aggregate(torch.ones(1, 1, 3, dtype=dtype), None, *edges_of(block), None, *SUM, 1, dtype)
     assert out.tolist() == [[[8192] * 3]]
 
 
@@ -104,9 +151,7 @@ def test_half_precision_rows_are_summed_in_float32(kernels, dtype):
 def test_conversions_are_torchs(kernels, dtype):
     def converted(values, to):
         block = Block.of(torch.zeros(2, 1, dtype=torch.long), 1, 1)
-        return aggregate(
-            values.view(1, 1, -1), *edges_of(block), None, None, False, 1, to
-        ).flatten()
+        return aggregate(values.view(1, 1, -1), None, *edges_of(block), None, *SUM, 1, to).flatten()
 
     every = torch.arange(-(1 << 15), 1 << 15).short().view(dtype)
     ordered = every.float().sort().values
@@ -167,12 +212,13 @@ def test_the_first_layer_is_its_parts_in_turn(targets, width, out_width, dtype, 
     block = Block.of(awkward_edges(50, targets, 3 * targets), 50, targets)
     x = torch.randn(50, 1, width).to(dtype)
     weights = None if sage else torch.rand(len(block.sources), 1)
-    how = weights, torch.randint(50, (targets,)) if sage else None, sage
+    ids, how = torch.randint(50, (50 + targets,)), (weights, sage, sage)
     weight, bias = leaf(out_width, width * (1 + sage)), leaf(out_width)
     ending = (True, 0.25, SEED) if relu else (False, 0.0, None)
-    actual, _ = first_layer(x, *edges_of(block)[:2], *how, weight, bias, *ending)
+    actual, _ = first_layer(x, ids, *edges_of(block)[:2], *how, weight, bias, *ending)
 
-    before = aggregate(x, *edges_of(block), *how, 1, torch.float32).flatten(1) @ weight.T + bias
+    rows = aggregate(x[ids], None, *edges_of(block), *how, 1, torch.float32)
+    before = rows.flatten(1) @ weight.T + bias
     mask = activate(torch.ones_like(before), None, 0.25, SEED)
     expected = before.relu() * mask if relu else before
     assert_close(actual, expected)

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from stoker._native import layers
 from stoker.nn.ops.native import empty, read, stream, write
+from stoker.nn.ops.operation import Operation
 
 
-@torch.library.custom_op("stoker::activate", mutates_args=())
+@Operation
 def activate(x: Tensor, bias: Tensor | None, dropout: float, seed: Tensor | None) -> Tensor:
     """`dropout(relu(x + bias))`. The mask is a function of `seed`, an int64 on the device of x."""
     out = empty(x.shape, x.dtype, x.device)
@@ -18,7 +19,7 @@ def activate(x: Tensor, bias: Tensor | None, dropout: float, seed: Tensor | None
     return out
 
 
-@torch.library.custom_op("stoker::activate_backward", mutates_args=())
+@Operation
 def activate_backward(grad: Tensor, out: Tensor, dropout: float) -> Tensor:
     """No mask is kept: the output is 0 just where ReLU or dropout stops the gradient."""
     grad_x = empty(out.shape, out.dtype, out.device)
@@ -36,7 +37,8 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    grad_x = activate_backward(grad, *ctx.saved_tensors, ctx.dropout)
+    (out,) = ctx.saved_tensors
+    grad_x = activate_backward(grad, out, ctx.dropout)
     grad_bias = grad_x.sum(0, dtype=torch.float32) if ctx.needs_input_grad[1] else None
     return grad_x, grad_bias, None, None
 

@@ -7,67 +7,67 @@ from torch import Tensor
 
 from stoker._native import layers
 from stoker.nn.ops.native import read, stream, write
+from stoker.nn.ops.operation import Operation
 
 
-@torch.library.custom_op("stoker::attention", mutates_args=())
+@Operation
 def attention(
-    source_scores: Tensor,
-    target_scores: Tensor,
-    edge_scores: Tensor | None,
-    offsets: Tensor,
-    sources: Tensor,
-    slope: float,
+    scores: Tensor, edge_scores: Tensor | None, offsets: Tensor, sources: Tensor, slope: float
 ) -> Tensor:
     """The softmax, per target and head, of `leaky_relu(source + target + edge score)`.
 
-    All scores are float32 with a column per head. Padding gets 0.
+    `scores` is [2, nodes, heads]: each node's as a source, and as a target. All are float32.
+    Padding gets 0.
     """
-    out = _coefficients(source_scores, target_scores, edge_scores, offsets, sources, slope)
-    inputs = source_scores, target_scores, edge_scores, offsets, sources
-    layers.attention([*map(read, inputs)], slope, write(out), stream(*inputs))
+    out = _coefficients(scores, edge_scores, offsets, sources, slope)
+    inputs = _inputs(scores, edge_scores, offsets, sources)
+    layers.attention(inputs, slope, write(out), stream(scores, edge_scores, offsets, sources))
     return out
 
 
-@torch.library.custom_op("stoker::attention_backward", mutates_args=())
+@Operation
 def attention_backward(
     grad: Tensor,
     coefficients: Tensor,
-    source_scores: Tensor,
-    target_scores: Tensor,
+    scores: Tensor,
     edge_scores: Tensor | None,
     offsets: Tensor,
     sources: Tensor,
     slope: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the source, target and edge scores."""
-    grads = _gradients(grad, coefficients, source_scores, target_scores)
-    inputs = source_scores, target_scores, edge_scores, offsets, sources
-    on = stream(grad, coefficients, *inputs)
-    layers.attention_backward(
-        [*map(read, inputs)], slope, read(coefficients), read(grad), [*map(write, grads)], on
-    )
-    return grads
+) -> tuple[Tensor, Tensor]:
+    """The gradients of the nodes' scores and the edges'."""
+    of_nodes, of_edges = _gradients(grad, coefficients, scores)
+    targets = offsets.size(0) - 1
+    on = stream(grad, coefficients, scores, edge_scores, offsets, sources)
+    # A GPU's kernel adds to the sources with atomics, where torch has a repeatable way.
+    by_torch = on is not None and torch.are_deterministic_algorithms_enabled()
+    out = None if by_torch else write(of_nodes[0]), write(of_nodes[1, :targets]), write(of_edges)
+    inputs = _inputs(scores, edge_scores, offsets, sources)
+    layers.attention_backward(inputs, slope, read(coefficients), read(grad), out, on)
+    of_nodes[1, targets:].zero_()
+    if by_torch:  # An absent source has a gradient of 0, which any row may take.
+        of_nodes[0].zero_().index_add_(0, sources.clamp(max=scores.size(1) - 1), of_edges)
+    return of_nodes, of_edges
+
+
+def _inputs(
+    scores: Tensor, edge_scores: Tensor | None, offsets: Tensor, sources: Tensor
+) -> list[object]:
+    return [
+        *map(read, (scores[0], scores[1, : offsets.size(0) - 1], edge_scores, offsets, sources))
+    ]
 
 
 def _coefficients(
-    source_scores: Tensor,
-    target_scores: Tensor,
-    edge_scores: Tensor | None,
-    offsets: Tensor,
-    sources: Tensor,
-    slope: float,
+    scores: Tensor, edge_scores: Tensor | None, offsets: Tensor, sources: Tensor, slope: float
 ) -> Tensor:
-    return source_scores.new_zeros((sources.size(0), source_scores.size(1)))
+    return scores.new_empty((sources.size(0), scores.size(2)))
 
 
 def _gradients(
-    grad: Tensor, coefficients: Tensor, source_scores: Tensor, target_scores: Tensor, *_: object
-) -> tuple[Tensor, Tensor, Tensor]:
-    return (
-        grad.new_zeros(source_scores.shape),
-        grad.new_empty(target_scores.shape),
-        grad.new_zeros(coefficients.shape),
-    )
+    grad: Tensor, coefficients: Tensor, scores: Tensor, *_: object
+) -> tuple[Tensor, Tensor]:
+    return grad.new_empty(scores.shape), grad.new_empty(coefficients.shape)
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -76,8 +76,9 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    source, target, edge = attention_backward(grad, *ctx.saved_tensors, ctx.slope)
-    return source, target, edge if ctx.needs_input_grad[2] else None, None, None, None
+    arguments = grad, *ctx.saved_tensors, ctx.slope
+    of_nodes, of_edges = attention_backward(*arguments)
+    return of_nodes, of_edges if ctx.needs_input_grad[1] else None, None, None, None
 
 
 attention.register_fake(_coefficients)

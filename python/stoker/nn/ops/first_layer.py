@@ -6,22 +6,24 @@ import torch
 from torch import Tensor
 
 from stoker._native import layers
-from stoker.nn.ops.aggregate import parts_of
 from stoker.nn.ops.linear import linear_backward
-from stoker.nn.ops.native import empty, read, write
+from stoker.nn.ops.native import empty, read, stream, write
+from stoker.nn.ops.operation import Operation
+from stoker.runtime.errors import InputError
 
 # The kernel reads the whole weight for every few rows, so it must stay in the L2 cache.
 MOST_WEIGHTS = 96 << 10
 
 
-@torch.library.custom_op("stoker::first_layer", mutates_args=(), device_types="cpu")
+@Operation
 def first_layer(
     x: Tensor,
+    ids: Tensor | None,
     offsets: Tensor,
     sources: Tensor,
     weights: Tensor | None,
-    roots: Tensor | None,
     mean: bool,
+    with_roots: bool,
     weight: Tensor,
     bias: Tensor | None,
     relu: bool,
@@ -29,40 +31,26 @@ def first_layer(
     seed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """`linear` of `aggregate`, with one head and in float32. Also returns the aggregated rows."""
+    if stream(weight, x, ids, offsets, sources, weights, bias, seed) is not None:
+        raise InputError(f"first_layer runs only on the CPU, but its tensors are on {x.device}")
     out, rows = (
-        empty(shape, torch.float32, x.device) for shape in _shapes(x, offsets, roots, weight)
+        empty(shape, torch.float32, x.device) for shape in _shapes(x, offsets, with_roots, weight)
     )
-    parts = parts_of(x, offsets, sources, weights, roots, mean, rows)
-    layers.first_layer(
-        parts,
-        read(rows.flatten(1)),
-        read(weight),
-        read(bias),
-        relu,
-        dropout,
-        read(seed),
-        write(out),
-    )
+    edges = read(offsets), read(sources), read(weights), mean, with_roots
+    ending = read(bias), relu, dropout, read(seed)
+    layers.first_layer(read(x), read(ids), edges, write(rows), read(weight), *ending, write(out))
     return out, rows
 
 
-def _shapes(x: Tensor, offsets: Tensor, roots: Tensor | None, weight: Tensor) -> list[list[int]]:
+def _shapes(x: Tensor, offsets: Tensor, with_roots: bool, weight: Tensor) -> list[list[int]]:
     targets = offsets.size(0) - 1
-    return [[targets, weight.size(0)], [targets, 1 + (roots is not None), x.size(2)]]
+    return [[targets, weight.size(0)], [targets, 1 + with_roots, x.size(2)]]
 
 
 @first_layer.register_fake
-def _(
-    x: Tensor,
-    offsets: Tensor,
-    sources: Tensor,
-    weights: Tensor | None,
-    roots: Tensor | None,
-    mean: bool,
-    weight: Tensor,
-    *_: object,
-) -> tuple[Tensor, ...]:
-    return tuple(map(weight.new_empty, _shapes(x, offsets, roots, weight)))
+def _(x: Tensor, ids: Tensor | None, offsets: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    _, _, _, with_roots, weight, *_ = others
+    return tuple(map(weight.new_empty, _shapes(x, offsets, with_roots, weight)))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -76,8 +64,11 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) 
 def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
     rows, weight, out = ctx.saved_tensors
     x = rows.flatten(1).unsqueeze(1)
-    _, grad_weight, grad_bias = linear_backward(grad, x, weight[None], out, ctx.dropout, False)
-    return *[None] * 6, grad_weight[0], grad_bias if ctx.needs_input_grad[7] else None, *[None] * 3
+    for_bias = ctx.needs_input_grad[8]
+    _, of_weight, of_bias = linear_backward(
+        grad, x, weight[None], out, ctx.dropout, False, for_bias
+    )
+    return *[None] * 7, of_weight[0], of_bias if for_bias else None, *[None] * 3
 
 
 first_layer.register_autograd(_backward, setup_context=_remember)

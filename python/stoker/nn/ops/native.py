@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from stoker._native import layers
 from stoker._native.engine import core
 from stoker.runtime.errors import InputError
+
+Stream = tuple[int, int] | None
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -40,8 +42,7 @@ def _probe(index: int) -> bool:
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """An uninitialised tensor. Large ones on the CPU reuse the memory of those that are gone."""
-    size = math.prod(shape) * dtype.itemsize
-    if device.type != "cpu" or size < _POOLED_BYTES:
+    if device.type != "cpu" or (size := math.prod(shape) * dtype.itemsize) < _POOLED_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
     # Not a view: autograd lets nobody change one in place, and adds no gradient into one.
     return torch.frombuffer(layers.pooled_bytes(size), dtype=dtype).resize_(shape)
@@ -52,19 +53,20 @@ def read(tensor: Tensor | None) -> object:
     return None if tensor is None else to_dlpack(tensor.contiguous())
 
 
-def write(tensor: Tensor) -> object:
-    """A kernel's output."""
-    return to_dlpack(tensor)
+write: Callable[[Tensor], object] = to_dlpack
+"""A kernel's output."""
 
 
-def stream(tensor: Tensor, *others: Tensor | None) -> tuple[int, int] | None:
+def stream(tensor: Tensor, *others: Tensor | None) -> Stream:
     """The GPU and stream on which to work on these tensors, or None for the CPU's kernels."""
+    device = tensor.device
     for other in others:
-        if other is not None and other.device != tensor.device:
+        if other is not None and other.device != device:
             raise InputError(
                 f"a layer's features, edges and weights must share a device, but some are on "
-                f"{tensor.device} and some on {other.device}"
+                f"{device} and some on {other.device}"
             )
     if not tensor.is_cuda:
         return None
-    return tensor.device.index, torch.cuda.current_stream(tensor.device).cuda_stream
+    # As torch's own compiled code does: `current_stream` builds an object in Python.
+    return device.index, torch._C._cuda_getCurrentRawStream(device.index)

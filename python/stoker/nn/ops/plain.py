@@ -8,19 +8,22 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.utils import softmax
 
+from stoker.nn.ops.sort import sort_edges
+
 
 def aggregate(
     x: Tensor,
+    ids: Tensor | None,
     offsets: Tensor,
     sources: Tensor,
     targets: Tensor,
     weights: Tensor | None,
-    roots: Tensor | None,
     mean: bool,
+    with_roots: bool,
     heads: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    count = offsets.size(0) - 1
+    count, x = offsets.size(0) - 1, x if ids is None else x[ids]
     messages = x.index_select(0, sources.clamp(max=x.size(0) - 1)).float()
     if weights is not None:
         messages = messages * weights[:, :, None]
@@ -29,24 +32,35 @@ def aggregate(
     out = out.index_add(0, targets.clamp(max=count), messages)[:count]
     if mean:
         out = out / offsets.diff().clamp(min=1)[:, None, None]
-    return (out if roots is None else torch.cat([out, x[roots]], dim=1)).to(dtype)
+    return (torch.cat([out, x[:count]], dim=1) if with_roots else out).to(dtype)
 
 
 def attention(
-    source_scores: Tensor,
-    target_scores: Tensor,
-    edge_scores: Tensor | None,
-    sources: Tensor,
-    targets: Tensor,
-    slope: float,
+    node_scores: Tensor, edge_scores: Tensor | None, sources: Tensor, targets: Tensor, slope: float
 ) -> Tensor:
-    count = target_scores.size(0)
-    sources, targets = sources.clamp(max=source_scores.size(0) - 1), targets.clamp(max=count)
-    scores = source_scores[sources] + F.pad(target_scores, (0, 0, 0, 1))[targets]
+    count = node_scores.size(1)
+    sources, targets = sources.clamp(max=count - 1), targets.clamp(max=count)
+    scores = node_scores[0, sources] + F.pad(node_scores[1], (0, 0, 0, 1))[targets]
     if edge_scores is not None:
         scores = scores + edge_scores
     out: Tensor = softmax(F.leaky_relu(scores, slope), targets, num_nodes=count + 1)
     return out
+
+
+def scorer(weight: Tensor, att: Tensor) -> Tensor:
+    """`att[head] @ weight[head]` for each head."""
+    return (att.view(*weight.shape[:2], 1) * weight).sum(1)
+
+
+def replace_self_loops(
+    offsets: Tensor, edge_index: Tensor, ids: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    count, (sources, targets) = offsets.size(0) - 1, edge_index.unbind()
+    loops = torch.arange(count, device=offsets.device)
+    keep = F.pad((ids[sources] != ids[targets]) & (targets < count), (0, count), value=True)
+    return sort_edges(
+        torch.cat([sources, loops]), torch.cat([targets, loops]), keep, len(ids), count
+    )
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:

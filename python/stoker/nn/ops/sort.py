@@ -5,9 +5,10 @@ from torch import Tensor
 
 from stoker._native import layers
 from stoker.nn.ops.native import read, write
+from stoker.nn.ops.operation import Operation
 
 
-@torch.library.custom_op("stoker::sort_edges", mutates_args=())
+@Operation
 def sort_edges(
     sources: Tensor, targets: Tensor, keep: Tensor | None, num_sources: int, num_targets: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
