@@ -3,7 +3,7 @@
 # `to_hetero` traces the annotations of `forward`, and torch 2.4 fails on those with `|`.
 # ruff: noqa: UP007, UP045
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, Optional, Union, cast
 
@@ -27,7 +27,6 @@ from stoker.nn.stock import is_observed, is_row_wise
 from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Extent, layout_of
 
-_FUSED_STEPS = torch.nn.Identity, torch.nn.ReLU, torch.nn.Dropout
 _HEAD = {"jk": JumpingKnowledge, "lin": torch.nn.Linear}
 
 
@@ -74,29 +73,30 @@ class SampledGNN(basic_gnn.BasicGNN):
         if type(self).inference_per_layer is not basic_gnn.BasicGNN.inference_per_layer:
             out: Tensor = super().inference(loader, device, embedding_device, progress_bar, cache)
             return out
-        device = next(self.parameters()).device if device is None else device
+        device = _first_parameter(self).device if device is None else device
         return layer_by_layer(
             self, loader, device, embedding_device, progress_bar=progress_bar, cache=cache
         )
 
     def features(self, batch: Data, device: str | torch.device | None = None) -> Rows:
         """A batch's x in the model's type, still in its table if the loader left it there."""
-        weight = next(self.parameters())
-        if batch.x is not None:
-            x: Tensor = batch.x.to(device=device, dtype=weight.dtype)
-            return x
-        ids = layout_of(batch).ids_on(weight.device)
-        if ids is None or not hasattr(batch, "x_table"):
+        weight = _first_parameter(self)
+        x: Tensor | None = batch.x
+        if x is not None:
+            return x.to(device=device, dtype=weight.dtype)
+        table, ids = batch._store.get("x_table"), layout_of(batch).ids_on(weight.device)
+        if table is None or ids is None:
             raise InputError("the batch has no features: give the graph a node attribute named x")
-        return StoredRows(batch.x_table, ids, weight.dtype)
+        return StoredRows(table, ids, weight.dtype)
 
     def one_layer(self, index: int, x: Rows, batch: Data, *, activated: bool = True) -> Tensor:
         """One layer's output for the seeds of a one-hop batch, whose nodes have the inputs x."""
-        conv, seeds = self._conv(index), batch.batch_size
+        conv, seeds = cast(FusedConv, self.convs[index]), batch.batch_size
         if _may_convolve(conv, x, batch.edge_index) and self._is_unobserved():
             block = conv.block_of(batch, _extents(batch, x, 1)[0])
-            out = self._layer(index, x, block) if activated else conv.convolve(x, block, None)
-            return out[:seeds]
+            then = self._fused_activations()[index] if activated else None
+            out = conv.convolve(x, block, then)
+            return (self.activate(index, out) if activated and then is None else out)[:seeds]
         edges, values = self._edges(batch)
         with self._within(batch, [conv]):
             out = conv(gathered(x), edges, **values)[:seeds]
@@ -104,7 +104,7 @@ class SampledGNN(basic_gnn.BasicGNN):
 
     def activate(self, index: int, x: Tensor) -> Tensor:
         """The normalisation, activation and dropout that follow a layer."""
-        if not self._is_activated(index):
+        if index >= self._num_activated():
             return x
         if self.act is not None and self.act_first:
             x = self.act(x)
@@ -118,35 +118,39 @@ class SampledGNN(basic_gnn.BasicGNN):
     def is_row_wise(self, index: int) -> bool:
         """Whether `activate` may be given only some of the rows."""
         steps = self.norms[index], self.act, self.dropout
-        return not self._is_activated(index) or all(is_row_wise(step) for step in steps)
+        return index >= self._num_activated() or all(is_row_wise(step) for step in steps)
 
     def head(self, outputs: list[Tensor]) -> Tensor:
         """The result, from the output of each layer, or of the last if there is no `jk`."""
         out: Tensor = self.jk(outputs) if hasattr(self, "jk") else outputs[-1]
         return self.lin(out) if hasattr(self, "lin") else out
 
-    def _conv(self, index: int) -> FusedConv:
-        return cast(FusedConv, self.convs[index])
+    def _num_activated(self) -> int:
+        return self.num_layers - (self.jk_mode is None)
 
-    def _is_activated(self, index: int) -> bool:
-        return index < self.num_layers - 1 or self.jk_mode is not None
-
-    def _layer(self, index: int, x: Rows, block: Block) -> Tensor:
-        conv, dropout = self._conv(index), self.dropout
-        steps = type(self.norms[index]), type(self.act), type(dropout)
-        if steps == _FUSED_STEPS and self._is_activated(index):
-            return conv.convolve(x, block, Activation(dropout.p if dropout.training else 0.0))
-        return self.activate(index, conv.convolve(x, block, None))
+    def _fused_activations(self) -> list[Activation | None]:
+        """For each layer, what it can apply itself in place of `activate`."""
+        fused: list[Activation | None] = [None] * self.num_layers
+        dropout = self.dropout
+        if type(self.act) is torch.nn.ReLU and type(dropout) is torch.nn.Dropout:
+            then = Activation(dropout.p if dropout.training else 0.0)
+            for index, norm in zip(range(self._num_activated()), self.norms, strict=False):
+                fused[index] = then if type(norm) is torch.nn.Identity else None
+        return fused
 
     def _on_batch(self, batch: Data) -> Tensor:
         x, seeds, blocks = self._read(batch)
         if blocks is None:
             return self._unfused(gathered(x), batch)[:seeds]
         outputs = []
-        for index, block in enumerate(blocks):
-            x = self._layer(index, x, block)
+        convs: Any = self.convs
+        layers = zip(convs, blocks, self._fused_activations(), strict=True)
+        for index, (conv, block, then) in enumerate(layers):
+            out = conv.convolve(x, block, then)
+            x = out = self.activate(index, out) if then is None else out
             if self.jk_mode is not None or index == self.num_layers - 1:
-                outputs.append(x[:seeds])
+                # Even a slice of all the rows has a gradient that is zeroed and copied.
+                outputs.append(out if out.size(0) == seeds else out[:seeds])
         return self.head(outputs)
 
     # Tracing the attributes of a `Data` breaks the graph, and in torch 2.4 crashes or misreads.
@@ -154,13 +158,14 @@ class SampledGNN(basic_gnn.BasicGNN):
     def _read(self, batch: Data) -> tuple[Rows, int, list[Block] | None]:
         """The features, the number of seeds and, if the kernels can serve, each layer's edges."""
         x = self.features(batch)
-        seeds = batch.get("batch_size", x.shape[0])
-        if not self._fuses(x, batch):
+        convs: list[Any] = list(self.convs)
+        seeds = batch._store.get("batch_size", x.shape[0])
+        if not self._fuses(convs, x, batch.edge_index):
             return x, seeds, None
-        layers = _extents(batch, x, self.num_layers, self._num_whole_layers())
-        # Every layer's edges are the start of the first one's, so one sort serves them all.
-        block = self._conv(0).block_of(batch, layers[0])
-        return x, seeds, [block.first(extent) for extent in layers]
+        first, *later = _extents(batch, x, self.num_layers, self._num_whole_layers())
+        # Every layer's edges are the start of the first one's, so one block serves them all.
+        block = convs[0].block_of(batch, first)
+        return x, seeds, [block, *map(block.first, later)]
 
     def _unfused(self, x: Tensor, batch: Data) -> Tensor:
         edges, values = self._edges(batch)
@@ -170,17 +175,21 @@ class SampledGNN(basic_gnn.BasicGNN):
 
     def _num_whole_layers(self) -> int:
         """A step that looks across rows needs all of them, from every layer up to it."""
-        for index in reversed(range(self.num_layers)):
-            if not self.is_row_wise(index):
-                return index + 1
-        return 0
+        activated = self._num_activated()
+        if not (is_row_wise(self.act) and is_row_wise(self.dropout)):
+            return activated
+        whole = 0
+        for count, norm in zip(range(1, activated + 1), self.norms, strict=False):
+            whole = whole if is_row_wise(norm) else count
+        return whole
 
-    def _fuses(self, x: Rows, batch: Data) -> bool:
-        first, edges = self._conv(0), batch.edge_index
-        return self._is_unobserved() and all(
-            _may_convolve(conv, x, edges) and conv.block_rule() == first.block_rule()
-            for conv in cast("Iterable[FusedConv]", self.convs)
-        )
+    def _fuses(self, convs: list[Any], x: Rows, edges: object) -> bool:
+        rules = set()
+        for conv in convs:
+            if not _may_convolve(conv, x, edges):
+                return False
+            rules.add(conv.block_rule())
+        return len(rules) == 1 and self._is_unobserved()
 
     def _is_unobserved(self) -> bool:
         """Whether nothing around the layers could tell that rows or calls were skipped."""
@@ -188,7 +197,7 @@ class SampledGNN(basic_gnn.BasicGNN):
             replaced = name in _HEAD and type(part) is not _HEAD[name]
             if replaced or (part is not None and is_observed(part)):
                 return False
-        return not any(is_observed(norm) for norm in self.norms)
+        return not any(map(is_observed, self.norms))
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _edges(self, batch: Data) -> tuple[Adj, dict[str, OptTensor]]:
@@ -202,6 +211,21 @@ class SampledGNN(basic_gnn.BasicGNN):
     def _within(self, batch: Data, convs: list[Any]) -> AbstractContextManager[object]:
         """Held while these layers are called on a batch."""
         return nullcontext()
+
+
+def _first_parameter(model: torch.nn.Module) -> Tensor:
+    """`next(model.parameters())`, without the forty calls that it makes."""
+    waiting: list[Any] = [model]
+    while waiting:
+        if (module := waiting.pop()) is None:
+            continue
+        for parameter in module._parameters.values():
+            if isinstance(parameter, Tensor):
+                return parameter
+        waiting += reversed(module._modules.values())
+    raise InputError(
+        "the model has no parameters, and so no device or dtype for a batch's features"
+    )
 
 
 def _extents(batch: Data, x: Rows, num_layers: int, num_whole: int = 0) -> list[Extent]:

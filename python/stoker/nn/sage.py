@@ -47,11 +47,12 @@ class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
         if self.project or self.normalize or not aggregates_first(x, block, self.out_channels):
             x = gathered(x)
             return self._bipartite(x, x[: block.num_targets], block, then)
-        weight = weight_of(self.lin_l, x)
+        neighbours = self.lin_l
+        weight = weight_of(neighbours, x)
         if self.root_weight:
             weight = torch.cat([weight, weight_of(self.lin_r, x)], dim=1)
         options = {"mean": self._averages(), "with_roots": self.root_weight}
-        return aggregate_linear(x, block, weight, self.lin_l.bias, then, **options)
+        return aggregate_linear(x, block, weight, neighbours.bias, then, **options)
 
     def _averages(self) -> bool:
         return type(self._modules["aggr_module"]) is MeanAggregation

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stoker._native import layers
-from stoker.nn.ops.native import empty, read, stream, write
+from stoker.nn.ops.native import empty, read, read_edges, stream, write
 from stoker.nn.ops.operation import Operation
 from stoker.nn.ops.sort import sort_edges
 from stoker.runtime.errors import InputError
@@ -35,7 +35,7 @@ def aggregate(
     each target's own row as a second head: GraphSAGE then needs one product for both its weights.
     """
     out = empty((offsets.size(0) - 1, heads + with_roots, x.size(2)), dtype, x.device)
-    edges = read(offsets), read(sources), read(weights), mean, with_roots
+    edges = *read_edges(offsets, sources, weights), mean, with_roots
     on = stream(x, ids, offsets, sources, weights)
     layers.aggregate(read(x), read(ids), edges, write(out), on)
     return out
@@ -61,7 +61,7 @@ def aggregate_backward(
     on = stream(grad, offsets, sources, weights)
     if on is not None and not torch.are_deterministic_algorithms_enabled():
         out = grad.new_empty(shape, dtype=torch.float32)
-        edges = read(offsets), read(sources), read(weights), mean, with_roots
+        edges = *read_edges(offsets, sources, weights), mean, with_roots
         layers.scatter(read(grad), edges, write(out), on)
         return out.to(dtype)
     if mean:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from stoker._native import layers
 from stoker.nn.ops.linear import linear_backward
-from stoker.nn.ops.native import empty, read, stream, write
+from stoker.nn.ops.native import empty, read, read_edges, stream, write
 from stoker.nn.ops.operation import Operation
 from stoker.runtime.errors import InputError
 
@@ -36,7 +36,7 @@ def first_layer(
     out, rows = (
         empty(shape, torch.float32, x.device) for shape in _shapes(x, offsets, with_roots, weight)
     )
-    edges = read(offsets), read(sources), read(weights), mean, with_roots
+    edges = *read_edges(offsets, sources, weights), mean, with_roots
     ending = read(bias), relu, dropout, read(seed)
     layers.first_layer(read(x), read(ids), edges, write(rows), read(weight), *ending, write(out))
     return out, rows

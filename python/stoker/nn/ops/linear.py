@@ -50,7 +50,7 @@ def linear_backward(
     for_bias: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of x, weight and bias, empty if not asked for. `out` is ReLU's, if any."""
-    grad_x = empty((x.size(0) if for_x else 0, *x.shape[1:]), x.dtype, x.device)
+    grad_x = empty(x.shape, x.dtype, x.device) if for_x else x.new_empty(0)
     on = stream(grad, out)
     if on is None:
         grad_weight, grad_bias = _in_tiles(grad, x, weight, out, dropout, grad_x if for_x else None)
@@ -126,7 +126,7 @@ def _(x: Tensor, weight: Tensor, *_: object) -> Tensor:
 def _(grad: Tensor, x: Tensor, weight: Tensor, *others: object) -> tuple[Tensor, Tensor, Tensor]:
     *_, for_x, for_bias = others
     return (
-        x.new_empty((x.size(0) if for_x else 0, *x.shape[1:])),
+        x.new_empty(x.shape if for_x else (0,)),
         weight.new_empty(weight.shape),
         grad.new_empty(grad.size(1) if for_bias else 0, dtype=torch.float32),
     )

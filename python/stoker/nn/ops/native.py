@@ -22,17 +22,13 @@ DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _POOLED_BYTES = 1 << 20
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def has_kernels(device: torch.device) -> bool:
     return device.type == "cpu" or (device.type == "cuda" and _runs_on_gpu(device.index))
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _runs_on_gpu(index: int) -> bool:
-    return _probe(index)
-
-
 @functools.cache
-def _probe(index: int) -> bool:
+def _runs_on_gpu(index: int) -> bool:
     if reason := core.why_no_kernels(index):
         warnings.warn(
             f"Stoker's layers use slower torch code on cuda:{index}: {reason}", stacklevel=1
@@ -51,6 +47,14 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
 def read(tensor: Tensor | None) -> object:
     """A kernel's input."""
     return None if tensor is None else to_dlpack(tensor.contiguous())
+
+
+def read_edges(
+    offsets: Tensor, sources: Tensor, weights: Tensor | None
+) -> tuple[object, object, object]:
+    """`read` of each, in one call."""
+    values = None if weights is None else to_dlpack(weights.contiguous())
+    return to_dlpack(offsets.contiguous()), to_dlpack(sources.contiguous()), values
 
 
 write: Callable[[Tensor], object] = to_dlpack
