@@ -61,8 +61,9 @@ def aggregate_linear(
     if not (weight.is_cpu and _suits_first_layer(x, block, weight)):
         rows = aggregate(x, block, mean=mean, with_roots=with_roots)
         return linear(rows.flatten(1), weight, bias, then)
-    edges = block.offsets, block.sources, block.weights, mean, with_roots
-    return first_layer.first_layer(*_in_place(x), *edges, weight, *_ending(x, bias, then))[0]
+    sums = *_in_place(x), block.offsets, block.sources, block.weights, mean, with_roots
+    arguments = *sums, weight, *_ending(x, bias, then)
+    return first_layer.first_layer(*arguments)[0]
 
 
 def scorers(weight: Tensor, of_sources: Tensor, of_targets: Tensor, dtype: torch.dtype) -> Tensor:

@@ -50,8 +50,6 @@ class Layout(NamedTuple):
     """Each node's position in the graph: `n_id`, unless the graph has an attribute so named."""
     degrees: Degrees | None = None
     """Of the whole graph."""
-    counts: Tensor | None = None
-    """Only if padded: the real `nodes` and then `edges`, on the batch's device."""
 
     def extents(self, whole: Extent, num_layers: int, num_whole: int = 0) -> list[Extent]:
         """For each layer, the rows that the next one reads: the last computes only the seeds.

@@ -43,7 +43,7 @@ def samples():
         "table": (aggregate, rand(9, 1, 5), ids, *edges, leaf(count, 1), *SUM, 1, torch.float32),
         "aggregate_backward": (
             *(aggregate_backward, rand(6, 2, 5), *edges, None, True, True),
-            *([9, 1, 5], torch.float32),
+            *(9, 1, torch.float32),
         ),
         "products": (edge_products, rand(9, 1, 5), None, rand(6, 2, 5), *edges[1:]),
         "attention": (attention, leaf(2, 9, 2), leaf(count, 2), *edges[:2], 0.2),

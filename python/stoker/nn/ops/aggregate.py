@@ -1,6 +1,5 @@
 """Sums of neighbours' rows, and their gradients."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -50,17 +49,18 @@ def aggregate_backward(
     weights: Tensor | None,
     mean: bool,
     with_roots: bool,
-    shape: Sequence[int],
+    rows: int,
+    heads: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    """The gradient of an `x` of that shape and type.
+    """The gradient of an `x` with so many rows and heads, and of that type.
 
     A GPU adds with atomics. The CPU, and a GPU that is asked to be deterministic, aggregate along
     the reversed edges, which costs a sort but fixes the order of every sum.
     """
     on = stream(grad, offsets, sources, weights)
     if on is not None and not torch.are_deterministic_algorithms_enabled():
-        out = grad.new_empty(shape, dtype=torch.float32)
+        out = grad.new_empty((rows, heads, grad.size(2)), dtype=torch.float32)
         edges = *read_edges(offsets, sources, weights), mean, with_roots
         layers.scatter(read(grad), edges, write(out), on)
         return out.to(dtype)
@@ -73,7 +73,6 @@ def aggregate_backward(
         if weights is not None:
             weights = F.pad(weights, (0, 0, 0, roots.size(0)), value=1)
         grad = grad.flatten(0, 1).unsqueeze(1)
-    rows, heads, _ = shape
     present = (targets < grad.size(0)) & (sources < rows)
     offsets, sources, targets, order = sort_edges(targets, sources, present, grad.size(0), rows)
     if weights is not None:
@@ -112,8 +111,8 @@ def _(x: Tensor, ids: Tensor | None, offsets: Tensor, *others: Any) -> Tensor:
 
 @aggregate_backward.register_fake
 def _(grad: Tensor, *others: Any) -> Tensor:
-    *_, shape, dtype = others
-    return grad.new_empty(shape, dtype=dtype)
+    *_, rows, heads, dtype = others
+    return grad.new_empty((rows, heads, grad.size(2)), dtype=dtype)
 
 
 def _products(x: Tensor, ids: Tensor | None, y: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
@@ -125,7 +124,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, ids, offsets, sources, targets, weights, ctx.mean, ctx.with_roots, _, _ = inputs
     if ids is not None and x.requires_grad:
         raise InputError("a table that is read through ids takes no gradient; pass x[ids] instead")
-    ctx.shape, ctx.dtype = x.shape, x.dtype
+    ctx.like_x = x.size(0), x.size(1), x.dtype
     # Only the weights' gradient reads x, which is by far the largest of these.
     rows = x if weights is not None and weights.requires_grad else None
     ctx.save_for_backward(rows, ids, offsets, sources, targets, weights)
@@ -141,7 +140,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
             grad_weights = grad_weights * _shares(offsets, targets)
     if ctx.needs_input_grad[0]:
         grad_x = aggregate_backward(
-            grad, offsets, sources, targets, weights, ctx.mean, ctx.with_roots, ctx.shape, ctx.dtype
+            grad, offsets, sources, targets, weights, ctx.mean, ctx.with_roots, *ctx.like_x
         )
     return grad_x, None, None, None, None, grad_weights, None, None, None, None
 

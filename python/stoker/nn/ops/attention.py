@@ -76,8 +76,10 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    arguments = grad, *ctx.saved_tensors, ctx.slope
-    of_nodes, of_edges = attention_backward(*arguments)
+    out, scores, edge_scores, offsets, sources = ctx.saved_tensors
+    of_nodes, of_edges = attention_backward(
+        grad, out, scores, edge_scores, offsets, sources, ctx.slope
+    )
     return of_nodes, of_edges if ctx.needs_input_grad[1] else None, None, None, None
 
 

@@ -61,7 +61,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) 
     ctx.save_for_backward(rows, weight, out if relu else None)
 
 
-def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor, grad_rows: None) -> tuple[Tensor | None, ...]:
     rows, weight, out = ctx.saved_tensors
     x = rows.flatten(1).unsqueeze(1)
     for_bias = ctx.needs_input_grad[8]
