@@ -105,8 +105,8 @@ class Models(unittest.TestCase):
 
     def test_two_ranks_on_one_gpu_reach_the_weights_of_one(self):
         expected = train_on_the_gpu(0, 1, None)
-        for layout in ("replicated", "distributed"):
-            for weights in on_ranks(2, train_on_the_gpu, layout):
+        for by_layout in on_ranks(2, train_in_layouts, ("replicated", "distributed")):
+            for weights in by_layout:
                 assert_close(torch.tensor(weights), torch.tensor(expected), tolerance=1e-3)
 
     @unittest.skipUnless(torch.cuda.device_count() > 1, "there is only one GPU")
@@ -162,3 +162,7 @@ def train_on_the_gpu(rank, size, layout, own_gpu=False):
     trainer = Trainer(NodeClassification(labelled_graph(600), settings), settings, device)
     list(trainer.epochs())
     return weights_of(trainer).tolist()
+
+
+def train_in_layouts(rank, size, layouts):
+    return [train_on_the_gpu(rank, size, layout) for layout in layouts]
