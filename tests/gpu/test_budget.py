@@ -29,7 +29,10 @@ class Budget(unittest.TestCase):
         self.assertFalse(streams & {training, EVERY_STREAM})
 
     def test_sage(self):
-        self.assert_within("sage", waits=0)
+        self.assert_within("sage", launches=60, waits=0)
+
+    def test_sage_makes_fewer_python_calls_than_pygs(self):
+        self.assert_within("sage", python_calls=record_of("pyg_sage").python_calls - 1)
 
     def test_gat(self):
-        self.assert_within("gat", waits=0)
+        self.assert_within("gat", launches=100, waits=0)
