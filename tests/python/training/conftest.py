@@ -17,10 +17,10 @@ def _no_plots(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _one_thread(monkeypatch):
-    """On tensors this small, threads only wait for each other, and long on a busy machine."""
+def _one_thread(request, monkeypatch):
+    """On tensors smaller than Cora's, threads only wait for each other."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads if "cora" in request.fixturenames else 1)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     yield
     torch.set_num_threads(threads)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 from oracles.ranks import on_ranks
 from stoker.cli import main
 from stoker.training.loop.balance import new_shares
+from stoker.training.run.folder import Run
 from stoker.training.run.history import RankWork
 from stoker.training.tasks.node import LabelledNodes
 
@@ -25,7 +27,8 @@ def stoker_train(rank, size, *commands):
     outcomes = []
     for arguments in commands:
         out, err = io.StringIO(), io.StringIO()
-        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        plotless = mock.patch.object(Run, "_plot")
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), plotless:
             try:
                 main(["train", "--json", *(str(word).format(rank=rank) for word in arguments)])
             except SystemExit as stop:

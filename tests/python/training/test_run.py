@@ -1,17 +1,18 @@
 """What `--out` keeps, and `--resume`."""
 
 import json
-import random
+import os
 import signal
-import subprocess
-import sys
-import time
+import threading
 
 import pytest
 import torch
 import torch_geometric
 from safetensors.torch import load_file
 
+from oracles.ranks import start_ranks
+from stoker.cli import main
+from stoker.cli.output import stderr
 from stoker.training.run.folder import Run
 
 
@@ -48,18 +49,26 @@ def test_resuming_needs_no_flags_and_works_from_another_folder(
     assert_same_state(tmp_path / "whole", tmp_path / "halves")
 
 
+def train_until_killed(rank, size, delay, *flags):
+    """The signal comes `delay` seconds after the first epoch, wherever the run is by then."""
+
+    def note(line):
+        if line.startswith("Epoch"):
+            threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL)).start()
+
+    stderr.print = note
+    main(["train", *map(str, flags)])
+
+
 def test_a_killed_run_resumes_to_the_same_weights(train, small, store, data, tmp_path):
     flags = [store(data), "--epochs", 40, "--patience", 40, "--resume", "--out"]
     whole, killed = tmp_path / "whole", tmp_path / "killed"
     train(*flags, whole)
-    command = [sys.executable, "-m", "stoker", "train", *map(str, [*small, *flags, killed])]
-    moments = random.Random(0)
-    for _ in range(2):
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            next(line for line in process.stderr if line.startswith("Epoch"))
-            time.sleep(moments.uniform(0, 0.1))
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
+    for delay in (0.084, 0.031):
+        meeting, arguments = tmp_path / f"meeting-{delay}", [*small, *flags, killed]
+        ((process, _),) = start_ranks(1, train_until_killed, meeting, delay, *arguments)
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
     assert len(Run(killed).read_checkpoint().history.epochs) < 40
     train(*flags, killed)
     assert_same_state(whole, killed)

@@ -1,6 +1,6 @@
 """A node set's features, under any name and however stored, read in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -17,6 +17,8 @@ FEATURES = NODE_NAMES[Role.FEATURES]
 # Features are judged from all the rows in question if those hold so many values, else from some.
 _MOST_VALUES_READ = 1 << 23
 _ROWS_SAMPLED = 1 << 14
+# Larger ones are read from their file, which is slow to begin but leaves no pages in memory.
+_MOST_BYTES_READ_IN_PLACE = 4 << 20
 
 
 def features_of(nodes: NodeSet) -> Tensor | Table | None:
@@ -45,10 +47,17 @@ def width_of(nodes: NodeSet) -> int:
 def read_rows(nodes: NodeSet, positions: Tensor | range) -> Iterator[Tensor]:
     """A few rows at a time, in float64."""
     table = table_of(nodes)
-    for stored in table.stored_rows(table.format, positions):
-        piece = Table.over(stored.cpu(), table.format)
-        for some in in_chunks(torch.arange(len(stored)), 8 * width_of(nodes)):
-            yield piece.gather(some).double()
+    pieces: Iterable[tuple[Table, Tensor]]
+    if table.nbytes <= _MOST_BYTES_READ_IN_PLACE:
+        pieces = [(table, torch.as_tensor(positions))]
+    else:
+        copies = table.stored_rows(table.format, positions)
+        pieces = (
+            (Table.over(rows.cpu(), table.format), torch.arange(len(rows))) for rows in copies
+        )
+    for piece, ids in pieces:
+        for some in in_chunks(ids, 8 * width_of(nodes)):
+            yield piece.gather(some).cpu().double()
 
 
 def sample_rows(nodes: NodeSet, among: Tensor | None = None) -> tuple[Tensor, Tensor]:
