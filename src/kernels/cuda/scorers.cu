@@ -35,10 +35,11 @@ struct FoldGradient {
     const T* const sources =
         static_cast<const T*>(op.grad) + channels.divide(row).quotient * in.width;
     const T* const targets = sources + in.heads * in.width;
+    const auto width = static_cast<int>(in.width);  // Unrolling divides by the step.
     const auto times_row = [&](const T* grad) {
       return group.sum([&](int lane) {
         float sum = 0;
-        for (int64_t i = lane; i < in.width; i += group.size()) {
+        for (int i = lane; i < width; i += group.size()) {
           sum += float(grad[i]) * in.weight[row * in.width + i];
         }
         return sum;
@@ -46,7 +47,7 @@ struct FoldGradient {
     };
     const float source = times_row(sources), target = times_row(targets);
     group.each([&](int lane) {
-      for (int64_t i = lane; i < in.width; i += group.size()) {
+      for (int i = lane; i < width; i += group.size()) {
         op.grad_weight[row * in.width + i] =
             in.of_sources[row] * float(sources[i]) + in.of_targets[row] * float(targets[i]);
       }
