@@ -58,4 +58,23 @@ diff <(example/sample_ring) - <<'EXPECTED'
 batch 0: 5 5.5 4.5 6 4
 batch 1: 0 250 0.5 499.5 250.5 249.5 1 499 251 249
 EXPECTED
+
+env/bin/stoker generate demo --out g.stoker >/dev/null
+env/bin/python - >batches.txt <<'PYTHON'
+import stoker
+
+graph = stoker.open("g.stoker")
+seeds = graph.to_pyg().train_mask
+for b in stoker.NeighborLoader(graph, [15, 10], seeds, batch_size=1024, shuffle=True, seed=7):
+    print(f"{b.batch_size} seeds, {b.num_nodes} nodes, {b.num_edges} edges, x[0][0] = {b.x[0, 0]:g}")
+PYTHON
+diff <(example/batches g.stoker) batches.txt
+
+# Stoker's own library has none of torch in it; only the example links both.
+[[ $(nm --demangle prefix/lib*/libstoker.a | grep -cE '\b(at|c10|torch)::') == 0 ]]
+torch=$(echo "$work"/env/lib/python*/site-packages/torch)
+cmake -S "$root/examples/cpp/libtorch" -B sage --log-level=WARNING \
+  -DCMAKE_PREFIX_PATH="$work/prefix;$torch"
+cmake --build sage >/dev/null
+sage/train_sage g.stoker | awk '{ print } END { exit !($2 == "accuracy" && $3 > 0.8) }'
 echo "Every kind of installation works."
