@@ -57,9 +57,9 @@ Descriptor::~Descriptor() {
 }
 
 Folder::Folder(fs::path path) : path_(std::move(path)), folder_(open_folder(path_)) {
-  const auto [file, size] = open_file(kManifestFile);
-  if (size > kMostManifestBytes) throw damaged(concat(kManifestFile, " is larger than 1 GiB"));
-  text_ = read(file, size, kManifestFile);
+  const File file = open_file(kManifestFile);
+  if (file.size > kMostManifestBytes) throw damaged(concat(kManifestFile, " is larger than 1 GiB"));
+  text_ = read(file.descriptor, file.size, kManifestFile);
   try {
     manifest_ = parse_manifest(text_);
   } catch (const NewerFormatError& error) {
@@ -71,16 +71,16 @@ Folder::Folder(fs::path path) : path_(std::move(path)), folder_(open_folder(path
 }
 
 Descriptor Folder::open_array(const Array& array) const {
-  auto [file, size] = open_file(array.file);
-  if (const int64_t expected = kDataOffset + array.bytes(); size != expected) {
-    throw damaged(concat(array.file, " has ", with_commas(size), " bytes, but should have ",
+  File file = open_file(array.file);
+  if (const int64_t expected = kDataOffset + array.bytes(); file.size != expected) {
+    throw damaged(concat(array.file, " has ", with_commas(file.size), " bytes, but should have ",
                          with_commas(expected)));
   }
-  if (read(file, kDataOffset, array.file) != npy_header(array.type, array.shape)) {
+  if (read(file.descriptor, kDataOffset, array.file) != npy_header(array.type, array.shape)) {
     throw damaged(concat(array.file, " does not start with the header for ", array.type.name(),
                          " of shape [", listed(array.shape), "]"));
   }
-  return std::move(file);
+  return std::move(file.descriptor);
 }
 
 InputError Folder::damaged(std::string_view reason) const {
@@ -93,7 +93,7 @@ fs::filesystem_error Folder::refusal(std::string_view file) const {
   return error_at(path_ / file, number);
 }
 
-std::pair<Descriptor, int64_t> Folder::open_file(const std::string& name) const {
+Folder::File Folder::open_file(const std::string& name) const {
   // A link could lead outside the store, and a pipe would block.
   Descriptor file(
       ::openat(folder_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));

@@ -47,8 +47,12 @@ class Folder {
   std::filesystem::filesystem_error refusal(std::string_view file) const;  // From `errno`.
 
  private:
-  // The file and its size.
-  std::pair<Descriptor, int64_t> open_file(const std::string& name) const;
+  struct File {
+    Descriptor descriptor;
+    int64_t size;
+  };
+
+  File open_file(const std::string& name) const;
   std::string read(const Descriptor& file, int64_t bytes, std::string_view name) const;
 
   std::filesystem::path path_;
