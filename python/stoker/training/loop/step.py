@@ -37,7 +37,8 @@ class Step:
 
     def take(self, batch: Any) -> Observed:
         observed, gradient = self._work(batch)
-        self._pooled = gradient if self._pooled is None else self._pooled + gradient
+        if gradient is not None:
+            self._pooled = gradient if self._pooled is None else self._pooled + gradient
         return observed
 
     def finish(self, count: int) -> None:
