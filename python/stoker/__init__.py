@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stoker.graph import Graph, open
     from stoker.loader import LinkNeighborLoader, NeighborLoader
     from stoker.monitor import gpus
+    from stoker.nn.capture import capture
     from stoker.nn.embedding import Embedding
     from stoker.profiler import scope
     from stoker.report.profiled import profile
@@ -26,6 +27,7 @@ __all__ = [
     "LinkNeighborLoader",
     "NeighborLoader",
     "Table",
+    "capture",
     "gpus",
     "nn",
     "open",
@@ -43,6 +45,7 @@ _HOMES = {
     "LinkNeighborLoader": "loader",
     "NeighborLoader": "loader",
     "Table": "table",
+    "capture": "nn.capture",
     "gpus": "monitor",
     "open": "graph",
     "profile": "report.profiled",

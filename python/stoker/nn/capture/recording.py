@@ -1,0 +1,122 @@
+"""A step as a CUDA graph, with the buffers that it reads and the gradients that it leaves."""
+
+import gc
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch_geometric.data import Data
+
+from stoker.nn.capture.call import Call, Refusal
+from stoker.nn.capture.optimizers import Rates
+from stoker.nn.capture.padding import PaddedBatch
+from stoker.nn.capture.witness import Witness, address
+from stoker.sampling.layout import Layout
+
+
+class Recording:
+    """Making one runs the step's Python and none of its kernels, on a stream that may capture."""
+
+    def __init__(
+        self, call: Call, largest: Layout, weights: list[Tensor], optimizers: list[Optimizer]
+    ) -> None:
+        device = call.batches[0]["edge_index"].device
+        self.weights, self.optimizers = weights, optimizers
+        # It also keeps alive every tensor whose address is in the graph.
+        self.witness = Witness(device, capturing=True)
+        self._graph, before = torch.cuda.CUDAGraph(), gradients_of(weights)
+        try:
+            self.inputs = PaddedBatch(call.batches[0], largest)
+            self._rates = Rates(optimizers, device)
+            with self._rates.lent(), _capturing(self._graph, device), self.witness.watching():
+                results, self.structure = tree_flatten(call.run(self.inputs.view()))
+            after = gradients_of(weights)
+        except Refusal:
+            raise
+        except Exception as error:  # If it is the step's own fault, the eager step raises it again.
+            cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+            raise Refusal(self.witness.fault or f"capturing it failed with {cause}") from None
+        finally:
+            set_gradients(weights, before)
+        self.results = [r.detach() if isinstance(r, Tensor) else r for r in results]
+        if self.witness.fault:
+            raise Refusal(self.witness.fault)
+        written = {*map(address, self.witness.written.values())}
+        if not written.isdisjoint(map(address, self.inputs.tensors())):
+            raise Refusal("it changes a tensor of the batch in place")
+        self._read, self._left = [], []
+        for weight, old, new in zip(weights, before, after, strict=True):
+            read = old is not None and address(old) in self.witness.found
+            if read:
+                self._read.append((weight, old))
+            if read or new is not old:
+                self._left.append((weight, new))
+
+    def step(self, batch: Data, layout: Layout) -> Any:
+        self.inputs.load(batch, layout)
+        self.replay()
+        results = [r.clone() if isinstance(r, Tensor) else r for r in self.results]
+        return tree_unflatten(results, self.structure)
+
+    def replay(self) -> None:
+        """An eager step or another graph may have bound other gradients since the last time."""
+        for weight, gradient in self._read:
+            if weight.grad is not gradient:
+                gradient.copy_(weight.grad)
+        self._rates.refresh()
+        self._graph.replay()
+        for weight, left in self._left:
+            if weight.grad is not left:
+                weight.grad = left
+
+
+def gradients_of(weights: list[Tensor]) -> list[Tensor | None]:
+    return [weight.grad for weight in weights]
+
+
+def set_gradients(weights: list[Tensor], gradients: list[Tensor | None]) -> None:
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.grad = gradient
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph, device: torch.device) -> Iterator[None]:
+    """`torch.cuda.graph`, but it keeps the first error, and the GPU stays usable after one."""
+    pool, collecting = torch.cuda.graph_pool_handle(), gc.isenabled()
+    torch.cuda.synchronize(device)
+    torch.cuda.empty_cache()
+    torch.clear_autocast_cache()  # A graph must cast the weights itself, and keep that to itself.
+    gc.disable()  # A finaliser, such as an abandoned loader's, may wait for the GPU.
+    try:
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        try:
+            yield
+        except BaseException:
+            with suppress(RuntimeError):
+                _end(graph, device, pool)
+            raise
+        _end(graph, device, pool)
+    finally:
+        torch.clear_autocast_cache()
+        if collecting:
+            gc.enable()
+
+
+def _end(graph: torch.cuda.CUDAGraph, device: torch.device, pool: Any) -> None:
+    with warnings.catch_warnings(action="ignore"):  # That the graph is empty.
+        try:
+            graph.capture_end()
+        except RuntimeError:
+            # Some versions of torch leave the allocator and the generator capturing. A capture
+            # that succeeds releases the generator.
+            with suppress(RuntimeError, AttributeError):
+                torch._C._cuda_endAllocateToPool(device.index, pool)
+            empty = torch.cuda.CUDAGraph()
+            empty.capture_begin(capture_error_mode="thread_local")
+            empty.capture_end()
+            raise
