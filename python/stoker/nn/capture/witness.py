@@ -136,7 +136,7 @@ class Witness(TorchDispatchMode):
                 if not tensor.numel() or address(tensor) in self._made:
                     continue
                 self.found.setdefault(address(tensor), tensor)
-                if tensor.requires_grad and tensor.is_leaf:
+                if tensor.requires_grad and tensor.is_leaf and not tensor._is_view():
                     self.weights[id(tensor)] = tensor
                 if writes:
                     self.written[tensor.data_ptr(), tensor.shape, tensor.stride()] = tensor
