@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 
 import stoker
 from oracles.simulator import needs_gpu, needs_simulator, recording
+from stoker.profiler.tracker import Tracker
 from stoker.sampling.layout import layout_of
 
 NODES, SEEDS, SIZES = 4000, 16, (12, 16, 2, 4)
@@ -205,6 +206,18 @@ class Replays(Case):
             run.weights["loss"] = 1.0 if index < 4 else 3.0
 
         self.assert_replayed(make, batches(9), between=between, captures=2, replays=4)
+
+    def test_the_profiler_counts_replays_as_steps(self):
+        step, tracker = stoker.capture(training().step), Tracker()
+        for batch in batches()[:SETTING_UP]:
+            step(batch)
+        tracker.start()
+        try:
+            for batch in batches():
+                step(batch)
+        finally:
+            tracker.stop()
+        self.assertEqual((step.replays, tracker.updates), (len(batches()),) * 2)
 
     def test_links(self):
         def loss_of(model, batch):

@@ -78,6 +78,8 @@ class Tracker:
             self._end_step()
         if self._at_boundary and outer in ("other", "optimizer") and stage in ("loader", "forward"):
             self._begin_step()
+        if stage == "forward" and self._clock:
+            self._clock.follow_model()
         self._ran_forward |= stage == "forward"
         self._ran_backward |= stage == "backward"
         return self.timeline.switch(stage)
@@ -95,8 +97,6 @@ class Tracker:
         # Looking is slow, so do it ever more rarely; but a model can move to the GPU at any time.
         if self.steps.bit_count() <= 1 and self._forwards <= _MOST_FORWARDS_EXAMINED:
             self._examine(model, arguments)
-        if self._clock:
-            self._clock.follow_model()
 
     def see_batch(self, batch: Any) -> None:
         if self._facts.batch_device is None and self.steps == 0:

@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from stoker.nn.capture.call import Call, Refusal
 from stoker.nn.capture.optimizers import Rates
 from stoker.nn.capture.padding import PaddedBatch
 from stoker.nn.capture.witness import Witness, address
+from stoker.profiler.scopes import scope, trackers
 from stoker.sampling.layout import Layout
 
 
@@ -58,8 +59,11 @@ class Recording:
                 self._left.append((weight, new))
 
     def step(self, batch: Data, layout: Layout) -> Any:
-        self.inputs.load(batch, layout)
-        self.replay()
+        if trackers:
+            self._step_for_the_profiler(batch, layout)
+        else:
+            self.inputs.load(batch, layout)
+            self.replay()
         results = [r.clone() if isinstance(r, Tensor) else r for r in self.results]
         return tree_unflatten(results, self.structure)
 
@@ -73,6 +77,15 @@ class Recording:
         for weight, left in self._left:
             if weight.grad is not left:
                 weight.grad = left
+
+    def _step_for_the_profiler(self, batch: Data, layout: Layout) -> None:
+        """No hook fires in a replay. Its time goes to the first stage, and the last ends a step."""
+        with scope("forward"):
+            self.inputs.load(batch, layout)
+            self.replay()
+        for stage, ran in ("backward", self.witness.went_backward), ("optimizer", self.optimizers):
+            with scope(stage) if ran else nullcontext():
+                pass
 
 
 def gradients_of(weights: list[Tensor]) -> list[Tensor | None]:
