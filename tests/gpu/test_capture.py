@@ -6,6 +6,7 @@ import random
 import unittest
 import warnings
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -112,7 +113,7 @@ class Replays(Case):
         self.assert_replayed(training, batches(backend="cpu"))
 
     def test_a_short_last_batch_runs_eagerly_between_replays(self):
-        self.assert_replayed(training, batches(8.5) + batches(3), replays=8)
+        self.assert_replayed(training, batches(8.5) + batches(8.5)[:3], replays=8)
 
     def test_a_batch_that_outgrows_the_graph_gets_a_new_one(self):
         supply = batches(5, fanouts=(1, 1)) + batches(3, fanouts=(-1, -1)) + batches(2, (1, 1))
@@ -193,7 +194,7 @@ class Replays(Case):
                 run.optimizer.step()
                 run.optimizer.zero_grad()
 
-        self.assert_replayed(make, batches(15), between=between, captures=2, replays=10)
+        self.assert_replayed(make, batches(15), between=between, captures=2, replays=9)
 
     def test_a_python_value_that_changes_is_followed(self):
         def make():
@@ -292,6 +293,10 @@ class Refusals(Case):
 
     def test_an_optimiser_that_counts_on_the_host(self):
         self.assert_eager("Adagrad", functools.partial(training, optimizer=torch.optim.Adagrad))
+
+    def test_a_graph_that_would_leave_no_memory_for_an_eager_step(self):
+        with mock.patch("torch.cuda.mem_get_info", return_value=(1 << 10, 1 << 30)):
+            self.assert_eager("memory", training)
 
     def test_batches_that_cannot_be_padded(self):
         self.assert_eager("not in hops", training, batches(subgraph_type="induced"))

@@ -37,7 +37,7 @@ def paddable(batch: Any) -> Layout:
 
 def form_of(batch: Data, layout: Layout) -> Hashable:
     """Equal among batches that differ only in what `PaddedBatch.load` copies."""
-    form: list[object] = [len(layout.edges), layout.degrees]
+    form: list[object] = [len(layout.edges), layout.degrees, layout.node_ids is batch.get("n_id")]
     device = batch._store._mapping["edge_index"].device
     for key, value in batch._store._mapping.items():
         if key == "edge_index":

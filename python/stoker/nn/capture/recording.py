@@ -32,6 +32,8 @@ class Recording:
         self.witness = Witness(device, capturing=True)
         self._graph, before = torch.cuda.CUDAGraph(), gradients_of(weights)
         try:
+            torch.cuda.empty_cache()
+            reserved = torch.cuda.memory_reserved(device)
             self.inputs = PaddedBatch(call.batches[0], largest)
             self._rates = Rates(optimizers, device)
             with self._rates.lent(), _capturing(self._graph, device), self.witness.watching():
@@ -47,6 +49,10 @@ class Recording:
         self.results = [r.detach() if isinstance(r, Tensor) else r for r in results]
         if self.witness.fault:
             raise Refusal(self.witness.fault)
+        # The check, and any short batch, needs as much again beside the graph's own memory.
+        size = torch.cuda.memory_reserved(device) - reserved
+        if size > torch.cuda.mem_get_info(device)[0]:
+            raise Refusal(f"its graph takes {size >> 20:,} MiB, over half of the GPU's free memory")
         written = {*map(address, self.witness.written.values())}
         if not written.isdisjoint(map(address, self.inputs.tensors())):
             raise Refusal("it changes a tensor of the batch in place")
@@ -102,7 +108,6 @@ def _capturing(graph: torch.cuda.CUDAGraph, device: torch.device) -> Iterator[No
     """`torch.cuda.graph`, but it keeps the first error, and the GPU stays usable after one."""
     pool, collecting = torch.cuda.graph_pool_handle(), gc.isenabled()
     torch.cuda.synchronize(device)
-    torch.cuda.empty_cache()
     torch.clear_autocast_cache()  # A graph must cast the weights itself, and keep that to itself.
     gc.disable()  # A finaliser, such as an abandoned loader's, may wait for the GPU.
     try:
