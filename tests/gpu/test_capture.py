@@ -14,9 +14,14 @@ import torch_geometric
 from torch_geometric.data import Data
 
 import stoker
+from oracles.ranks import on_ranks
 from oracles.simulator import needs_gpu, needs_simulator, recording
+from stoker.nn.capture.recording import Recording
 from stoker.profiler.tracker import Tracker
 from stoker.sampling.layout import layout_of
+from stoker.training.loop.trainer import Trainer
+from stoker.training.settings import Settings
+from stoker.training.tasks.node import NodeClassification
 
 NODES, SEEDS, SIZES = 4000, 16, (12, 16, 2, 4)
 SETTING_UP = 3  # calls before the first replay
@@ -92,7 +97,9 @@ class Case(unittest.TestCase):
     def assert_eager(self, reason, make, supply=None, **options):
         step, said = self.compare(make, supply, **options)
         self.assertEqual((len(said), step.replays), (1, 0), said)
-        self.assertRegex(said[0], f"^step runs eagerly, because [^\n]*{reason}[^\n]*$")
+        self.assertRegex(
+            said[0], f"^stoker.capture runs step eagerly, because [^\n]*{reason}[^\n]*$"
+        )
 
 
 class Replays(Case):
@@ -110,7 +117,10 @@ class Replays(Case):
                 self.assert_replayed(functools.partial(training, model, nodes_loss))
 
     def test_batches_from_the_cpu_sampler(self):
-        self.assert_replayed(training, batches(backend="cpu"))
+        with mock.patch("stoker.placement.plan._for_gpu", return_value=None):
+            loader = stoker.NeighborLoader(graph(), [4, 3], batch_size=SEEDS, seed=0, device="cuda")
+            self.assertEqual(loader.backend, "cpu")
+            self.assert_replayed(training, list(itertools.islice(loader, 7)))
 
     def test_a_short_last_batch_runs_eagerly_between_replays(self):
         self.assert_replayed(training, batches(8.5) + batches(8.5)[:3], replays=8)
@@ -306,6 +316,38 @@ class Refusals(Case):
 
         make = functools.partial(training, loss_of=loss_of)
         self.assert_eager("on the GPU already", make, batches(device="cpu"))
+
+
+@needs_gpu
+class Training(unittest.TestCase):
+    def test_a_run_is_the_same_with_and_without(self):
+        for options in [{}, {"model": "gat", "amp": True}, {"model": "gcn", "accumulate": 2}]:
+            with self.subTest(options):
+                (replays, weights), (_, expected) = (train(0, 1, c, options) for c in (True, False))
+                self.assertGreaterEqual(replays, 6)
+                tolerance = 2e-2 if "amp" in options else 1e-3
+                torch.testing.assert_close(weights, expected, rtol=0, atol=tolerance)
+
+    def test_each_rank_replays_on_its_own(self):
+        for (replays, weights), (_, expected) in on_ranks(2, train_both_ways):
+            self.assertGreaterEqual(replays, 6)
+            torch.testing.assert_close(weights, expected, rtol=0, atol=1e-3)
+
+
+def train(rank, size, capture, options):
+    small = {"batch_size": SEEDS, "hidden": 16, "fanout": (4, 3), "epochs": 2, "steps": 6}
+    settings = Settings("", capture=capture, **small, **options)
+    task = NodeClassification(stoker.Graph.from_pyg(graph()), settings)
+    trainer = Trainer(task, settings, torch.device("cuda", 0))
+    with mock.patch.object(Recording, "step", autospec=True, side_effect=Recording.step) as replay:
+        list(trainer.epochs())
+    assert capture or not replay.called
+    weights = torch.nn.utils.parameters_to_vector(trainer.model.parameters())
+    return replay.call_count, weights.tolist()
+
+
+def train_both_ways(rank, size):
+    return [train(rank, size, capture, {}) for capture in (True, False)]
 
 
 @needs_simulator

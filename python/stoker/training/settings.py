@@ -19,7 +19,7 @@ NO_GRAPH = "name a GRAPH: the path of a store, or demo, cora, citeseer or pubmed
 # These fit a run to its machine, so a resumed run takes them from its own command.
 OF_THE_MACHINE = (
     *("device", "devices", "threads", "prefetch", "memory", "gpu_memory", "location", "cache"),
-    *("layout", "block_rows", "balance_threshold", "timeout", "tf32"),
+    *("layout", "block_rows", "balance_threshold", "timeout", "tf32", "capture"),
 )
 # A resumed run may also move its graph, stop at another time, and divide its batch anew.
 _FREE_ON_RESUME = (
@@ -107,6 +107,7 @@ class Settings:
     balance_threshold: float | None = None
     timeout: float = 300
     tf32: bool = True
+    capture: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fanout", _fanout_of(self.fanout))

@@ -72,6 +72,12 @@ def train(
         bool | None,
         typer.Option("--tf32/--no-tf32", help="On a GPU, multiply in TF32.  [default: on]"),
     ] = None,
+    capture: Annotated[
+        bool | None,
+        typer.Option(
+            "--capture/--no-capture", help="On a GPU, replay steps as a CUDA graph.  [default: on]"
+        ),
+    ] = None,
     root: Annotated[
         str | None, _setting("root", "Where cora, citeseer and pubmed are kept.", "DIR")
     ] = None,

@@ -1,5 +1,6 @@
 """A training step's tensor work. It keeps no clock and no metric, so that a GPU can replay it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,12 +8,15 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn import Module
 
+from stoker.nn.capture import capture
 from stoker.runtime.ranks import job_ranks
 from stoker.training.job.device import autocast
 from stoker.training.loop.optimizers import Optimizers
 from stoker.training.metrics import LOSS, Observed
 from stoker.training.settings import Settings
 from stoker.training.tasks.base import Examples
+
+_Work = Callable[[Any], tuple[Observed, Tensor | None]]
 
 
 class Step:
@@ -23,14 +27,21 @@ class Step:
     """
 
     def __init__(
-        self, model: Module, examples: Examples, settings: Settings, device: torch.device
+        self,
+        model: Module,
+        examples: Examples,
+        settings: Settings,
+        device: torch.device,
+        *,
+        capturable: bool,
     ) -> None:
         self._model, self._examples, self._ranks = model, examples, job_ranks().size
         self.optimizers = Optimizers(model, settings, device)
         self._autocast, self._unit = autocast(settings, device), settings.batch_size
         self._pooled: Tensor | None = None
         pools = self._ranks > 1 or settings.accumulate > 1
-        self._work = self._gradient if pools else self._descend
+        work: _Work = self._gradient if pools else self._descend
+        self._work: _Work = capture(work) if settings.capture and capturable else work
         if self._ranks > 1:  # Machines need not draw the same weights from one seed.
             for weight in self.optimizers.weights:
                 dist.broadcast(weight.data, 0)

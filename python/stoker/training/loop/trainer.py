@@ -38,7 +38,7 @@ class Trainer:
         self.train, self._held_out = task.examples(settings, device)
         torch.manual_seed(settings.seed)
         self.model = task.model(settings, device)
-        self._step = Step(self.model, self.train, settings, device)
+        self._step = Step(self.model, self.train, settings, device, capturable=task.capturable)
         self._meter = Meter(device)
         self._pending = 0  # All ranks' examples since the last update.
         self.history = History(task.scorecard, [], "val" in self._held_out, task.baseline())
