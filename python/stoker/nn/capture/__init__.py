@@ -1,6 +1,6 @@
 """A whole training step as one CUDA graph.
 
-A step is first rehearsed eagerly, until a call changes nothing in Python. The next call records it
+A step is first rehearsed eagerly, until a call does only tensor work. The next call records it
 on a padded batch and checks the graph against the eager step. Later calls replay, for as long as
 the batch fits and the Python values around the step stay as they were.
 """
@@ -24,7 +24,7 @@ from stoker.nn.capture.check import step_and_check
 from stoker.nn.capture.optimizers import move_counters
 from stoker.nn.capture.padding import form_of, paddable
 from stoker.nn.capture.recording import Recording
-from stoker.nn.capture.rehearsal import rehearse, surroundings_of
+from stoker.nn.capture.rehearsal import rehearse, side_effect, surroundings_of
 from stoker.nn.capture.surroundings import Surroundings
 from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Layout
@@ -34,7 +34,7 @@ R = TypeVar("R")
 
 _MOST_GRAPHS = 4  # Each keeps the memory of a whole step.
 _RECENT_CALLS = 8  # A form of call that is rarer than this, as a short last batch is, runs eagerly.
-_SETTING_UP = 2  # Calls in a row that may change Python values, as lazy layers and optimisers do.
+_SETTING_UP = 2  # Calls in a row that may do what a graph cannot, as lazy layers and caches do.
 # Each replay earns one, and any other call costs. A step that runs out would gain nothing.
 _CREDIT, _EAGER_COST, _WATCHED_COST = 64, 1, 4
 
@@ -81,7 +81,7 @@ class CapturedStep(Generic[P, R]):
         self._weights: list[Tensor] = []
         self._optimizers: list[Optimizer] = []
         self._moved_counters: list[tuple[dict[str, Any], str]] = []
-        self._credit, self._side_effects = _CREDIT, 0
+        self._credit, self._faults = _CREDIT, 0
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -134,25 +134,21 @@ class CapturedStep(Generic[P, R]):
     def _rehearse(self, call: Call, key: Hashable, largest: Layout, unsteady: str) -> Any:
         with _aside(call) as device:
             seen = rehearse(call, device, self._optimizers)
-        self._side_effects = self._side_effects + 1 if seen.side_effect else 0
-        if seen.side_effect:
-            unsteady = (
-                f"it changes {seen.side_effect}, which a replay would not; do that outside it"
-            )
-        if seen.fault or self._side_effects > _SETTING_UP:
-            self._give_up(seen.fault or unsteady)
+        self._faults = self._faults + 1 if seen.fault else 0
+        if self._faults > _SETTING_UP:
+            self._give_up(seen.fault)
             return seen.result
         known = len(self._weights), len(self._optimizers)
         self._weights = [*{id(each): each for each in (*self._weights, *seen.weights)}.values()]
         self._optimizers = [*dict.fromkeys([*self._optimizers, *seen.optimizers])]
-        if not seen.side_effect and known == (len(self._weights), len(self._optimizers)):
+        if not seen.fault and known == (len(self._weights), len(self._optimizers)):
             self._moved_counters += move_counters(seen.optimizers)
             around = surroundings_of(call, self._optimizers)
             self._plans[key] = _Plan(around, seen.optimizers, _larger(largest, largest))
             if len(self._plans) > _MOST_GRAPHS:
                 del self._plans[next(iter(self._plans))]
-        self._spend(_WATCHED_COST, unsteady)
-        return _detached(seen.result)
+        self._spend(_WATCHED_COST, seen.fault or unsteady)
+        return seen.result if seen.fault else _detached(seen.result)
 
     def _record(self, call: Call, plan: _Plan, layout: Layout) -> Any:
         plan.recording, plan.largest = None, _larger(plan.largest, layout)
@@ -166,7 +162,7 @@ class CapturedStep(Generic[P, R]):
         if self.why_eager:
             return call.run()
         if not fault and (changed := plan.surroundings.change()):
-            fault = f"it changes {changed}, which a replay would not; do that outside it"
+            fault = side_effect(changed)
         if fault:
             self._give_up(fault)
         else:

@@ -101,11 +101,13 @@ class PaddedBatch:
         buffers, values = self._pairs(batch, layout)
         buffers += [self._offsets, *edges.unbind()]
         values += [offsets, *real.unbind()]
-        starts = [
-            buffer if buffer.shape == value.shape else buffer[: value.size(0)]
-            for buffer, value in zip(buffers, values, strict=True)
-        ]
-        torch._foreach_copy_(starts, values)
+        by_type: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = {}
+        for buffer, value in zip(buffers, values, strict=True):
+            starts, sources = by_type.setdefault(value.dtype, ([], []))
+            starts.append(buffer if buffer.shape == value.shape else buffer[: value.size(0)])
+            sources.append(value)
+        for starts, sources in by_type.values():  # One launch each.
+            torch._foreach_copy_(starts, sources)
         edges[:, count:].fill_(self.layout.nodes[-1] - 1)
         self._offsets[offsets.size(0) :].fill_(count)
 

@@ -24,8 +24,7 @@ class Rehearsal:
     result: Any
     weights: list[Tensor]
     optimizers: list[Optimizer]
-    side_effect: str  # A Python value that the call changed. A first call may, as it sets up.
-    fault: str
+    fault: str  # What the call did that a graph cannot, if anything.
 
 
 def rehearse(call: Call, device: torch.device, optimizers: list[Optimizer]) -> Rehearsal:
@@ -34,19 +33,24 @@ def rehearse(call: Call, device: torch.device, optimizers: list[Optimizer]) -> R
     rates, generators = rates_of(optimizers), _host_generators()
     with witness.watching():
         result = call.run()
-    side_effect = around.change()
-    if not side_effect and rates != rates_of(optimizers):
-        side_effect = "the learning rate"
-    if not side_effect and generators != _host_generators():
-        side_effect = "the state of Python's or NumPy's random numbers"
-    reached = [t for t in around.all_of(Tensor) if t.requires_grad and t.is_leaf]
-    fault = ""
     try:
         _require_replayable(result, witness, around)
+        if changed := around.change():
+            raise Refusal(side_effect(changed))
+        if rates != rates_of(optimizers):
+            raise Refusal(side_effect("the learning rate"))
+        if generators != _host_generators():
+            raise Refusal(side_effect("the state of Python's or NumPy's random numbers"))
+        fault = ""
     except Refusal as refusal:
         fault = str(refusal)
+    reached = [t for t in around.all_of(Tensor) if t.requires_grad and t.is_leaf]
     stepped = list(dict.fromkeys(witness.optimizers))
-    return Rehearsal(result, [*witness.weights.values(), *reached], stepped, side_effect, fault)
+    return Rehearsal(result, [*witness.weights.values(), *reached], stepped, fault)
+
+
+def side_effect(changed: str) -> str:
+    return f"it changes {changed}, which a replay would not; do that outside it"
 
 
 def surroundings_of(call: Call, optimizers: list[Optimizer]) -> Surroundings:
