@@ -98,7 +98,7 @@ class Case(unittest.TestCase):
         step, said = self.compare(make, supply, **options)
         self.assertEqual((len(said), step.replays), (1, 0), said)
         self.assertRegex(
-            said[0], f"^stoker.capture runs step eagerly, because [^\n]*{reason}[^\n]*$"
+            said[0], f"^stoker.capture: step runs eagerly, because [^\n]*{reason}[^\n]*$"
         )
 
 

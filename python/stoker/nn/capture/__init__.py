@@ -93,7 +93,7 @@ class CapturedStep(Generic[P, R]):
         result = self._serve(Call(self._step, args, kwargs))
         if self.why_eager:
             name = getattr(self._step, "__name__", "the step")
-            message = f"stoker.capture runs {name} eagerly, because {self.why_eager}"
+            message = f"stoker.capture: {name} runs eagerly, because {self.why_eager}"
             warnings.warn(message, stacklevel=2)
         return result
 

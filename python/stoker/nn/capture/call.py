@@ -1,6 +1,6 @@
 """One call of a user's step, and the exception that says why it cannot be replayed."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,8 +19,8 @@ class Call:
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         self.function, self._args, self._kwargs = function, args, kwargs
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
-        self.batches = [value for value in given.values() if isinstance(value, BaseData)]
+        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
+        self.batches: list[Any] = [value for value in given.values() if isinstance(value, BaseData)]
         self.others = {at: value for at, value in given.items() if not isinstance(value, BaseData)}
 
     def run(self, stand_in: BaseData | None = None) -> Any:
@@ -30,7 +30,7 @@ class Call:
         args = [self.others.get(at, stand_in) for at in range(len(self._args))]
         return self.function(*args, **{at: self.others.get(at, stand_in) for at in self._kwargs})
 
-    def form(self) -> Hashable:
+    def form(self) -> tuple[object, ...]:
         """The other arguments, and those of torch's settings that choose kernels."""
         return (
             *[(at, type(v), v if type(v) in PLAIN else id(v)) for at, v in self.others.items()],

@@ -56,12 +56,13 @@ class Recording:
         written = {*map(address, self.witness.written.values())}
         if not written.isdisjoint(map(address, self.inputs.tensors())):
             raise Refusal("it changes a tensor of the batch in place")
-        self._read, self._left = [], []
+        self._read: list[tuple[Tensor, Tensor]] = []
+        self._left: list[tuple[Tensor, Tensor | None]] = []
         for weight, old, new in zip(weights, before, after, strict=True):
-            read = old is not None and address(old) in self.witness.found
-            if read:
+            if old is not None and address(old) in self.witness.found:
                 self._read.append((weight, old))
-            if read or new is not old:
+                self._left.append((weight, new))
+            elif new is not old:
                 self._left.append((weight, new))
 
     def step(self, batch: Data, layout: Layout) -> Any:
@@ -76,8 +77,9 @@ class Recording:
     def replay(self) -> None:
         """An eager step or another graph may have bound other gradients since the last time."""
         for weight, gradient in self._read:
-            if weight.grad is not gradient:
-                gradient.copy_(weight.grad)
+            if (bound := weight.grad) is not gradient:
+                assert bound is not None  # Which gradients are None is part of a call's form.
+                gradient.copy_(bound)
         self._rates.refresh()
         self._graph.replay()
         for weight, left in self._left:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.parameter import UninitializedTensorMixin
+from torch.nn.parameter import UninitializedBuffer, UninitializedParameter
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -26,6 +26,7 @@ from stoker.nn.capture.call import PLAIN
 from stoker.table import Table
 
 _MOST_ITEMS = 1024  # A larger container is data, and only its length is watched.
+_LAZY = (UninitializedBuffer, UninitializedParameter)
 _WHOLE = (torch.nn.Module, LRScheduler, Table)
 
 
@@ -84,7 +85,7 @@ class Surroundings:
             return
         self._seen[id(value)] = value
         if isinstance(value, Tensor):
-            if not isinstance(value, UninitializedTensorMixin) and value.layout == torch.strided:
+            if not isinstance(value, _LAZY) and value.layout == torch.strided:
                 self._measures.add(path, value.data_ptr)
                 self._measures.add(f"{path}.requires_grad", getattr, value, "requires_grad")
         elif isinstance(value, np.ndarray):
@@ -185,7 +186,8 @@ def _cells(function: FunctionType) -> Iterator[tuple[str, Any]]:
 @functools.cache
 def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The globals and the attributes that the code, or any nested in it, may use."""
-    global_names, attributes = set(), set()
+    global_names: set[str] = set()
+    attributes: set[str] = set()
     for instruction in dis.get_instructions(code):
         value = instruction.argval
         if isinstance(value, CodeType):

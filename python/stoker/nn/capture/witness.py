@@ -38,7 +38,7 @@ class Witness(TorchDispatchMode):
     def __init__(
         self, device: torch.device, *, capturing: bool = False, draws: Sequence[torch.Size] = ()
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.fault = ""
         self.found: dict[int, Tensor] = {}  # Made before the call, by `address`.
         self.written: dict[tuple[object, ...], Tensor] = {}  # The parts of those that it changed.
