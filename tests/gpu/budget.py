@@ -9,6 +9,7 @@ import argparse
 import functools
 import json
 import sys
+from itertools import islice
 
 import torch
 import torch.nn.functional as F
@@ -19,11 +20,12 @@ import stoker
 from benchmarks.step.with_pyg import trimmed
 from oracles.simulator import recording
 
-# Enough rows that torch sorts and reduces as it does at full size, and few enough to simulate.
+# Few enough rows to simulate, and enough that torch chooses the kernels of batches of 1,024.
 NODES, DEGREE, BATCH_SIZE = 12_000, 16, 320
 FEATURES, HIDDEN, CLASSES, HEADS, FANOUTS = 100, 256, 47, 4, [15, 10, 5]
 SIZES = FEATURES, HIDDEN, len(FANOUTS), CLASSES
 WARM_UP = 1  # steps, in which an optimiser makes its state
+MOST_CALLS = 8  # before a captured step replays
 
 
 @functools.cache
@@ -66,15 +68,25 @@ def record_loader():
     return record
 
 
-def record_step(step, warm_up=WARM_UP, gather=False):
+def record_step(step, gather=False):
     """Stoker's models read the features where they are, so theirs need no gather."""
     supply = batches(gather)
-    for _ in range(warm_up):
+    for _ in range(WARM_UP):
         step(next(supply))
     batch = next(supply)
     with recording() as record:
         step(batch)
     return record
+
+
+def record_replay(step):
+    step = stoker.capture(step)
+    for batch in islice(batches(gather=False), MOST_CALLS):
+        with recording() as record:
+            step(batch)
+        if step.replays:
+            return record
+    raise RuntimeError(f"no call of {MOST_CALLS} was a replay. {step.why_eager}")
 
 
 def sage():
@@ -94,6 +106,8 @@ PARTS = {
     "sage": lambda: record_step(sage()),
     "gat": lambda: record_step(gat()),
     "pyg_sage": lambda: record_step(pyg_sage(), gather=True),
+    "sage_captured": lambda: record_replay(sage()),
+    "gat_captured": lambda: record_replay(gat()),
 }
 
 

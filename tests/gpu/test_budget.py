@@ -36,3 +36,10 @@ class Budget(unittest.TestCase):
 
     def test_gat(self):
         self.assert_within("gat", launches=100, waits=0)
+
+    def test_a_captured_step_is_one_graph_and_little_else(self):
+        beside_the_loader = 40 - record_of("loader").counts()["launches"]
+        for part in ("sage_captured", "gat_captured"):
+            with self.subTest(part):
+                self.assert_within(part, launches=beside_the_loader, waits=0)
+                self.assertEqual([call.name for call in record_of(part).calls].count("graph"), 1)
