@@ -14,13 +14,14 @@ from benchmarks.bench_monitor import cost_of
 from benchmarks.table import Row, print_table
 
 _TRACE_BYTES = 500_000_000
-_ROUNDS = 40
 _WARM_UP_STEPS = 10
-_STEPS = 80  # so that the timed part holds at least one reading of the host and the GPUs
 
 
-def overhead(device: str, width: int, batch_size: int) -> Row:
-    """Rounds with and without the profiler take turns, and each pair gives one difference."""
+def overhead(device: str, width: int, batch_size: int, rounds: int = 40, steps: int = 80) -> Row:
+    """Rounds with and without the profiler take turns, and each pair gives one difference.
+
+    The timed part of 80 steps holds at least one reading of the host and the GPUs.
+    """
     import torch
 
     import stoker
@@ -28,7 +29,7 @@ def overhead(device: str, width: int, batch_size: int) -> Row:
     layers = [m for _ in range(10) for m in (torch.nn.Linear(width, width), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
-    batches: Any = [torch.randn(batch_size, width, device=device)] * _STEPS
+    batches: Any = [torch.randn(batch_size, width, device=device)] * steps
     loader = torch.utils.data.DataLoader(batches, batch_size=None)
 
     def step_seconds(profiled: bool) -> float:
@@ -45,7 +46,7 @@ def overhead(device: str, width: int, batch_size: int) -> Row:
         timed = ends[_WARM_UP_STEPS:]
         return (timed[-1] - timed[0]) / (len(timed) - 1)  # a mean: some work comes in batches
 
-    orders = [(False, True), (True, False)] * (_ROUNDS // 2)
+    orders = [(False, True), (True, False)] * (rounds // 2)
     pairs = [{profiled: step_seconds(profiled) for profiled in order} for order in orders]
     step = median(pair[False] for pair in pairs)
     added = median(pair[True] - pair[False] for pair in pairs)

@@ -1,123 +1,202 @@
-"""`make gpu-check`: builds Stoker, tests and times it on the GPU, and prints one table.
+"""`make gpu-check`: builds Stoker, times and tests it on the GPU, and prints one table.
 
-It needs no network, and only PyTorch, PyG, nanobind, scikit-build-core and the CUDA toolkit. It
-fails on a failed test, a sanitizer report or any fallback to the CPU. A missed speed target shows
-in the table only.
+It needs no network. Each result is saved as it comes, and a stage that fails, crashes or hangs
+costs only itself. The check fails on a failed test, a sanitizer report, a fallback to slower code,
+or a stage left undone. A missed speed target shows in the table only.
 """
 
+import argparse
+import importlib
 import json
+import multiprocessing
 import os
-import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
+import traceback
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / "gpu-check"
-SECONDS = 470
-SLOWEST = "test_doctor.py"
+PATHS = [str(path) for path in (BUILD / "site", ROOT, ROOT / "tests" / "python")]
 
-sys.path.insert(0, str(ROOT))
+sys.path[1:1] = PATHS
 from benchmarks.table import Row, print_table  # noqa: E402
 
-deadline = time.monotonic() + SECONDS
-# Each fallback warns with a message that starts with the product's name.
-FALLBACKS = ["Stoker samples on the CPU", "Stoker's layers use"]
-VARIABLES = {
-    **os.environ,
-    "PYTHONPATH": os.pathsep.join(map(str, (BUILD / "site", ROOT, ROOT / "tests" / "python"))),
-    "PYTHONWARNINGS": ",".join(f"error:{start}" for start in FALLBACKS),
+SECONDS = 470
+# The most seconds that each stage may take of those. All but the build are functions of stages.py.
+# The most informative come first, and so all timings precede the profiler, which slows launches.
+STAGES = {
+    "build": 200,
+    "device": 60,
+    "sage": 45,
+    "gat": 60,
+    "pinned": 45,
+    "train": 60,
+    "loader": 45,
+    "profile": 45,
+    "tests": 150,
+    "sanitizer": 70,
+    "doctor": 100,
 }
+NEEDED = ["build", "device"]
 
 
-def run(name, command, most, variables=None):
-    """The output, and why the command failed if it did. It is also kept in a log."""
-    print(f"{name}…", file=sys.stderr, flush=True)
-    log = BUILD / f"{re.sub(r'[^a-z]+', '-', name.lower())}.log"
-    limit = max(1, int(min(most, deadline - time.monotonic())))
-    with log.open("w") as file:
-        status = subprocess.call(
-            ["timeout", "--kill-after=2", str(limit), *command],
-            cwd=ROOT,
-            env=VARIABLES | (variables or {}),
-            stdout=file,
-            stderr=subprocess.STDOUT,
-        )
-    output = log.read_text(errors="replace")
-    if status == 0:
-        return output, ""
-    print(output[-3000:], file=sys.stderr)
-    cause = f"ran past {limit} s" if status == 124 else f"status {status}"
-    return output, f"{cause}; see {log.relative_to(ROOT)}"
-
-
-def prepare():
+def build(options):
+    """A small run takes up what `make build` has compiled."""
     shutil.rmtree(BUILD / "site", ignore_errors=True)
-    options = "--no-build-isolation", "--no-deps", "--no-index", f"-Cbuild-dir={BUILD / 'cmake'}"
-    install = [sys.executable, "-m", "pip", "install", *options, "--target", BUILD / "site", "."]
-    _, problem = run("Build", install, 240)
-    yield Row("Build", problem or "built", "builds", not problem)
-    if not problem:
-        program = (
-            "import torch; from stoker.runtime.gpu import gpu_of; "
-            "from stoker.sampling.backends.self_check import why_not_sample_on as why; "
-            "reason = why(gpu_of('cuda')); assert not reason, reason; "
-            "print(torch.cuda.device_count(), '×', torch.cuda.get_device_name())"
-        )
-        output, problem = run("GPU", [sys.executable, "-c", program], 60)
-        yield Row(
-            "GPU", output.splitlines()[-1] if output else problem, "runs the kernels", not problem
-        )
+    folder = ROOT / "build" / "python" if options.small else BUILD / "cmake"
+    flags = "--no-build-isolation", "--no-deps", "--no-index", "--no-compile", "--verbose"
+    install = sys.executable, "-m", "pip", "install", *flags, f"-Cbuild-dir={folder}"
+    subprocess.run([*install, "--target", BUILD / "site", ROOT], check=True)
+    importlib.invalidate_caches()
+    return []
 
 
-def tests(name, prefix, selection, most, variables=None):
-    discover = "-m", "unittest", "discover", "--start-directory", "tests/gpu", "--verbose"
-    output, problem = run(name, [*prefix, sys.executable, *discover, *selection], most, variables)
-    count = re.search(r"^Ran ([1-9]\d*) test", output, re.MULTILINE)
-    skips = sorted(set(re.findall(r"\.\.\. skipped '(.*)'", output)))
-    result = f"{count[1] if count else 'none'} ran" + "".join(f"; skipped: {why}" for why in skips)
-    return Row(name, problem or result, "all pass", not problem and bool(count))
+def serve(pipe, options):
+    """Answers each stage's name with its rows, and then with why it failed, or an empty string."""
+    os.setsid()  # So that whatever a stage starts can be ended with it.
+    with (options.out / "log.txt").open("a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    sys.stdout.reconfigure(line_buffering=True)
+    while True:
+        name = pipe.recv()
+        print(f"==== {name} ====")
+        try:
+            stage = build if name == "build" else importlib.import_module("stages").prepared(name)
+            for row in stage(options):
+                pipe.send(row)
+            pipe.send("")
+        except Exception as error:
+            traceback.print_exc()
+            pipe.send(f"{type(error).__name__}: {error}".splitlines()[0][:200])
 
 
-def sanitizer():
-    tool = shutil.which("compute-sanitizer")
-    if tool is None:
-        return Row("Sanitizer", "compute-sanitizer is not on PATH", "no report", False)
-    # Only Stoker's kernels, with each tensor in an allocation of its own, so that overruns show.
-    prefix = tool, "--error-exitcode=1", "--kernel-name=kns=stoker", "--report-api-errors=no"
-    return tests(
-        "Sanitizer", prefix, ["-k", "Kernels"], 60, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    )
+class Worker:
+    """A process for one stage after another, since importing torch takes as long as most do."""
+
+    def __init__(self, options):
+        self._options = options
+        self._process = None
+
+    def run(self, name, seconds, take):
+        """Gives each row to `take`, and returns why the stage failed, if it did."""
+        if self._process is None:
+            context = multiprocessing.get_context("spawn")
+            self._pipe, theirs = context.Pipe()
+            self._process = context.Process(target=serve, args=(theirs, self._options))
+            self._process.start()
+            theirs.close()
+        problem = self._listen(name, seconds, take)
+        if problem:  # An error on a GPU outlasts the call that caused it.
+            self.stop()
+        return problem
+
+    def stop(self):
+        if self._process:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+            self._process.join(5)
+            self._process = None
+
+    def _listen(self, name, seconds, take):
+        deadline = time.monotonic() + seconds
+        try:
+            self._pipe.send(name)
+            while self._pipe.poll(max(0, deadline - time.monotonic())):
+                if isinstance(message := self._pipe.recv(), str):
+                    return message
+                take(message)
+        except (EOFError, ConnectionError):
+            self._process.join(5)
+            return f"crashed with status {self._process.exitcode}"
+        return f"ran past {seconds:.0f} s"
 
 
-def benchmark(path):
-    program = f"import json, benchmarks.{path.stem} as b; print('rows', json.dumps(b.rows()))"
-    output, problem = run(f"Benchmark {path.stem}", [sys.executable, "-c", program], 90)
-    if problem:
-        return [Row(path.stem, problem, "runs", False)], False
-    return [
-        Row(*row) for row in json.loads(re.findall(r"^rows (.*)", output, re.MULTILINE)[-1])
-    ], True
+class Results:
+    """What a folder holds, by stage. Stages that are not run again keep their earlier results."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        saved = folder / "results.json"
+        self._stages = json.loads(saved.read_text()) if saved.exists() else {}
+
+    def begin(self, name):
+        self._stages[name] = {"problem": "unfinished", "seconds": 0, "rows": []}
+        self._current = self._stages[name]
+        self._save()
+
+    def add(self, row):
+        print(f"  {row.measure}: {row.result}", file=sys.stderr, flush=True)
+        self._current["rows"].append(row._asdict())
+        self._save()
+
+    def end(self, problem, seconds):
+        self._current |= {"problem": problem, "seconds": round(seconds, 1)}
+        self._save()
+
+    def print(self):
+        done = {name: self._stages[name] for name in STAGES if name in self._stages}
+        rows = [Row(**row) for stage in done.values() for row in stage["rows"]]
+        for name, stage in done.items():
+            result = stage["problem"] or f"{stage['seconds']:.0f} s"
+            rows.append(Row(f"Stage {name}", result, "passes", not stage["problem"]))
+        print_table(rows)
+
+    def _save(self):
+        draft = self._folder / "results.part"
+        draft.write_text(json.dumps(self._stages, indent=2))
+        draft.replace(self._folder / "results.json")
+        with (self._folder / "results.md").open("w") as file, redirect_stdout(file):
+            self.print()
+
+
+def check(options):
+    """Whether every stage passed. Stages that are asked for by name may take all the time left."""
+    results, worker, passed = Results(options.out), Worker(options), True
+    deadline = time.monotonic() + options.seconds
+    try:
+        for name in [name for name in STAGES if name in NEEDED + (options.stages or [name])]:
+            print(f"{name}…", file=sys.stderr, flush=True)
+            results.begin(name)
+            began = time.monotonic()
+            share = options.seconds * (1 if options.stages else STAGES[name] / SECONDS)
+            seconds = min(share, deadline - began)
+            problem = worker.run(name, seconds, results.add) if seconds > 0 else "no time was left"
+            results.end(problem, time.monotonic() - began)
+            if problem:
+                print(f"  {problem}; see {options.out / 'log.txt'}", file=sys.stderr, flush=True)
+                passed = False
+                if name in NEEDED:
+                    break
+    finally:
+        worker.stop()
+    results.print()
+    return passed
 
 
 def main():
-    BUILD.mkdir(parents=True, exist_ok=True)
-    checks, figures, ran = list(prepare()), [], True
-    if all(row.met for row in checks):
-        # The doctor's tests plant faults in whole scripts. They take longest, so they go last.
-        names = [path.name for path in sorted(Path(__file__).parent.glob("test_*.py"))]
-        names.remove(SLOWEST)
-        checks += [*(tests(name, [], ["--pattern", name], 60) for name in names), sanitizer()]
-        # The headline figures come first, in case time runs out.
-        paths = sorted((ROOT / "benchmarks").glob("gpu_*.py"))
-        for path in sorted(paths, key=lambda path: path.stem not in ("gpu_loader", "gpu_step")):
-            rows, finished = benchmark(path)
-            figures, ran = figures + rows, ran and finished
-        checks.append(tests(SLOWEST, [], ["--pattern", SLOWEST], SECONDS))
-    print_table(checks + figures)
-    return not (ran and all(row.met for row in checks))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help=", ".join(STAGES))
+    parser.add_argument("--out", type=Path, default=BUILD, help="the folder for the results")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="the time for all stages")
+    parser.add_argument("--small", action="store_true", help="only show that every stage runs")
+    options = parser.parse_args()
+    if unknown := sorted(set(options.stages) - set(STAGES)):
+        parser.error(f"{unknown[0]} is no stage; choose from {', '.join(STAGES)}")
+    options.out = options.out.absolute()
+    options.out.mkdir(parents=True, exist_ok=True)
+    os.chdir(ROOT)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*PATHS, os.getenv("PYTHONPATH")]))
+    # Each fallback warns with a message that starts with the product's name.
+    os.environ["PYTHONWARNINGS"] = "error:stoker"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the worker is ended too.
+    return not check(options)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ class Waits(unittest.TestCase):
         embedding, optimizer = ours("Adam", first_rows(40, 8), "host")
         ids = torch.arange(30, device="cuda")
         with recording() as step:
-            embedding(ids).sum().backward()
+            embedding(ids).square().sum().backward()
             optimizer.step()
         training = torch.cuda.current_stream().cuda_stream
         self.assertEqual([call.stream for call in step.of("wait")], [training])
