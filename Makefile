@@ -15,6 +15,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 endif
 
+comma := ,
 CPP_FILES = $(shell find bindings examples include src tests -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 BENCHMARKS ?= $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py))
 
@@ -50,6 +51,7 @@ simulator: .venv/.ready
 
 test-simulated: build simulator
 	tests/simulator/run $(PY) -m pytest tests/gpu
+	tests/simulator/run $(PY) tests/gpu/check.py --small --seconds 3000 --out build/gpu-check/small
 
 # Standard output holds the JSON alone.
 gpu-budget:
@@ -102,7 +104,7 @@ bench: build
 	set -e; for name in $(BENCHMARKS); do $(PY) -m benchmarks.bench_$$name; done
 
 gpu-check:
-	$(PYTHON) tests/gpu/check.py
+	$(PYTHON) tests/gpu/check.py $(if $(OUT),--out "$(OUT)") $(subst $(comma), ,$(STAGES))
 
 clean:
 	rm -rf build dist

@@ -38,7 +38,9 @@ def profile_rows(size: Size, path: Path, activity: ProfilerActivity) -> Iterator
             share = busy / seconds
             result = f"{share:.0%}; {len(kernels) / steps:.0f} kernels and copies"
             result += f" in {1000 * busy / steps:.2f} ms a step"
-            goal = (f"{GOAL_BUSY:.0%}", share >= GOAL_BUSY) if way == CAPTURED else ("", None)
+            goal: tuple[str, bool | None] = "", None
+            if (model_name, way) == ("SAGE", CAPTURED):
+                goal = f"{GOAL_BUSY:.0%}", share >= GOAL_BUSY
             yield Row(f"GPU busy, {name}", result, *goal)
 
 
@@ -85,4 +87,5 @@ def _table(kernels: list[Kernel], steps: int) -> Iterator[str]:
         spent[name] += end - start
     yield "| µs a step | Calls a step | Kernel |\n|--:|--:|---|"
     for name in sorted(spent, key=lambda name: -spent[name]):
-        yield f"| {spent[name] / steps:.1f} | {calls[name] / steps:.1f} | `{name[:_LONGEST_NAME]}` |"
+        figures = f"{spent[name] / steps:.1f} | {calls[name] / steps:.1f}"
+        yield f"| {figures} | `{name[:_LONGEST_NAME]}` |"

@@ -113,12 +113,12 @@ def _timed(step: Step, loader: stoker.NeighborLoader, size: Size) -> tuple[float
     seconds = epoch_seconds(step, loader, size)
     if not math.isfinite(loss := float(step(next(iter(loader))))):
         raise RuntimeError(f"the loss is {loss}")
+    if getattr(step, "replays", None) == 0:
+        raise RuntimeError("the captured step was never replayed")
     if loader.backend != "cuda":
         raise RuntimeError(f"the loader fell back to the CPU: {loader.plan}")
-    return (
-        seconds,
-        f"{seconds:.3f} s, {1000 * seconds / len(loader):.2f} ms a step, loss {loss:.2f}",
-    )
+    milliseconds = 1000 * seconds / len(loader)
+    return seconds, f"{seconds:.3f} s, {milliseconds:.2f} ms a step, loss {loss:.2f}"
 
 
 def _against_the_goal(seconds: float) -> tuple[str, bool]:

@@ -11,14 +11,8 @@
 
 #include "core/page_lock.h"
 #include "core/paging.h"
+#include "core/poison.h"
 #include "stoker/portable.h"
-
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(data, size) (void(data), void(size))
-#define ASAN_UNPOISON_MEMORY_REGION(data, size) (void(data), void(size))
-#endif
 
 namespace stoker {
 namespace {
@@ -72,8 +66,7 @@ class Block {
 
   // The first `size` bytes. Under ASan, touching the rest is an error.
   std::byte* expose(int64_t size) {
-    ASAN_POISON_MEMORY_REGION(data_, capacity_);
-    ASAN_UNPOISON_MEMORY_REGION(data_, size);
+    poison_past(data_, size, capacity_);
     return data_;
   }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/poison.h"
 #include "kernels/cuda/expand.h"
 #include "kernels/cuda/steps.cuh"
 #include "loader/plan.h"
@@ -14,22 +15,27 @@ namespace {
 
 constexpr int64_t kAlignment = 256;
 
-// Cuts arrays out of a workspace. Over a null one it only measures.
+// Cuts arrays out of a workspace. Over a null one it only measures. A gap follows each array, so
+// that on host threads AddressSanitizer sees an overrun, which to a GPU's memcheck is in bounds.
 class Carver {
  public:
-  explicit Carver(std::byte* base) : base_(base) {}
+  Carver(std::byte* base, bool on_host) : base_(base), on_host_(on_host) {}
 
   template <class T>
   T* take(int64_t count) {
-    const int64_t bytes = round_up(count * static_cast<int64_t>(sizeof(T)), kAlignment);
-    const int64_t offset = std::exchange(used_, used_ + bytes);
-    return base_ != nullptr ? reinterpret_cast<T*>(base_ + offset) : nullptr;
+    const int64_t bytes = count * static_cast<int64_t>(sizeof(T));
+    const int64_t room = round_up(bytes, kAlignment) + kAlignment;
+    const int64_t offset = std::exchange(used_, used_ + room);
+    if (base_ == nullptr) return nullptr;
+    if (on_host_) poison_past(base_ + offset, bytes, room);
+    return reinterpret_cast<T*>(base_ + offset);
   }
 
   int64_t used() const { return used_; }
 
  private:
   std::byte* base_;
+  bool on_host_;
   int64_t used_ = 0;
 };
 
@@ -87,7 +93,7 @@ class DeviceSampler::State {
       }
     }
 
-    Carver carver(base);
+    Carver carver(base, stream_.device == kHostDevice);
     space.tallies = carver.take<Tally>(num_tallies());
     for (const int64_t count : nodes) {
       const int64_t slots = count + count / 2 + 1;

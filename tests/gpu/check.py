@@ -45,15 +45,14 @@ STAGES = {
 NEEDED = ["build", "device"]
 
 
-def build(options):
+def build(small):
     """A small run takes up what `make build` has compiled."""
     shutil.rmtree(BUILD / "site", ignore_errors=True)
-    folder = ROOT / "build" / "python" if options.small else BUILD / "cmake"
+    folder = ROOT / "build" / "python" if small else BUILD / "cmake"
     flags = "--no-build-isolation", "--no-deps", "--no-index", "--no-compile", "--verbose"
     install = sys.executable, "-m", "pip", "install", *flags, f"-Cbuild-dir={folder}"
     subprocess.run([*install, "--target", BUILD / "site", ROOT], check=True)
     importlib.invalidate_caches()
-    return []
 
 
 def serve(pipe, options):
@@ -67,9 +66,11 @@ def serve(pipe, options):
         name = pipe.recv()
         print(f"==== {name} ====")
         try:
-            stage = build if name == "build" else importlib.import_module("stages").prepared(name)
-            for row in stage(options):
-                pipe.send(row)
+            if name == "build":
+                build(options.small)
+            else:
+                for row in importlib.import_module("stages").run(name, options.small, options.out):
+                    pipe.send(row)
             pipe.send("")
         except Exception as error:
             traceback.print_exc()
@@ -193,8 +194,6 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
     os.chdir(ROOT)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*PATHS, os.getenv("PYTHONPATH")]))
-    # Each fallback warns with a message that starts with the product's name.
-    os.environ["PYTHONWARNINGS"] = "error:stoker"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the worker is ended too.
     return not check(options)
 

@@ -1,6 +1,7 @@
 """The stages of `make gpu-check`. Each yields rows of the table, and raises if it fails."""
 
 import gc
+import importlib
 import os
 import platform
 import re
@@ -8,12 +9,14 @@ import shutil
 import subprocess
 import sys
 import unittest
+import warnings
 from pathlib import Path
 
 import torch
 import torch_geometric
 from torch.profiler import ProfilerActivity
 
+import test_doctor
 from benchmarks.bench_doctor import overhead
 from benchmarks.gpu.kernels import profile_rows
 from benchmarks.gpu.loader import gather_rows, loader_rows
@@ -25,18 +28,16 @@ from stoker.runtime.gpu import gpu_of
 from stoker.sampling.backends.self_check import why_not_sample_on
 
 HERE = Path(__file__).parent
+FALLBACKS = "Stoker samples on the CPU|Stoker's layers use|.* runs eagerly, because"
 
 
-def prepared(name):
-    """The stage, with the GPU's memory handed back first. A small run is held to no target."""
-
-    def stage(options):
-        gc.collect()
-        torch.cuda.empty_cache()
-        for row in globals()[name](SMALL if options.small else FULL, options.out):
-            yield Row(row.measure, row.result) if options.small else row
-
-    return stage
+def run(name, small, out):
+    """The rows of the stage of that name. A small run is held to no target."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    warnings.filterwarnings("error", FALLBACKS)
+    for row in globals()[name](SMALL if small else FULL, out):
+        yield Row(row.measure, row.result) if small else row
 
 
 def device(size, out):
@@ -79,11 +80,11 @@ def profile(size, out):
 
 def tests(size, out):
     names = sorted({path.stem for path in HERE.glob("test_*.py")} - {"test_doctor"})
-    yield from run_tests(["test_link"] if size is SMALL else names, size)
+    yield from run_tests(["test_tables"] if size is SMALL else names, size)
 
 
 def sanitizer(size, out):
-    """Only Stoker's kernels, with each tensor in an allocation of its own, so that overruns show."""
+    """Only Stoker's kernels, with an allocation for each tensor, so that overruns show."""
     tool = "compute-sanitizer", "--error-exitcode=1", "--kernel-name=kns=stoker"
     prefix = () if SIMULATED else (*tool, "--report-api-errors=no")
     if prefix and not shutil.which(prefix[0]):
@@ -102,26 +103,23 @@ def sanitizer(size, out):
 
 
 def doctor(size, out):
-    import test_doctor
-
-    work = (2048, 1024, 4) if size is FULL else (8, 8, 2, 12)
-    yield overhead("cuda", *work)
-    if not SIMULATED:
+    if size is SMALL:
+        yield overhead("cuda", width=8, batch_size=8, rounds=2, steps=12)
+    else:
+        yield overhead("cuda", width=2048, batch_size=1024, rounds=4)
+        torch.cuda.empty_cache()  # The doctor would report this process as crowding its scripts.
         for fault, blamed, saved in test_doctor.shares():
             yield Row(f"Doctor, {fault}", f"blamed for {blamed:.0%}; its fix saves {saved:.0%}")
     yield from run_tests(["test_doctor"], size)
 
 
 def run_tests(modules, size):
-    """A small run takes one test of each module, since `make test-simulated` runs them all."""
+    """A small run takes one test of each, since `make test-simulated` runs them all."""
     failed = []
     for module in modules:
-        cases = [
-            case
-            for group in unittest.TestLoader().loadTestsFromModule(__import__(module))
-            for case in group
-        ]
-        suite = unittest.TestSuite(cases[-1:] if size is SMALL else cases)
+        classes = unittest.TestLoader().loadTestsFromModule(importlib.import_module(module))
+        cases = [case for of_a_class in classes for case in of_a_class]
+        suite = unittest.TestSuite(cases[:1] if size is SMALL else cases)
         result = unittest.TextTestRunner(verbosity=2).run(suite)
         passed = result.wasSuccessful() and result.testsRun > 0
         failed += [] if passed else [module]

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/poison.h"
 #include "kernels/common/draws.h"
 #include "loader/random_graph.h"
 #include "stoker/error.h"
@@ -86,6 +87,19 @@ TEST(DeviceSampler, BothSamplersRefuseDamageAndCarryOn) {
     EXPECT_EQ(values_of(sample_on_host(device, plan, {{healthy}}).edges[0].index), (Values{0, 0}));
   }
 }
+
+#ifdef __SANITIZE_ADDRESS__
+TEST(DeviceSampler, AnOverrunBetweenItsArraysIsReported) {
+  RandomGraph graph(0);
+  DeviceSampler sampler(graph.plan, Stream{});
+  const Request request = graph.request();
+  const Buffer workspace(sampler.workspace_bytes(request));
+  sampler.enqueue(request, workspace.as<std::byte>());
+  const std::byte* const past_the_tallies = workspace.data() + sampler.tally_bytes();
+  EXPECT_FALSE(__asan_address_is_poisoned(past_the_tallies - 1));
+  EXPECT_TRUE(__asan_address_is_poisoned(past_the_tallies));
+}
+#endif
 
 TEST(FloydSteps, EachResultIsTheSequentialAlgorithms) {
   for (uint64_t seed = 0; seed < 2000; ++seed) {
