@@ -9,7 +9,6 @@ import stoker
 from benchmarks.gpu.size import Size
 from benchmarks.gpu.step import epoch_seconds
 from benchmarks.table import Row
-from benchmarks.workloads import FANOUTS
 from stoker.runtime.gpu import gpu_of
 from stoker.runtime.ranks import ALONE
 from stoker.speed.gathers import measure_gathers
@@ -18,23 +17,24 @@ from stoker.speed.gathers import measure_gathers
 class TorchLoader:
     """A sampler in plain PyTorch operations. It draws with replacement, which is less work."""
 
-    def __init__(self, graph: stoker.Graph, batch_size: int) -> None:
+    def __init__(self, size: Size) -> None:
+        graph = stoker.open(size.store())
         attributes = graph.nodes.attributes
         self._offsets, self._neighbors = graph.edges.offsets.cuda(), graph.edges.neighbors.cuda()
         self._x, self._y = attributes["x"].cuda(), attributes["y"].cuda()
         self._seeds = attributes["train_mask"].nonzero().view(-1).cuda()
         self._local = torch.full((graph.num_nodes,), -1, device="cuda")
-        self._batch_size = batch_size
+        self._size = size
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         seeds = self._seeds[torch.randperm(len(self._seeds), device="cuda")]
-        return map(self._batch, seeds.split(self._batch_size))
+        return map(self._batch, seeds.split(self._size.batch_size))
 
     def _batch(self, frontier: Tensor) -> tuple[Tensor, ...]:
         offsets, neighbors, local, device = self._offsets, self._neighbors, self._local, "cuda"
         nodes, edges, count = [frontier], [], len(frontier)
         local[frontier] = torch.arange(count, device=device)
-        for fanout in FANOUTS:
+        for fanout in self._size.fanouts:
             begins = offsets[frontier, None]
             degrees = offsets[frontier + 1, None] - begins
             drawn = begins + (torch.rand(len(frontier), fanout, device=device) * degrees).long()
@@ -55,7 +55,7 @@ def loader_rows(size: Size) -> Iterator[Row]:
     loader = size.loader()
     ours, plain = (
         1000 * epoch_seconds(lambda _: None, batches, size) / len(loader)
-        for batches in (loader, TorchLoader(stoker.open(size.store()), size.batch_size))
+        for batches in (loader, TorchLoader(size))
     )
     result = f"{ours:.2f} ms; plain torch {plain:.2f} ms"
     yield Row("Sampling and gather, graph on the GPU", result, "under 1 ms", ours < 1)

@@ -12,6 +12,7 @@ from benchmarks.step.measure import HIDDEN
 class Size:
     scale: float
     """Of ogbn-products."""
+    fanouts: list[int]
     batch_size: int
     hidden: int
     epochs: int
@@ -28,7 +29,7 @@ class Size:
         graph.nodes.attributes = {name: attributes[name] for name in ("x", "y")}
         return stoker.NeighborLoader(
             graph,
-            workloads.FANOUTS,
+            self.fanouts,
             attributes["train_mask"],
             batch_size=self.batch_size,
             shuffle=True,
@@ -38,5 +39,5 @@ class Size:
         )
 
 
-FULL = Size(1, workloads.BATCH_SIZE, HIDDEN, epochs=3, table_bytes=1 << 30)
-SMALL = Size(0.0003, 16, 16, epochs=1, table_bytes=1 << 16)
+FULL = Size(1, workloads.FANOUTS, workloads.BATCH_SIZE, HIDDEN, epochs=3, table_bytes=1 << 30)
+SMALL = Size(0.0002, [2, 2], 13, 8, epochs=1, table_bytes=1 << 16)

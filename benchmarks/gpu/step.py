@@ -19,7 +19,6 @@ from benchmarks.gpu.size import Size
 from benchmarks.step.measure import CLASSES, HEADS
 from benchmarks.step.with_pyg import trimmed
 from benchmarks.table import Row
-from benchmarks.workloads import FANOUTS
 from stoker.cli import main
 
 GOAL_SECONDS, GOAL_BUSY = 0.3, 0.95
@@ -34,7 +33,7 @@ Step = Callable[[Any], Tensor]
 def step_of(model_name: str, way: str, size: Size, features: int) -> Step:
     torch.manual_seed(0)
     library: Any = torch_geometric.nn if way == PYG else stoker.nn
-    sizes = features, size.hidden, len(FANOUTS), CLASSES
+    sizes = features, size.hidden, len(size.fanouts), CLASSES
     model = library.GAT(*sizes, heads=HEADS) if model_name == "GAT" else library.GraphSAGE(*sizes)
     optimizer = torch.optim.Adam(model.cuda().parameters(), fused=True)
 
@@ -93,7 +92,7 @@ def pinned_rows(size: Size) -> Iterator[Row]:
 def trainer_rows(size: Size) -> Iterator[Row]:
     """The command's defaults, which include dropout and metrics."""
     flags = f"--amp --device cuda --batch-size {size.batch_size} --hidden {size.hidden}"
-    flags += f" --epochs {1 + size.epochs}"
+    flags += f" --epochs {1 + size.epochs} --fanout {','.join(map(str, size.fanouts))}"
     with tempfile.TemporaryDirectory() as folder:
         run, start = Path(folder, "run"), time.perf_counter()
         try:
