@@ -116,9 +116,8 @@ class Sharded(Storage):
             held = arrive(), served  # noqa: F841  (`served` is read until all has arrived)
             count = len(route.addresses)
             ids = torch.arange(count, device=reader.device)
-            view = partial(
-                TableView.in_blocks, route.addresses, 0, count, form.encoding, form.width
-            )
+            rows = count, form.encoding, form.width, self.location == "host"
+            view = partial(TableView.in_blocks, route.addresses, 0, *rows)
             return reader.rows(view, form, ids, dtype) if dtype else reader.stored(view, form, ids)
 
         return Fetch(finish, (len(wanted) + len(remote)) * (form.nbytes + 8))
