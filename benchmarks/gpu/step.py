@@ -20,6 +20,7 @@ from benchmarks.step.measure import CLASSES, HEADS
 from benchmarks.step.with_pyg import trimmed
 from benchmarks.table import Row
 from stoker.cli import main
+from stoker.importing.named.synthetic import SHAPES
 
 GOAL_SECONDS, GOAL_BUSY = 0.3, 0.95
 """For an epoch of SAGE on an H100."""
@@ -30,10 +31,10 @@ EAGER, PYG, CAPTURED = WAYS = "eager", "PyG's layers, trimmed", "captured"
 Step = Callable[[Any], Tensor]
 
 
-def step_of(model_name: str, way: str, size: Size, features: int) -> Step:
+def step_of(model_name: str, way: str, size: Size) -> Step:
     torch.manual_seed(0)
     library: Any = torch_geometric.nn if way == PYG else stoker.nn
-    sizes = features, size.hidden, len(size.fanouts), CLASSES
+    sizes = SHAPES["products"].num_features, size.hidden, len(size.fanouts), CLASSES
     model = library.GAT(*sizes, heads=HEADS) if model_name == "GAT" else library.GraphSAGE(*sizes)
     optimizer = torch.optim.Adam(model.cuda().parameters(), fused=True)
 
@@ -51,8 +52,7 @@ def step_of(model_name: str, way: str, size: Size, features: int) -> Step:
 
 def training(model_name: str, way: str, size: Size) -> tuple[Step, stoker.NeighborLoader]:
     """Stoker's models read the features where they are, so theirs need no gather."""
-    loader = size.loader(gather=way == PYG)
-    return step_of(model_name, way, size, loader.data.x.size(1)), loader
+    return step_of(model_name, way, size), size.loader(gather=way == PYG)
 
 
 def epoch_seconds(work: Callable[[Any], Any], batches: Iterable[Any], size: Size) -> float:
@@ -79,12 +79,12 @@ def pinned_rows(size: Size) -> Iterator[Row]:
     """If the gather overlaps the step, an epoch takes about as long as the longer of the two."""
     for cached in (0, 0.25):
         loader = size.loader()
-        x = loader.data.x
+        x: Any = loader.data.x
         loader.data.x = table = stoker.Table(x, "host", cache=int(cached * x.nbytes))
         if not table.home.gpu:
             raise RuntimeError("the driver would not pin the features")
         alone = epoch_seconds(lambda _: None, loader, size)
-        _, result = _timed(step_of("SAGE", CAPTURED, size, x.size(1)), loader, size)
+        _, result = _timed(step_of("SAGE", CAPTURED, size), loader, size)
         name = f"SAGE epoch, captured, x pinned and {cached:.0%} cached"
         yield Row(name, f"{result}; the loader alone {alone:.3f} s")
 
