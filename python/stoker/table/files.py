@@ -1,12 +1,14 @@
 """The files behind the disk tier: a store's own, or private ones that go with the process."""
 
 import functools
+import mmap
 import os
 import tempfile
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
@@ -15,6 +17,10 @@ from stoker._native.engine.table import Encoding, TableView
 from stoker.runtime.memory import folder_on_disk
 from stoker.table.format import RowFormat
 from stoker.table.reading import Reader
+
+# The top bits of a page's entry in /proc/PID/pagemap.
+_PRESENT, _SWAPPED, _OF_A_FILE = 4, 2, 1
+_PAGES_AT_ONCE = 1 << 20
 
 
 class RowFile:
@@ -79,6 +85,22 @@ def file_of(tensor: Tensor) -> RowFile | None:
 
 def has_been_written(mapped: Tensor) -> bool:
     """Whether a file's private mapping has pages of its own, however they were written to."""
+    first = mapped.data_ptr() // mmap.PAGESIZE
+    end = -(-(mapped.data_ptr() + mapped.nbytes) // mmap.PAGESIZE)
+    try:
+        with Path("/proc/self/pagemap").open("rb", buffering=0) as pages:
+            for page in range(first, end, _PAGES_AT_ONCE):
+                entries = os.pread(pages.fileno(), 8 * min(end - page, _PAGES_AT_ONCE), 8 * page)
+                flags = np.frombuffer(entries, np.uint64) >> 61
+                if ((flags & (_PRESENT | _SWAPPED) != 0) & (flags & _OF_A_FILE == 0)).any():
+                    return True
+    except OSError:  # Some sandboxes hide it.
+        return _has_own_pages_by_smaps(mapped)
+    return False
+
+
+def _has_own_pages_by_smaps(mapped: Tensor) -> bool:
+    """Slow, for the kernel walks every mapping of the process."""
     inside = False
     for line in Path("/proc/self/smaps").read_bytes().splitlines():
         name, value = line.split(maxsplit=2)[:2] if b" " in line else (line, b"")
