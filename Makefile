@@ -19,8 +19,8 @@ comma := ,
 CPP_FILES = $(shell find bindings examples include src tests -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 BENCHMARKS ?= $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py))
 
-.PHONY: build wheel demo test test-python test-cpp test-install test-floors configure-cpp lint format \
-    docs test-docs bench simulator test-simulated gpu-budget gpu-check clean
+.PHONY: build wheel demo test test-python test-cpp test-machine-code test-install test-floors \
+    configure-cpp lint format docs test-docs bench simulator test-simulated gpu-budget gpu-check clean
 
 build: .venv/.ready
 	$(PY) -m pip install --quiet --no-build-isolation --no-deps --editable . \
@@ -70,6 +70,9 @@ test-cpp: configure-cpp
 	build/asan/tests/cpp/stoker_tests --gtest_brief=1
 	cmake --build build/tsan
 	setarch -R build/tsan/tests/cpp/stoker_tests --gtest_brief=1 --gtest_filter='*Threads*'
+
+test-machine-code: .venv/.ready
+	$(PY) -m pytest tests/kernels
 
 test-install:
 	PYTHON=$(PYTHON) tests/install/check.sh

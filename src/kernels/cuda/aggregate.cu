@@ -117,6 +117,7 @@ class SumRows {
       group.own(starts) = present ? op_.x.start(row, head) : -1;
       if (present) group.own(weights) = weight;
     });
+    STOKER_NO_UNROLL
     for (int done = 0; done < count; done += kDepth) {
       PerLane<Pack<T, kCount>> rows[kDepth];
       STOKER_UNROLL

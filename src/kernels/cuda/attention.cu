@@ -14,6 +14,7 @@ constexpr Lanes kLanes = Lanes::covering(8);
 template <class Team, class Body>
 STOKER_HOST_DEVICE void share_of(const Scores& scores, const Team& team, int member, Target target,
                                  int head, const Body& body) {
+  STOKER_NO_UNROLL
   for (int64_t edge = target.begin + member; edge < target.end; edge += team.size()) {
     if (scores.has(edge)) body(edge, edge * scores.heads + head);
   }

@@ -14,13 +14,6 @@
 #include <cuda_fp16.h>
 #endif
 
-// A loop over an array must be unrolled for the array to stay in registers.
-#ifdef __CUDA_ARCH__
-#define STOKER_UNROLL _Pragma("unroll")
-#else
-#define STOKER_UNROLL
-#endif
-
 namespace stoker {
 
 inline constexpr size_t kWidestAccess = 16;
@@ -67,23 +60,19 @@ void with_packs(Dtype dtype, int64_t multiples, const Body& body) {
 
 namespace detail {
 
-// The integer type that the compiler moves with one instruction.
 #ifdef __CUDACC__
+// The integer type that the compiler moves with one instruction.
 template <size_t kBytes>
 using Word = std::conditional_t<
     kBytes == 16, uint4,
     std::conditional_t<kBytes == 8, uint2,
                        std::conditional_t<kBytes == 4, uint32_t,
                                           std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
-#endif
 
 // The accesses that make up a pack.
 template <class P>
-struct Words {
-#ifdef __CUDACC__
-  Word<alignof(P)> words[sizeof(P) / alignof(P)];
+using Words = std::array<Word<alignof(P)>, sizeof(P) / alignof(P)>;
 #endif
-};
 
 template <class P>
 void inspect(bool store, const void* address) {
@@ -122,8 +111,10 @@ template <class T, int kCount>
 STOKER_HOST_DEVICE void store(T* array, int64_t index, Pack<T, kCount> pack, bool active = true) {
   using P = Pack<T, kCount>;
 #ifdef __CUDA_ARCH__
-  using Words = detail::Words<P>;
-  if (active) *reinterpret_cast<Words*>(array + index) = std::bit_cast<Words>(pack);
+  // The default policy, but by name: nvcc may split a plain assignment into words of four bytes.
+  auto* to = reinterpret_cast<detail::Word<alignof(P)>*>(array + index);
+  if (!active) return;
+  for (const auto word : std::bit_cast<detail::Words<P>>(pack)) __stwb(to++, word);
 #else
   detail::inspect<P>(true, active ? array + index : nullptr);
   if (active) std::memcpy(array + index, &pack, sizeof(P));
@@ -191,6 +182,7 @@ STOKER_HOST_DEVICE void store_as(Dtype dtype, void* array, int64_t index, const 
 template <int kDepth, class Index, class Fetch, class Use>
 STOKER_HOST_DEVICE void in_flight(Index first, Index end, int step, const Fetch& fetch,
                                   const Use& use) {
+  STOKER_NO_UNROLL
   for (; first < end; first += kDepth * step) {
     const auto active = [&](int k) { return first + k * step >= 0 && first + k * step < end; };
     decltype(fetch(first, true)) fetched[kDepth];

@@ -42,6 +42,7 @@ struct AddToSources {
     for (int64_t edge = target.begin + first; edge < target.end; edge += step) {
       add_row(load_one(op.edges.sources, edge), head, lane, [&](int column) {
         Values sums{};
+        STOKER_NO_UNROLL
         for (int h = head; h < last_head; ++h) {
           const float weight = op.weights == nullptr ? 1 : op.weights[edge * op.heads + h];
           accumulate(sums, weight * scale, op.grad.start(target.index, h), column);

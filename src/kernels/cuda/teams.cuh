@@ -19,6 +19,16 @@
 #include "kernels/cuda/steps.cuh"
 #include "stoker/error.h"
 
+// A loop over an array must be unrolled for the array to stay in registers. One with a stride must
+// not be, for nvcc would divide to count its turns.
+#ifdef __CUDA_ARCH__
+#define STOKER_UNROLL _Pragma("unroll")
+#define STOKER_NO_UNROLL _Pragma("unroll 1")
+#else
+#define STOKER_UNROLL
+#define STOKER_NO_UNROLL
+#endif
+
 namespace stoker {
 
 // A group's size: a power of two, up to a warp.
@@ -306,6 +316,7 @@ struct Groups {
   STOKER_HOST_DEVICE void operator()(const Block& block, Shared& /*shared*/, int64_t index) const {
     block.disperse(lanes, [&](const Group& group, int within) {
       const int64_t step = blocks * lanes.groups_per_block();
+      STOKER_NO_UNROLL
       for (int64_t i = index * lanes.groups_per_block() + within; i < count; i += step) {
         body(group, i);
       }
