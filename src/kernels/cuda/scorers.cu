@@ -35,10 +35,11 @@ struct FoldGradient {
     const T* const sources =
         static_cast<const T*>(op.grad) + channels.divide(row).quotient * in.width;
     const T* const targets = sources + in.heads * in.width;
-    const auto width = static_cast<int>(in.width);  // Unrolling divides by the step.
+    const auto width = static_cast<int>(in.width);
     const auto times_row = [&](const T* grad) {
       return group.sum([&](int lane) {
         float sum = 0;
+        STOKER_NO_UNROLL
         for (int i = lane; i < width; i += group.size()) {
           sum += float(grad[i]) * in.weight[row * in.width + i];
         }
@@ -47,6 +48,7 @@ struct FoldGradient {
     };
     const float source = times_row(sources), target = times_row(targets);
     group.each([&](int lane) {
+      STOKER_NO_UNROLL
       for (int i = lane; i < width; i += group.size()) {
         op.grad_weight[row * in.width + i] =
             in.of_sources[row] * float(sources[i]) + in.of_targets[row] * float(targets[i]);
