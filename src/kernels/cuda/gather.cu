@@ -24,8 +24,10 @@ struct GatherRows {
   STOKER_HOST_DEVICE void operator()(const Group& group, int64_t i) const {
     using Stored = typename Move::Stored;
     constexpr int kCount = Move::kCount;
-    if (!in_range(ids[i], table.num_rows)) return;
-    const auto row = move.open(locate(table, ids[i]));
+    const std::byte* const bytes =
+        in_range(ids[i], table.num_rows) ? locate(table, ids[i]) : nullptr;
+    if (bytes == nullptr) return;
+    const auto row = move.open(bytes);
     // Where a row takes several requests, the lanes start from the beginning of its first line, so
     // that no line is asked for twice: the bus charges by the request.
     constexpr int kPackBytes = sizeof(Stored) * kCount;
