@@ -160,7 +160,12 @@ class _Claim(NamedTuple):
 class _Copyable:
     """Has only those methods of a tensor that keep its values, to tell what a function does."""
 
-    def to(self, *_: object, **__: object) -> "_Copyable":
+    is_cpu = True  # Whoever pins a batch asks first.
+
+    def to(self, *args: object, **options: object) -> "_Copyable":
+        for argument in (*args, *options.values()):
+            if isinstance(argument, torch.dtype | Tensor):
+                raise TypeError("a change of type is not a copy")
         return _Copyable()
 
     cpu = cuda = pin_memory = clone = contiguous = detach = record_stream = to

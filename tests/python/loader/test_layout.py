@@ -67,6 +67,7 @@ def test_a_layout_follows_a_batch_to_another_device():
         lambda batch: batch.edge_index[1, :1].fill_(3),
         lambda batch: batch.update({"edge_index": batch.edge_index.flip(1)}),
         lambda batch: batch.apply(lambda value: value.flip(-1), "edge_index"),
+        lambda batch: batch.apply(lambda value: value.to(torch.int32), "edge_index"),
     ],
 )
 def test_changed_edges_leave_only_what_is_known_of_the_nodes(change):
