@@ -39,6 +39,7 @@ class Step(unittest.TestCase):
             "gathered": batch_of(data, device="cuda"),
             "in place": batch_of(data, device="cuda", gather=False),
             "moved": batch_of(data).to("cuda"),
+            "of a graph on the GPU": batch_of(data.clone().cuda()),
         }
         for name, kind, deterministic in product(MODELS, batches, (False, True)):
             with self.subTest(name=name, kind=kind, deterministic=deterministic):
@@ -73,7 +74,8 @@ class Step(unittest.TestCase):
 
     @needs_simulator
     def test_a_batch_from_either_sampler_is_never_sorted(self):
-        batches = batch_of(graph(), device="cuda"), batch_of(graph()).to("cuda")
+        moved = (batch_of(graph(), pin_memory=pinned).to("cuda") for pinned in (False, True))
+        batches = batch_of(graph(), device="cuda"), *moved
         for name, batch in product(MODELS, batches):
             model = twins(name, 20, 32, 3, 5, **MODELS[name])[0].cuda()
             with recording() as record:

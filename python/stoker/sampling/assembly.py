@@ -83,14 +83,18 @@ class Assembler:
             if self._by_hop:
                 edges.num_sampled_edges = sample.sizes.edges[number]
         if isinstance(batch, Data):
-            self._layout(sample).attach(batch)
+            self._layout(sample, batch._store.get("edge_index")).attach(batch)
         return batch
 
-    def _layout(self, sample: Sample) -> Layout:
+    def _layout(self, sample: Sample, edges: Tensor | None) -> Layout:
         if not self._by_hop:
             return Layout(node_ids=sample.node_ids[0], degrees=self._degrees)
         hops = ends(sample.sizes.nodes[0]), ends(sample.sizes.edges[0])
-        return Layout(*hops, sample.offsets, sample.node_ids[0], self._degrees)
+        # Without a device, the edges have gone to wherever the graph's are.
+        offsets = (
+            None if edges is None or sample.offsets is None else sample.offsets.to(edges.device)
+        )
+        return Layout(*hops, offsets, sample.node_ids[0], self._degrees)
 
     def _slice(self, slot: Slot, sample: Sample) -> Any:
         if slot in sample.columns:
