@@ -98,6 +98,14 @@ def test_a_call_sees_what_has_changed_since_the_last(host_gpu, device, by_column
     assert_same_batches([loader([5])], [NeighborLoader(copy.copy(data), [-1])([5])])
 
 
+@pytest.mark.parametrize("location", ["host", "disk"])
+def test_edge_weights_may_be_in_a_table(location):
+    data, weights = random_data(0, 60, 200), torch.rand(200)
+    data.edge_weight = Table(weights, location)
+    batch = NeighborLoader(data, [-1])([7, 3])
+    assert batch.num_edges and torch.equal(batch.edge_weight, weights[batch.e_id])
+
+
 @DEVICES
 def test_unchanged_features_are_one_table_in_every_epoch(host_gpu, device):
     loader = NeighborLoader(random_data(0), [2], gather=False, device=device)

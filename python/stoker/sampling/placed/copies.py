@@ -67,7 +67,7 @@ class Copies:
 
 def fingerprint(value: Any) -> Hashable:
     """Differs whenever `value` may have changed: every time, if there is no telling."""
-    rows = value.tensors()[0] if isinstance(value, Table) else value
+    rows = value.tensors()[0] if isinstance(value, Table) and value.borrowed else value
     if not isinstance(rows, Tensor) or rows.is_inference():
         return object()
     # Torch counts no write through `.data` or NumPy, so a few rows are looked at too. A store's are
