@@ -165,7 +165,9 @@ class SampledGNN(basic_gnn.BasicGNN):
         first, *later = _extents(batch, x, self.num_layers, self._num_whole_layers())
         # Every layer's edges are the start of the first one's, so one block serves them all.
         block = convs[0].block_of(batch, first)
-        return x, seeds, [block, *map(block.first, later)]
+        blocks = [block, *map(block.first, later)]
+        # A batch of links has no `batch_size` that counts its seeds.
+        return x, min(seeds, (first, *later)[-1].num_targets), blocks
 
     def _unfused(self, x: Tensor, batch: Data) -> Tensor:
         edges, values = self._edges(batch)

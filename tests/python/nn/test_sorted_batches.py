@@ -103,3 +103,13 @@ def test_too_few_rows_of_features_are_refused():
     batch.x = batch.x[:-1]
     with pytest.raises(InputError, match=f"x has {len(batch.x)} rows, but the batch has"):
         stoker.nn.GraphSAGE(6, 8, 3)(batch)
+
+
+def test_a_batch_of_links_gives_a_row_per_seed_with_jumping_knowledge():
+    data = Data(torch.randn(300, 6), awkward_edges(300, 300, 900))
+    batch = stoker.LinkNeighborLoader(data, [3, 2], seed=0)([1, 2, 3])
+    assert_same_results(
+        *twins("GraphSAGE", 6, 8, 2, 5, jk="cat"),
+        call=lambda model: model(batch),
+        their_call=lambda model: model(batch.x, batch.edge_index)[: batch.num_sampled_nodes[0]],
+    )
