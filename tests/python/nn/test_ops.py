@@ -226,3 +226,9 @@ def test_the_first_layer_is_its_parts_in_turn(targets, width, out_width, dtype, 
     ours, theirs = (torch.autograd.grad(out, (weight, bias), grad) for out in (actual, expected))
     for pair in zip(ours, theirs, strict=True):
         assert_close(*pair)
+
+
+def test_a_gradient_that_has_no_memory_is_zeros():
+    x = leaf(5, 8)
+    activate(x, None, 0.0, None).sgn().sum().backward()
+    assert torch.equal(x.grad, torch.zeros(5, 8))

@@ -45,6 +45,7 @@ class Operation(Generic[_P, _R]):
             torch.compiler.is_dynamo_compiling()
             or kwargs
             or type(args[0]) is not Tensor
+            or args[0]._is_zerotensor()  # Some gradients are zeros that have no memory.
             or torch._C._len_torch_dispatch_stack()
             or torch._C._are_functorch_transforms_active()
             or torch._C._is_tracing()
