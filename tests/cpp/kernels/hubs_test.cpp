@@ -87,20 +87,17 @@ class HubsThreads : public testing::Test {
                           factor * float(x[(ids[node] * heads.in + in) * width + i]);
                     }
                   });
-    for (const bool on_gpu : {true, false}) {
-      std::vector<Out> actual(expected.size(), Out(NAN));
-      const Aggregation op{
-          .x = rows(x, dtype, kNodes, heads.in, width),
-          .edges = edges(),
-          .weights = weights.empty() ? nullptr : weights.data(),
-          .heads = heads.count(),
-          .mean = mean,
-          .out = {actual.data(), out_dtype, num_targets(), heads.out, width, stride},
-          .ids = {ids.data(), kNodes},
-          .with_roots = heads.with_roots};
-      on_gpu ? aggregate(Stream{}, op) : aggregate(op);
-      expect_near(actual, expected, out_dtype == Dtype::kFloat32 ? 1e-6 : 1.0 / 256);
-    }
+    std::vector<Out> actual(expected.size(), Out(NAN));
+    const Aggregation op{.x = rows(x, dtype, kNodes, heads.in, width),
+                         .edges = edges(),
+                         .weights = weights.empty() ? nullptr : weights.data(),
+                         .heads = heads.count(),
+                         .mean = mean,
+                         .out = {actual.data(), out_dtype, num_targets(), heads.out, width, stride},
+                         .ids = {ids.data(), kNodes},
+                         .with_roots = heads.with_roots};
+    on_gpu_ ? aggregate(Stream{}, op) : aggregate(op);
+    expect_near(actual, expected, out_dtype == Dtype::kFloat32 ? 1e-6 : 1.0 / 256);
   }
 
   template <class T>
@@ -129,6 +126,7 @@ class HubsThreads : public testing::Test {
     expect_near(actual, expected, 1e-5);
   }
 
+  bool on_gpu_ = true;
   std::vector<int64_t> offsets_{0};
   std::vector<int64_t> sources_;
   std::vector<int64_t> targets_;
@@ -141,6 +139,15 @@ TEST_F(HubsThreads, AggregationReadsThroughIdsAndCopiesRoots) {
     check_aggregation<BFloat16, float>(Dtype::kBFloat16, Dtype::kFloat32, width, {1, 2, 2, true},
                                        false);
   }
+}
+
+// Under another name, as TSan cannot follow OpenMP.
+using HubsOnCpu = HubsThreads;
+
+TEST_F(HubsOnCpu, AggregationReadsThroughIdsAndCopiesRoots) {
+  on_gpu_ = false;
+  check_aggregation<float, BFloat16>(Dtype::kFloat32, Dtype::kBFloat16, 132, {1, 0, 1, true}, true);
+  check_aggregation<BFloat16, float>(Dtype::kBFloat16, Dtype::kFloat32, 3, {1, 2, 2, true}, false);
 }
 
 TEST_F(HubsThreads, AggregationSharesKeepsAndSumsHeads) {
