@@ -80,7 +80,7 @@ def test_the_flag_that_a_refusal_names_settles_it(importer, route, labels, missi
         ("array", [2, -1, 0], [2, -1, 0], None),
         ("text", ["2", "-1", "0", "NaN", "NA"], [1, -1, 0, -1, -1], ["0", "2"]),
         ("text", ["1", "1.0", "2", "2.00", "1e1"], [0, 0, 1, 1, 2], ["1", "2", "1e1"]),
-        ("array", ["1", "1.0", "cat"], [0, 0, 1], ["1", "cat"]),
+        ("array", ["1", "1.0", "cat", "dog"], [0, 0, 1, 2], ["1", "cat", "dog"]),
         ("text", ["True", "FALSE", "TRUE"], [1, 0, 1], ["FALSE", "TRUE"]),
         ("array", np.arange(100), list(range(100)), None),
         ("text", ["1", "2", "3+"], [0, 1, 2], ["1", "2", "3+"]),

@@ -1,5 +1,6 @@
 """Which column of a node table holds the ids, and what is fit to be one."""
 
+import shlex
 import unicodedata
 
 import numpy as np
@@ -76,7 +77,8 @@ def test_a_marker_among_integer_ids_needs_a_decision(importer, marker):
     g = importer(*nodes, "--missing", marker)
     assert (g.ids, g.x.ravel().tolist(), g.y.tolist()) == ([0, 1, 2], [5, 7, 8], [0, 1, 0])
     assert "id is missing: 1" in g.notes
-    assert "--missing -1," in importer.error(*nodes, "--missing", "-1")
+    advice = shlex.join(["--missing", f"-1,{marker}"])
+    assert advice in importer.error(*nodes, "--missing", "-1")
     assert importer(*nodes, "--missing", "").ids == ["0", marker, "1", "2"]
 
 
