@@ -1,6 +1,7 @@
 """`stoker.capture`, against the same step run eagerly from the same weights on the same batches."""
 
 import functools
+import gc
 import itertools
 import random
 import unittest
@@ -134,6 +135,18 @@ class Replays(Case):
             layout_of(batch)._replace(degrees=degrees).attach(batch)
         self.assert_replayed(training, supply, captures=2, replays=6)
 
+    def test_a_graph_outlives_another_that_is_dropped(self):
+        def between(run, index):
+            if index == SETTING_UP:
+                other = stoker.capture(training().step)
+                for batch in batches():
+                    other(batch)
+                del other
+                gc.collect()
+                torch.cuda.empty_cache()
+
+        self.assert_replayed(training, between=between)
+
     def test_a_schedulers_rate_takes_effect(self):
         def make(**options):
             run = training(**options)
@@ -258,6 +271,14 @@ class Refusals(Case):
         self.assert_eager_with("div with", lambda _, batch: batch.x[0, 0] / batch.num_nodes)
         self.assert_eager_with("padding would reach", lambda _, b: (b.x.T @ b.x)[0, 0] / 100)
         self.assert_eager_with("differ in its result", lambda _, b: (b.n_id >= 0).sum() / 100)
+
+    def test_a_loss_over_all_nodes_whose_mask_ignores_the_extremes(self):
+        def masked(model, batch):
+            out = model(batch.x, batch.edge_index)
+            return F.cross_entropy(out, batch.y.masked_fill(batch.y != 1, -100))
+
+        self.assert_eager_with("nll_loss_forward over", masked)
+        self.assert_eager_with("mse_loss over", lambda _, batch: F.mse_loss(batch.x, batch.x))
 
     def test_whatever_needs_the_host(self):
         self.assert_eager_with(r"item\(\)", lambda _, batch: batch.x[0, 0].item())

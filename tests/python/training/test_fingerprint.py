@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import HeteroData
 
 import stoker
 from stoker.graph.sets import OriginalIds
@@ -28,6 +29,29 @@ def test_a_run_resumes_only_on_its_own_graph(cli, train, store, data, tmp_path):
         assert status == 2 and message in err
     data.year = torch.arange(400)
     assert len(train(store(data, "moved"), "--resume", "--epochs", 2, "--out", run)["epochs"]) == 2
+
+
+@pytest.mark.parametrize("swapped", ["nodes", "edges"])
+def test_a_link_run_needs_the_types_in_the_same_order(cli, train, store, tmp_path, swapped):
+    edges = torch.randint(40, (2, 2, 300), generator=torch.Generator().manual_seed(0))
+
+    def shop(nodes=1, relations=1):
+        data = HeteroData()
+        for name in ["user", "item"][::nodes]:
+            data[name].num_nodes = 40
+        for name, index in [*zip(["buys", "views"], edges, strict=True)][::relations]:
+            data["user", name, "item"].edge_index = index
+        return data
+
+    run, out = tmp_path / "run", tmp_path / "top.csv"
+    train(store(shop()), "--task", "link", "--edge-type", "buys", "--epochs", 1, "--out", run)
+    other = store(shop(nodes=-1) if swapped == "nodes" else shop(relations=-1), "other")
+    for command in (
+        ["predict", run, "--graph", other, "--out", out],
+        ["train", other, "--resume", "--epochs", 2, "--out", run],
+    ):
+        status, _, err = cli(*command)
+        assert status == 2 and "order" in err
 
 
 def test_another_seed_at_import_is_another_split(cli, train, data, tmp_path):

@@ -110,7 +110,7 @@ def _capturing(graph: torch.cuda.CUDAGraph, device: torch.device) -> Iterator[No
     """`torch.cuda.graph`, but it keeps the first error, and the GPU stays usable after one."""
     pool, collecting = torch.cuda.graph_pool_handle(), gc.isenabled()
     torch.cuda.synchronize(device)
-    torch.clear_autocast_cache()  # A graph must cast the weights itself, and keep that to itself.
+    _clear_caches()
     gc.disable()  # A finaliser, such as an abandoned loader's, may wait for the GPU.
     try:
         graph.capture_begin(pool, capture_error_mode="thread_local")
@@ -122,9 +122,18 @@ def _capturing(graph: torch.cuda.CUDAGraph, device: torch.device) -> Iterator[No
             raise
         _end(graph, device, pool)
     finally:
-        torch.clear_autocast_cache()
+        _clear_caches()
         if collecting:
             gc.enable()
+
+
+def _clear_caches() -> None:
+    """A graph must make its own cast weights and cuBLAS workspace, and keep them to itself.
+
+    Dropping a graph frees its stream's workspace, which the others would otherwise still use.
+    """
+    torch.clear_autocast_cache()
+    torch._C._cuda_clearCublasWorkspaces()
 
 
 def _end(graph: torch.cuda.CUDAGraph, device: torch.device, pool: Any) -> None:

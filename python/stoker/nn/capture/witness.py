@@ -162,6 +162,8 @@ class Witness(TorchDispatchMode):
             count = result.size(args[1])
         elif "batch_norm" in name and any(value is True for value in args):  # It is training.
             count = result.size(0)
+        elif ("_loss" in name or "cross_entropy" in name) and result.dim() < args[0].dim():
+            count = args[0].size(0)  # A mask that ignores the check's padding may not ignore all.
         else:
             return
         self.numbers[count] = f"{name} over {count:,} values"

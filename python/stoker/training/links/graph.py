@@ -25,7 +25,7 @@ from stoker.training.links.split import (
 from stoker.training.settings import Settings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LinkShape:
     """What a run remembers of its graph, to recognise it. Each dict is by type."""
 
@@ -38,6 +38,10 @@ class LinkShape:
     def __post_init__(self) -> None:
         if self.num_nodes.keys() != self.num_features.keys():
             raise ValueError("node types differ between num_nodes and num_features")
+
+    def __eq__(self, other: object) -> bool:
+        """The order of the types counts, since the model keeps each one's weights by position."""
+        return repr(self) == repr(other)
 
     def __str__(self) -> str:
         nodes = (
@@ -82,8 +86,8 @@ class Links:
         links = cls(graph, name, signed=trained.num_dislikes > 0)
         if replace(links.shape, split_by_masks=trained.split_by_masks) != trained:
             raise InputError(
-                f"a link run needs the same graph that it was trained on ({trained}), but this "
-                f"one has {links.shape}"
+                f"a link run needs the same graph that it was trained on ({trained}), with its "
+                f"types in that order, but this one has {links.shape}"
             )
         return links
 

@@ -130,12 +130,15 @@ class Trainer:
         *_, shared = (weight.detach().flatten()[0] for weight in self.model.parameters())
         # A GPU copies a number here when it gets that far, so that looking never waits for it.
         seen = torch.zeros((), pin_memory=shared.is_cuda)
+        # So ranks would see it at different steps. On GPUs they find out at the epoch's end.
+        looks = self._ranks.size == 1 or not shared.is_cuda
         with self._progress(f"Epoch {index + 1}", steps) as advance:
             for number, batch in enumerate(self.train.batches(index), 1):
                 observed = self.step(batch, update=number % group == 0 or number == steps)
                 tally.add(observed, self.train.count(batch))
-                seen.copy_(shared if self._ranks.size > 1 else observed[LOSS.name], True)
-                self._require_finite([seen.item()], "training")
+                if looks:
+                    seen.copy_(shared if self._ranks.size > 1 else observed[LOSS.name], True)
+                    self._require_finite([seen.item()], "training")
                 advance(1)
         return tally.values()
 

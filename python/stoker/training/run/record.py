@@ -56,7 +56,8 @@ class Record:
         if self.shape != then.shape:
             raise InputError(
                 f"the run began on a graph of {then.shape}, but {source} has {self.shape}, or "
-                "other class names; give the same graph, or start a new run with another --out"
+                "other class names; give the same graph, with any types in the same order, or "
+                "start a new run with another --out"
             )
         if self.fingerprint and then.fingerprint:
             then.fingerprint.require_same(self.fingerprint, source)
