@@ -32,9 +32,9 @@ TEST(TextScan, FindsADelimiterThatMovedAtAnyAlignment) {
   for (const int64_t width : {int64_t{1}, int64_t{2}, int64_t{7}, kWidestScan}) {
     for (size_t digits = 0; digits < 17; ++digits) {
       const std::string line = std::string(digits, '1') + std::string(width - 1, ',') + "\n";
-      const std::string text = line + line + line;
+      const std::string text = std::string(line).append(line).append(line);
       EXPECT_TRUE(has_width(text, ',', width)) << text;
-      EXPECT_FALSE(has_width(line + std::string(256, ',') + text, ',', width)) << text;
+      EXPECT_FALSE(has_width(std::string(text).insert(line.size(), 256, ','), ',', width)) << text;
       for (size_t i = 0; i < text.size(); ++i) {
         std::string longer = std::string(text).insert(i, ",");
         EXPECT_FALSE(has_width(longer, ',', width)) << longer;
