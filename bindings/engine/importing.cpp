@@ -4,6 +4,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <system_error>
 
 #include "arrays.h"
 #include "core/text_cells.h"
@@ -105,6 +109,12 @@ void stoker::bindings::bind_importing(nb::module_& m) {
   m.def("keep_freed_memory", [] {
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  });
+  // conda's Python is built for a glibc too old to have `os.memfd_create`.
+  m.def("open_memory_file", [] {
+    const int file = memfd_create("stoker-block", MFD_CLOEXEC);
+    if (file < 0) throw std::system_error(errno, std::generic_category(), "opening a memory file");
+    return file;
   });
 
   nb::class_<EdgeSorter>(m, "EdgeSorter")

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._native.engine.core import usable_cores
-from stoker._native.engine.importing import keep_freed_memory
+from stoker._native.engine.importing import keep_freed_memory, open_memory_file
 from stoker.importing.faults import first_line
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, outermost
@@ -46,7 +46,7 @@ class Job:
     def as_file(self, data: bytes) -> str:
         """Return a path that holds `data` until this thread's next call, which reuses its pages."""
         if not hasattr(self._thread, "file"):
-            self._thread.file = self.files.enter_context(os.fdopen(os.memfd_create("block"), "wb"))
+            self._thread.file = self.files.enter_context(os.fdopen(open_memory_file(), "wb"))
         file = self._thread.file
         file.seek(0)
         file.write(data)

@@ -254,3 +254,9 @@ def test_the_widest_table_fits_the_least_memory(importer):
 @pytest.mark.parametrize("header", ["subject,object", "userId,friendId", "follower,followee"])
 def test_usual_names_above_text_are_a_header(importer, header):
     assert importer(importer.file("e.csv", f"{header}\nal,bo\n"), "--one-type").ids == ["al", "bo"]
+
+
+def test_a_python_without_memfd_create_imports_too(importer, monkeypatch):
+    edges = importer.file("edges.csv", "source,target\na,b\nb,c\n")
+    monkeypatch.delattr("os.memfd_create", raising=False)  # conda's has none.
+    assert importer(edges).edges == [("a", "b"), ("b", "c")]
