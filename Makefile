@@ -42,7 +42,7 @@ demo: build
 test: test-cpp test-python
 
 test-python: build
-	$(PY) -m pytest
+	tests/python/run $(PY)
 
 simulator: .venv/.ready
 	test -f build/simulator/build.ninja || cmake -S tests/simulator -B build/simulator -G Ninja \

@@ -19,4 +19,4 @@ PYTHON
 python -m pip install --quiet --requirement "$env/floors.txt"
 python -m pip install --quiet --no-build-isolation --no-deps . \
   --config-settings=build-dir="$env/cmake" --config-settings=cmake.define.STOKER_CUDA=OFF
-python -m pytest "$@"
+tests/python/run python

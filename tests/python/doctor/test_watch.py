@@ -11,6 +11,8 @@ import pytest
 from oracles import nvml
 from oracles.planted import HERE, doctor, truth
 
+pytestmark = pytest.mark.alone
+
 PYTHON = sys.executable
 TORCHRUN = [PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 OF_THE_MACHINE = {"no-gpu", "not-on-gpu", "driver-mismatch", "host-swapping"}

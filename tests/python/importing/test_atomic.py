@@ -15,6 +15,8 @@ from stoker import InputError
 from stoker.runtime import atomic
 from stoker.store.reader import read_store
 
+pytestmark = pytest.mark.alone
+
 IMPORT = "import", "--out", "g", "--force"
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from oracles import nvml
 
+pytestmark = pytest.mark.alone
+
 
 def read(script="", *arguments, old=False):
     done = nvml.stoker("gpus", "--json", *arguments, script=script, old=old)

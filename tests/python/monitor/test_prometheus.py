@@ -16,6 +16,8 @@ from oracles import nvml
 from stoker.monitor.prometheus import GpuCollector
 from stoker.monitor.readings import Gpu, Snapshot
 
+pytestmark = pytest.mark.alone
+
 HOSTILE = '<script>"a\\b"\x1b[31m'
 needs_prometheus = pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus")
 

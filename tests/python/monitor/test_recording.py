@@ -11,6 +11,8 @@ import pytest
 from oracles import nvml
 from stoker.monitor.saved import read_readings
 
+pytestmark = pytest.mark.alone
+
 FIRST_LINE = "# stoker recording, format 1\n"
 
 

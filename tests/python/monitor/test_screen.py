@@ -3,10 +3,14 @@ import pty
 import signal
 import subprocess
 
+import pytest
+
 from oracles import nvml
 from stoker.monitor.readings import Gpu, Process, Snapshot
 from stoker.monitor.saved import read_readings
 from stoker.monitor.screen import Screen
+
+pytestmark = pytest.mark.alone
 
 
 def busy(*percents):

@@ -17,6 +17,8 @@ from stoker.profiler import scopes, timeline, tracker
 from stoker.profiler.loaders import _describe
 from stoker.profiler.window import Window
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def spend(monkeypatch):
@@ -178,7 +180,9 @@ def test_lazy_and_compiled_models_still_work():
     with stoker.profile() as run:
         SAGEConv(-1, 4).to("cpu").cpu()
         model = Model(nn.Linear(2, 2), nn.ReLU())
-        compiled = torch.compile(model, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
+        compiled = torch.compile(
+            model, fullgraph=True, backend=lambda g, _: graphs.append(g) or g.forward
+        )
         train(compiled, torch.ones(4, 2))
     assert run.summary()["steps"] == 4 and len(graphs) == 1
 

@@ -7,6 +7,8 @@ from stoker.profiler import timeline as module
 from stoker.profiler.cuda import CudaClock
 from stoker.profiler.timeline import Timeline
 
+pytestmark = pytest.mark.alone
+
 
 class Stream:
     def __init__(self):

@@ -12,6 +12,8 @@ from stoker.speed.search import Search, Trial
 from stoker.speed.tuning import as_toml
 from stoker.training.settings import OF_THE_MACHINE, Settings, read_config
 
+pytestmark = pytest.mark.alone
+
 START = Settings("graph")
 KNOBS = [
     lambda _: [{"threads": count} for count in (1, 2, 4)],

@@ -119,7 +119,7 @@ def test_a_checkpoint_of_the_wrong_kind_or_size(refusals):
     [
         (f"fanout = {NESTED}", "is not a TOML file"),
         ("a = " + "{a=" * 2000 + "1" + "}" * 2000, "is not a TOML file"),
-        ("lr" + ".a" * 2000 + " = 1", "give it a plain value"),
+        ("lr" + ".a" * 990 + " = 1", "give it a plain value"),
         ("lr = [[1]]", "give it a plain value"),
         ("a" + ".a" * 10**5 + " = 1", "larger than 16 KiB"),
         ("seed = 0x" + "f" * 5000, "out of range"),

@@ -56,8 +56,14 @@ def listening(*processes):
     return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
 
 
+def shared_memory_files():
+    """Less those of LLVM's OpenMP, which conda's torch uses: it leaves one per killed process."""
+    return {path for path in Path("/dev/shm").iterdir() if not path.name.startswith("__KMP")}
+
+
+@pytest.mark.alone
 def test_ranks_stay_on_loopback_and_a_killed_one_stops_all_and_leaves_nothing(small, store, data):
-    before = set(Path("/dev/shm").iterdir())
+    before = shared_memory_files()
     flags = [*small, *FOR_EVER, "--devices", 2, "--layout", "continuous"]
     # A scheduler has set these for a job of one, and the cluster's profile for larger ones.
     cluster = {"RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "eth0"}
@@ -70,7 +76,7 @@ def test_ranks_stay_on_loopback_and_a_killed_one_stops_all_and_leaves_nothing(sm
     assert job.returncode == 1
     assert "rank 1 was killed by SIGKILL" in err and "Traceback" not in err
     assert not any(rank.is_running() for rank in ranks)
-    assert set(Path("/dev/shm").iterdir()) <= before
+    assert shared_memory_files() <= before
 
 
 def test_torchrun_restarts_from_the_checkpoint(small, store, data, tmp_path):

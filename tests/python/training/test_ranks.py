@@ -114,6 +114,7 @@ def train_with_a_slow_rank(rank, size, *commands):
     return stoker_train(rank, size, *commands)
 
 
+@pytest.mark.alone
 def test_a_slow_rank_is_dealt_fewer_seeds_only_on_request(store, data):
     command = [store(data), *EXACT]
     outcomes, _ = on_ranks(

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import torch
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
-from torch.distributed.elastic.multiprocessing.api import SignalException
+from torch.distributed.elastic.multiprocessing.api import SignalException, SubprocessContext
 
 from stoker._native.engine import core
 from stoker.runtime.errors import InputError
@@ -47,16 +48,20 @@ def launch(ranks: int, arguments: Sequence[str]) -> int:
             DefaultLogsSpecs(folder),
         )
         try:
-            result = processes.wait(period=_SECONDS_BETWEEN_LOOKS)
+            processes.wait(period=_SECONDS_BETWEEN_LOOKS)
         except SignalException as stop:
             processes.close(stop.sigval)
             return 128 + int(stop.sigval)
-    if not (result and result.failures):
-        return 0
-    rank, failure = min(
-        result.failures.items(), key=lambda item: item[1].exitcode == -signal.SIGTERM
-    )
-    if failure.exitcode < 0:
-        cause = failure.signal_name()
+    # The result holds only the first ranks to end, and a killed one may end after those it cut off.
+    handlers = cast(SubprocessContext, processes).subprocess_handlers
+    statuses = {rank: handler.proc.wait() for rank, handler in handlers.items()}
+    rank = min(statuses, key=lambda rank: _innocence(statuses[rank]))
+    if (status := statuses[rank]) < 0:
+        cause = signal.Signals(-status).name
         print(f"stoker: rank {rank} was killed by {cause}, so all stopped", file=sys.stderr)
-    return max(1, failure.exitcode)
+    return 1 if status < 0 else status
+
+
+def _innocence(status: int) -> tuple[bool, bool, bool]:
+    """A signal from elsewhere is the likeliest cause, then an error, then the launcher's signal."""
+    return status == 0, status == -signal.SIGTERM, status > 0
