@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 
 import stoker
-from stoker._native.engine import core
+from stoker._native import engine
 
 with_cuda, graph = sys.argv[1] == "True", sys.argv[2]
-native = Path(core.__file__).parent
-assert native.is_relative_to(sys.prefix) and (native / "core.pyi").exists(), native
-assert core.built_with_cuda() == with_cuda
+native = Path(engine.__file__).parent
+assert native.is_relative_to(sys.prefix) and (native / "engine/core.pyi").exists(), native
+assert engine.core.built_with_cuda() == with_cuda
 
 # Nothing is loaded from the toolkit, and every group of kernels has PTX for GPUs yet to come.
 FATBIN = re.compile(rb"\x50\xed\x55\xba\x01\x00\x10\x00(.{8})", re.DOTALL)
