@@ -4,6 +4,9 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
+if(nanobind_VERSION VERSION_LESS 2.12)  # Older ones compile, but refuse some calls with optional arrays.
+  message(FATAL_ERROR "nanobind is ${nanobind_VERSION}, but Stoker needs 2.12 or newer")
+endif()
 
 foreach(name IN ITEMS engine layers telemetry)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
