@@ -51,9 +51,13 @@ def ranks_of(launcher):
     return sorted(children, key=lambda child: child.environ()["RANK"])
 
 
-def listening(*processes):
+def listening(*processes, but=None):
     sockets = [each for process in processes for each in process.net_connections()]
-    return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+    return {
+        each.laddr.ip
+        for each in sockets
+        if each.status == psutil.CONN_LISTEN and each.laddr.port != but
+    }
 
 
 def shared_memory_files():
@@ -86,8 +90,10 @@ def test_torchrun_restarts_from_the_checkpoint(small, store, data, tmp_path):
         *launcher, "--max-restarts=1", "-m", "stoker", "train", *flags, tmp_path / "a"
     ) as job:
         read_until(job, "Epoch")
-        assert listening(*ranks_of(job)) == {"127.0.0.1"}
-        ranks_of(job)[0].kill()
+        ranks = ranks_of(job)
+        torchruns_store = int(ranks[0].environ()["MASTER_PORT"])  # Rank 0 hosts it in torch 2.4.
+        assert listening(*ranks, but=torchruns_store) == {"127.0.0.1"}
+        ranks[0].kill()
         read_until(job, "Resuming after epoch")
         out, err = job.communicate(timeout=120)
     assert job.returncode == 0, err
