@@ -27,7 +27,8 @@ using MutableFloats = nb::ndarray<float, nb::ndim<2>, nb::c_contig>;
 using Bias = nb::ndarray<const float, nb::ndim<1>, nb::c_contig>;
 using Heads = nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig>;
 using Matrix = nb::ndarray<nb::ndim<2>, nb::c_contig>;
-using ScoreArrays = std::tuple<Floats, Floats, std::optional<Floats>, Ids64, Ids64>;
+using NodeScores = nb::ndarray<const float, nb::shape<-1, 2, -1>, nb::c_contig>;
+using ScoreArrays = std::tuple<NodeScores, std::optional<Floats>, Ids64, Ids64>;
 using MutableHeads = nb::ndarray<nb::ndim<3>, nb::c_contig>;
 using AttentionArrays = std::tuple<Array<const float>, Array<const float>, Array<const float>>;
 // Offsets, sources, weights, whether to take the mean, and whether there are roots.
@@ -74,20 +75,14 @@ SortedEdges edges_of(const Ids64& offsets, const Ids64& sources) {
 }
 
 Scores scores_of(const ScoreArrays& arrays, float slope) {
-  const auto& [of_sources, of_targets, of_edges, offsets, sources] = arrays;
+  const auto& [of_nodes, of_edges, offsets, sources] = arrays;
   const SortedEdges edges = edges_of(offsets, sources);
-  const size_t heads = of_sources.shape(1);
-  require(of_targets.shape(0) == size_t(edges.num_targets) && of_targets.shape(1) == heads,
-          "target scores must be [targets, heads]");
+  const auto nodes = static_cast<int64_t>(of_nodes.shape(0));
+  const size_t heads = of_nodes.shape(2);
+  require(edges.num_targets <= nodes, "every target must have scores");
   require(!of_edges || of_edges->size() == edges.num_edges * heads,
           "edge scores must be [edges, heads]");
-  return {edges,
-          of_sources.data(),
-          of_targets.data(),
-          data_of(of_edges),
-          static_cast<int64_t>(of_sources.shape(0)),
-          static_cast<int64_t>(heads),
-          slope};
+  return {edges, of_nodes.data(), data_of(of_edges), nodes, static_cast<int64_t>(heads), slope};
 }
 
 template <class Op>
@@ -220,18 +215,19 @@ void attend(const ScoreArrays& arrays, float slope, const MutableFloats& out, co
   run(attention, attention, where, Attention{scores_of(arrays, slope), out.data()});
 }
 
-void attend_backward(
-    const ScoreArrays& arrays, float slope, const Floats& coefficients, const Floats& grad,
-    const std::tuple<std::optional<MutableFloats>, MutableFloats, MutableFloats>& out,
-    const Where& where) {
+void attend_backward(const ScoreArrays& arrays, float slope, const Floats& coefficients,
+                     const Floats& grad, bool to_sources,
+                     const std::tuple<Array<float>, MutableFloats>& out, const Where& where) {
   const Scores scores = scores_of(arrays, slope);
   require(same_shape(grad, coefficients) &&
               grad.size() == size_t(scores.edges.num_edges * scores.heads),
           "coefficients and their gradient must be [edges, heads]");
-  const auto& [of_sources, of_targets, of_edges] = out;
+  const auto& [of_nodes, of_edges] = out;
+  require(of_nodes.size() == std::get<0>(arrays).size() && same_shape(of_edges, grad),
+          "gradients must have the shapes of their scores");
   run(attention_backward, attention_backward, where,
-      AttentionGradient{scores, coefficients.data(), grad.data(), data_of(of_sources),
-                        of_targets.data(), of_edges.data()});
+      AttentionGradient{scores, coefficients.data(), grad.data(), of_nodes.data(), of_edges.data(),
+                        to_sources});
 }
 
 Activation activation_of(const Matrix& x, const std::optional<Bias>& bias, bool relu,

@@ -51,13 +51,14 @@ def scorers_backward(
     inputs: Sequence[_Array], grad: _Array, out: Sequence[_Array], stream: _Stream, /
 ) -> None: ...
 
-# `inputs` is the source, target and edge scores, the offsets and the sources.
+# `inputs` is the nodes' and the edges' scores, the offsets and the sources.
 def attention(inputs: Sequence[_Array], slope: float, out: _Array, stream: _Stream, /) -> None: ...
 def attention_backward(
     inputs: Sequence[_Array],
     slope: float,
     coefficients: _Array,
     grad: _Array,
+    to_sources: bool,
     out: Sequence[_Array],
     stream: _Stream,
     /,

@@ -79,9 +79,9 @@ def scorers(weight: Tensor, of_sources: Tensor, of_targets: Tensor, dtype: torch
 def attend(scores: Tensor, edge_scores: Tensor | None, block: Block, slope: float) -> Tensor:
     """The attention coefficient of each edge and head, from scores of its ends and its own.
 
-    `scores` is [2, nodes, heads]: each node's as a source, and as a target.
+    `scores` is [nodes, 2, heads]: each node's as a source, and as a target.
     """
-    scores = scores.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
+    scores = scores.float()
     edge_scores = None if edge_scores is None else block.arranged(edge_scores.float())
     if not native.has_kernels(scores.device):
         return plain.attention(scores, edge_scores, block.sources, block.targets, slope)

@@ -94,10 +94,10 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
         return weights
 
     def _scores(self, x: Tensor, x_target: Tensor | None, num_targets: int) -> Tensor:
-        """Each node's as a source and as a target, as [2, nodes, heads]."""
+        """Each node's as a source and as a target, as [nodes, 2, heads]."""
         if x_target is x and self.lin is not None:
             rows = scorers(self._by_head(self.lin, x), self.att_src, self.att_dst, precision(x))
-            return linear(x, rows).view(-1, 2, self.heads).transpose(0, 1)
+            return linear(x, rows).view(-1, 2, self.heads)
         sources = self._scored(x, self.lin or self.lin_src, self.att_src)
         if x_target is None:
             targets = sources.new_zeros(num_targets, self.heads)
@@ -105,7 +105,7 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
             targets = self._scored(x_target, self.lin or self.lin_dst, self.att_dst)
         nodes = max(sources.size(0), num_targets)
         return torch.stack(
-            [F.pad(end, (0, 0, 0, nodes - end.size(0))) for end in (sources, targets)]
+            [F.pad(end, (0, 0, 0, nodes - end.size(0))) for end in (sources, targets)], dim=1
         )
 
     def _scored(self, x: Tensor, layer: torch.nn.Module | None, att: Tensor) -> Tensor:

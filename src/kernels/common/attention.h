@@ -11,20 +11,24 @@ namespace stoker::layers {
 
 struct Scores {
   SortedEdges edges;
-  const float* of_sources;
-  const float* of_targets;
+  const float* of_nodes;  // [nodes, 2, heads]: as one product gives them. Targets are among them.
   const float* of_edges;  // May be null.
-  int64_t num_sources;
+  int64_t num_nodes;
   int64_t heads;
   float slope;
 
   STOKER_HOST_DEVICE bool has(int64_t edge) const {
-    return in_range(edges.sources[edge], num_sources);
+    return in_range(edges.sources[edge], num_nodes);
   }
 
+  // Where an end's scores start in `of_nodes`, and in their gradient.
+  STOKER_HOST_DEVICE int64_t at_source(int64_t edge) const {
+    return 2 * edges.sources[edge] * heads;
+  }
+  STOKER_HOST_DEVICE int64_t at_target(int64_t target) const { return (2 * target + 1) * heads; }
+
   STOKER_HOST_DEVICE float sum(int64_t edge, int64_t target, int64_t head) const {
-    const float ends =
-        of_sources[edges.sources[edge] * heads + head] + of_targets[target * heads + head];
+    const float ends = of_nodes[at_source(edge) + head] + of_nodes[at_target(target) + head];
     return of_edges == nullptr ? ends : ends + of_edges[edge * heads + head];
   }
 
@@ -47,12 +51,12 @@ struct AttentionGradient {
   Scores scores;
   const float* coefficients;
   const float* grad;
-  float* grad_sources;  // May be null.
-  float* grad_targets;
-  float* grad_edges;  // On a GPU, may be null.
+  float* grad_nodes;       // All of it is written.
+  float* grad_edges;       // On a GPU, may be null.
+  bool to_sources = true;  // If not, the sources' part stays 0.
 };
 
-// The CPU's sums are repeatable; the GPU adds to `grad_sources` in no fixed order.
+// The CPU's sums are repeatable; the GPU adds to the sources' gradient in no fixed order.
 void attention_backward(const AttentionGradient& op);
 void attention_backward(const Stream& stream, const AttentionGradient& op);
 

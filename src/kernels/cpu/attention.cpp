@@ -28,7 +28,7 @@ void compute(const Attention& op, int64_t target, int64_t head) {
   for (int64_t edge = begin; edge < end; ++edge) op.coefficients[edge * heads + head] *= scale;
 }
 
-// All but `grad_sources`, to which many targets add.
+// All but the sources' gradient, to which many targets add.
 void compute(const AttentionGradient& op, int64_t target, int64_t head) {
   const Scores& scores = op.scores;
   const int64_t begin = scores.edges.begin(target), end = scores.edges.end(target);
@@ -43,7 +43,7 @@ void compute(const AttentionGradient& op, int64_t target, int64_t head) {
     const float gain = scores.gain(scores.sum(edge, target, head));
     total += op.grad_edges[at] = op.coefficients[at] * (op.grad[at] - expected) * gain;
   }
-  op.grad_targets[target * scores.heads + head] = total;
+  op.grad_nodes[scores.at_target(target) + head] = total;
 }
 
 template <class Op>
@@ -69,13 +69,13 @@ void attention(const Attention& op) {
 void attention_backward(const AttentionGradient& op) {
   const Scores scores = op.scores;
   std::fill_n(op.grad_edges, scores.edges.num_edges * scores.heads, 0.0F);
+  std::fill_n(op.grad_nodes, 2 * scores.num_nodes * scores.heads, 0.0F);
   for_each_target_and_head(op);
-  if (op.grad_sources == nullptr) return;
+  if (!op.to_sources) return;
   // One thread keeps the order of the sums fixed, and is quicker than sorting the edges by source.
-  std::fill_n(op.grad_sources, scores.num_sources * scores.heads, 0.0F);
   for (int64_t edge = 0; edge < scores.edges.num_edges; ++edge) {
     if (!scores.has(edge)) continue;
-    float* const sums = op.grad_sources + scores.edges.sources[edge] * scores.heads;
+    float* const sums = op.grad_nodes + scores.at_source(edge);
     for (int64_t head = 0; head < scores.heads; ++head) {
       sums[head] += op.grad_edges[edge * scores.heads + head];
     }

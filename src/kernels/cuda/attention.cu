@@ -68,13 +68,12 @@ struct SoftmaxGradient {
         const float grad = op.coefficients[at] * (op.grad[at] - expected) * gain;
         sum += grad;
         if (op.grad_edges != nullptr) op.grad_edges[at] = grad;
-        if (op.grad_sources == nullptr) return;
-        atomic_add(op.grad_sources + scores.edges.sources[edge] * scores.heads + head, grad);
+        if (op.to_sources) atomic_add(op.grad_nodes + scores.at_source(edge) + head, grad);
       });
       return sum;
     });
     team.each([&](int member) {
-      if (member == 0) op.grad_targets[target.index * scores.heads + head] = total;
+      if (member == 0) op.grad_nodes[scores.at_target(target.index) + head] = total;
     });
   }
 };
@@ -112,9 +111,7 @@ void attention_backward(const Stream& stream, const AttentionGradient& op) {
   if (op.grad_edges != nullptr) {
     fill_zeros(stream, op.grad_edges, scores.edges.num_edges * scores.heads);
   }
-  if (op.grad_sources != nullptr) {
-    fill_zeros(stream, op.grad_sources, scores.num_sources * scores.heads);
-  }
+  fill_zeros(stream, op.grad_nodes, 2 * scores.num_nodes * scores.heads);
   for_each_head(stream, SoftmaxGradient{op});
 }
 

@@ -171,29 +171,28 @@ TEST_F(HubsThreads, ScatterIsTheTransposeOfAggregation) {
 TEST_F(HubsThreads, AttentionAndItsGradientMatchTheCpu) {
   constexpr int64_t kHeads = 3;
   const int64_t per_edge = num_edges() * kHeads;
-  const auto of_sources = values(kNodes * kHeads, 5),
-             of_targets = values(num_targets() * kHeads, 6);
+  const auto of_nodes = values(2 * kNodes * kHeads, 5);
   auto of_edges = values(per_edge, 7);
   for (float& score : of_edges)
     score += 100;  // Too large for exp(), unless the largest goes first.
   const auto grad = values(per_edge, 8);
-  const Scores scores{
-      edges(), of_sources.data(), of_targets.data(), of_edges.data(), kNodes, kHeads, 0.2F};
+  const Scores scores{edges(), of_nodes.data(), of_edges.data(), kNodes, kHeads, 0.2F};
   const auto compute = [&](const auto&... stream) {
-    std::vector<float> all(2 * per_edge + of_sources.size() + of_targets.size(), NAN);
+    std::vector<float> all(2 * per_edge + of_nodes.size(), NAN);
     attention(stream..., Attention{scores, all.data()});
-    attention_backward(stream...,
-                       AttentionGradient{scores, all.data(), grad.data(), &all[2 * per_edge],
-                                         &all[2 * per_edge + of_sources.size()], &all[per_edge]});
+    attention_backward(stream..., AttentionGradient{scores, all.data(), grad.data(),
+                                                    &all[2 * per_edge], &all[per_edge]});
     return all;
   };
   const auto expected = compute(), actual = compute(Stream{});
   expect_near(actual, {expected.begin(), expected.end()});
 
-  std::vector<float> grad_targets(of_targets.size(), NAN);
+  std::vector<float> of_targets_only(of_nodes.size(), NAN);
   attention_backward(Stream{},
-                     {scores, actual.data(), grad.data(), nullptr, grad_targets.data(), nullptr});
-  EXPECT_TRUE(std::equal(grad_targets.rbegin(), grad_targets.rend(), actual.rbegin()));
+                     {scores, actual.data(), grad.data(), of_targets_only.data(), nullptr, false});
+  for (int64_t i = 0; i < std::ssize(of_nodes); ++i) {
+    ASSERT_EQ(of_targets_only[i], i / kHeads % 2 == 1 ? actual[2 * per_edge + i] : 0) << i;
+  }
 }
 
 // Enough edges for several blocks of probes.

@@ -53,15 +53,15 @@ class Layers : public testing::TestWithParam<bool> {
     return targets_[edge] < kTargets && sources_[edge] >= 0 && sources_[edge] < kSources;
   }
 
-  // For scores of the sources, then the targets, then the edges.
+  // For scores of each node as a source and as a target, then of the edges.
   std::vector<double> softmax(const std::vector<float>& scores) const {
     std::vector<double> result(kEdges * kHeads), totals((kTargets + 1) * kHeads, 1e-300);
     for (int64_t i = 0; i < kEdges * kHeads; ++i) {
       const int64_t edge = i / kHeads, head = i % kHeads;
       if (!counts(edge)) continue;
-      const double score = double{scores[sources_[edge] * kHeads + head]} +
-                           scores[(kSources + targets_[edge]) * kHeads + head] +
-                           scores[(kSources + kTargets) * kHeads + i];
+      const double score = double{scores[2 * sources_[edge] * kHeads + head]} +
+                           scores[(2 * targets_[edge] + 1) * kHeads + head] +
+                           scores[2 * kSources * kHeads + i];
       result[i] = std::exp(score > 0 ? score : kSlope * score);
       totals[targets_[edge] * kHeads + head] += result[i];
     }
@@ -131,11 +131,10 @@ TEST_P(Layers, EdgeProductsAreZeroForEdgesThatDoNotCount) {
 
 TEST_P(Layers, AttentionIsASoftmaxAndItsGradientMatchesFiniteDifferences) {
   at_each_simd_width([&] {
-    constexpr int64_t kOfTargets = kSources * kHeads, kOfEdges = (kSources + kTargets) * kHeads;
+    constexpr int64_t kOfEdges = 2 * kSources * kHeads;
     auto all = values(kOfEdges + kEdges * kHeads, 7);
     for (float& score : all) score += 1.0F / 64;  // Off leaky ReLU's corner.
-    const Scores scores{edges(), all.data(), &all[kOfTargets], &all[kOfEdges], kSources,
-                        kHeads,  kSlope};
+    const Scores scores{edges(), all.data(), &all[kOfEdges], kSources, kHeads, kSlope};
     std::vector<float> coefficients(kEdges * kHeads, NAN);
     run(attention, attention, Attention{scores, coefficients.data()});
     const auto exact = softmax(all);
@@ -145,7 +144,7 @@ TEST_P(Layers, AttentionIsASoftmaxAndItsGradientMatchesFiniteDifferences) {
     std::vector<float> actual(all.size(), NAN), expected(all.size());
     run(attention_backward, attention_backward,
         AttentionGradient{scores, coefficients.data(), grad.data(), actual.data(),
-                          &actual[kOfTargets], &actual[kOfEdges]});
+                          &actual[kOfEdges]});
     constexpr float kStep = 1.0F / (1 << 16);
     for (size_t i = 0; i < all.size(); ++i) {
       auto moved = all;

@@ -46,9 +46,9 @@ def samples():
             *(9, 1, torch.float32),
         ),
         "products": (edge_products, rand(9, 1, 5), None, rand(6, 2, 5), *edges[1:]),
-        "attention": (attention, leaf(2, 9, 2), leaf(count, 2), *edges[:2], 0.2),
+        "attention": (attention, leaf(9, 2, 2), leaf(count, 2), *edges[:2], 0.2),
         "attention_backward": (
-            *(attention_backward, rand(count, 2), rand(count, 2), rand(2, 9, 2)),
+            *(attention_backward, rand(count, 2), rand(count, 2), rand(9, 2, 2)),
             *(None, *edges[:2], 0.2),
         ),
         "activate": (activate, leaf(9, 5), leaf(5), 0.5, SEED),

@@ -79,7 +79,7 @@ def test_deterministic_algorithms_use_no_atomics(kernels, name, monkeypatch):
         return model(padded(batch, 15, 40))
 
     def without_sources(*arguments, kernel=layers.attention_backward):
-        assert arguments[4][0] is None
+        assert arguments[4] is False
         kernel(*arguments)
 
     batch, (model, _) = batch_of(), twins(name, 6, 8, 3, 5, **MODELS[name])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from stoker._native import layers
-from stoker.nn.ops.native import read, stream, write
+from stoker.nn.ops.native import empty, read, stream, write
 from stoker.nn.ops.operation import Operation
 
 
@@ -16,12 +16,12 @@ def attention(
 ) -> Tensor:
     """The softmax, per target and head, of `leaky_relu(source + target + edge score)`.
 
-    `scores` is [2, nodes, heads]: each node's as a source, and as a target. All are float32.
+    `scores` is [nodes, 2, heads]: each node's as a source, and as a target. All are float32.
     Padding gets 0.
     """
-    out = _coefficients(scores, edge_scores, offsets, sources, slope)
-    inputs = _inputs(scores, edge_scores, offsets, sources)
-    layers.attention(inputs, slope, write(out), stream(scores, edge_scores, offsets, sources))
+    out = empty((sources.size(0), scores.size(2)), scores.dtype, scores.device)
+    inputs = scores, edge_scores, offsets, sources
+    layers.attention([*map(read, inputs)], slope, write(out), stream(*inputs))
     return out
 
 
@@ -36,26 +36,18 @@ def attention_backward(
     slope: float,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the nodes' scores and the edges'."""
-    of_nodes, of_edges = _gradients(grad, coefficients, scores)
-    targets = offsets.size(0) - 1
-    on = stream(grad, coefficients, scores, edge_scores, offsets, sources)
+    of_nodes, of_edges = (empty(like.shape, grad.dtype, grad.device) for like in (scores, grad))
+    inputs = scores, edge_scores, offsets, sources
+    on = stream(grad, coefficients, *inputs)
     # A GPU's kernel adds to the sources with atomics, where torch has a repeatable way.
     by_torch = on is not None and torch.are_deterministic_algorithms_enabled()
-    out = None if by_torch else write(of_nodes[0]), write(of_nodes[1, :targets]), write(of_edges)
-    inputs = _inputs(scores, edge_scores, offsets, sources)
-    layers.attention_backward(inputs, slope, read(coefficients), read(grad), out, on)
-    of_nodes[1, targets:].zero_()
+    out = write(of_nodes), write(of_edges)
+    layers.attention_backward(
+        [*map(read, inputs)], slope, read(coefficients), read(grad), not by_torch, out, on
+    )
     if by_torch:  # An absent source has a gradient of 0, which any row may take.
-        of_nodes[0].zero_().index_add_(0, sources.clamp(max=scores.size(1) - 1), of_edges)
+        of_nodes[:, 0].index_add_(0, sources.clamp(max=scores.size(0) - 1), of_edges)
     return of_nodes, of_edges
-
-
-def _inputs(
-    scores: Tensor, edge_scores: Tensor | None, offsets: Tensor, sources: Tensor
-) -> list[object]:
-    return [
-        *map(read, (scores[0], scores[1, : offsets.size(0) - 1], edge_scores, offsets, sources))
-    ]
 
 
 def _coefficients(

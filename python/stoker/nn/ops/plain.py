@@ -38,9 +38,9 @@ def aggregate(
 def attention(
     node_scores: Tensor, edge_scores: Tensor | None, sources: Tensor, targets: Tensor, slope: float
 ) -> Tensor:
-    count = node_scores.size(1)
+    count = node_scores.size(0)
     sources, targets = sources.clamp(max=count - 1), targets.clamp(max=count)
-    scores = node_scores[0, sources] + F.pad(node_scores[1], (0, 0, 0, 1))[targets]
+    scores = node_scores[sources, 0] + F.pad(node_scores[:, 1], (0, 0, 0, 1))[targets]
     if edge_scores is not None:
         scores = scores + edge_scores
     out: Tensor = softmax(F.leaky_relu(scores, slope), targets, num_nodes=count + 1)

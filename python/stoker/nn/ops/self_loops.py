@@ -17,7 +17,7 @@ def replace_self_loops(
     The others, and any past the last offset, become padding.
     """
     results = _results(offsets, edge_index, ids)
-    ends = ids[edge_index]
+    ends = ids.expand(2, -1).gather(1, edge_index)  # Several times as fast as indexing, on a CPU.
     kept = torch.ne(ends[0], ends[1], out=ends.new_empty(ends.size(1), dtype=torch.int64))
     edges = read(offsets), read(edge_index[0]), read(edge_index[1]), read(kept.cumsum_(0))
     layers.replace_self_loops(*edges, [*map(write, results)], stream(offsets, edge_index, ids))
