@@ -5,12 +5,14 @@
 #include "arrays.h"
 #include "core/cores.h"
 #include "core/paging.h"
+#include "core/simd_width.h"
 #include "engine/parts.h"
 
 void stoker::bindings::bind_core(nb::module_& m) {
   using namespace nb::literals;
   m.attr("HOST_DEVICE") = kHostDevice;
   m.def("usable_cores", &usable_cores);
+  m.def("has_bfloat16_unit", [] { return bfloat16_unit() != BFloat16Unit::kNone; });
   m.def("built_with_cuda", &built_with_cuda);
   m.def("why_no_kernels", &why_no_kernels, "device"_a);
   m.def(

@@ -3,6 +3,7 @@
 
 #include "arrays.h"
 #include "engine/parts.h"
+#include "graph/neighbor_sums.h"
 #include "stoker/edges.h"
 
 namespace stoker::bindings {
@@ -33,6 +34,23 @@ void view(CscView* self, int64_t num_sources, const Array<const int64_t>& offset
                      edge_ids ? ids_of(*edge_ids) : Ids()};
 }
 
+void add(const CscView& csc, const HostArray<const float>& x, int64_t first_source,
+         const std::optional<HostArray<const float>>& scales, bool one_loop,
+         const HostArray<float>& out, int64_t first_destination, int threads) {
+  STOKER_ASSERT(x.ndim() == 2 && out.ndim() == 2 && x.shape(1) == out.shape(1));
+  const auto count = static_cast<int64_t>(x.shape(0)), width = static_cast<int64_t>(x.shape(1));
+  STOKER_ASSERT(!scales || static_cast<int64_t>(scales->size()) == csc.num_sources);
+  add_neighbors({csc,
+                 {x.data(), Dtype::kFloat32, count, 1, width, width},
+                 first_source,
+                 scales ? scales->data() : nullptr,
+                 one_loop,
+                 out.data(),
+                 first_destination,
+                 static_cast<int64_t>(out.shape(0))},
+                threads);
+}
+
 }  // namespace
 }  // namespace stoker::bindings
 
@@ -54,6 +72,15 @@ void stoker::bindings::bind_graph(nb::module_& m) {
                     {reinterpret_cast<uint64_t*>(cumulative.data()), cumulative.size()}, threads);
       },
       "csc"_a, "weights"_a, "cumulative"_a.noconvert(), "threads"_a, unlocked);
+  m.def("add_neighbors", &add, "csc"_a, "x"_a.noconvert(), "first_source"_a, "scales"_a.none(),
+        "one_loop"_a, "out"_a.noconvert(), "first_destination"_a, "threads"_a, unlocked);
+  m.def(
+      "mark_repeats",
+      [](const CscView& csc, const HostArray<int32_t>& repeats, int threads) {
+        return mark_repeats(csc, {reinterpret_cast<uint32_t*>(repeats.data()), repeats.size()},
+                            threads);
+      },
+      "csc"_a, "repeats"_a.noconvert(), "threads"_a, unlocked);
   m.def(
       "count_degrees",
       [](const CscView& csc, const HostArray<float>& others, const HostArray<float>& loops,

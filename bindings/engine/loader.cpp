@@ -81,18 +81,23 @@ void stoker::bindings::bind_loader(nb::module_& m) {
       .def(
           "__init__",
           [](EdgeSet* self, int source, int destination, const CscView& csc,
-             std::vector<int64_t> fanouts, const std::optional<Array<const int64_t>>& weights) {
+             std::vector<int64_t> fanouts, const std::optional<Array<const int64_t>>& weights,
+             const std::optional<Array<const int32_t>>& repeats) {
             new (self)
-                EdgeSet{source, destination, csc, std::move(fanouts),
-                        weights ? reinterpret_cast<const uint64_t*>(weights->data()) : nullptr};
+                EdgeSet{source,
+                        destination,
+                        csc,
+                        std::move(fanouts),
+                        weights ? reinterpret_cast<const uint64_t*>(weights->data()) : nullptr,
+                        repeats ? reinterpret_cast<const uint32_t*>(repeats->data()) : nullptr};
           },
           "source"_a, "destination"_a, "csc"_a, "fanouts"_a,
-          "cumulative_weights"_a.noconvert().none(), nb::keep_alive<1, 4>(),
-          nb::keep_alive<1, 6>());
+          "cumulative_weights"_a.noconvert().none(), "repeats"_a.noconvert().none(),
+          nb::keep_alive<1, 4>(), nb::keep_alive<1, 6>(), nb::keep_alive<1, 7>());
   nb::class_<SamplingPlan>(m, "SamplingPlan")
-      .def(nb::init<std::vector<int64_t>, std::vector<EdgeSet>, int, bool, bool, bool>(),
+      .def(nb::init<std::vector<int64_t>, std::vector<EdgeSet>, int, bool, bool, bool, bool>(),
            "num_nodes"_a, "edge_sets"_a, "hops"_a, "replace"_a, "disjoint"_a, "induced"_a,
-           nb::keep_alive<1, 3>());
+           "labor"_a, nb::keep_alive<1, 3>());
   nb::class_<Column>(m, "Column")
       .def(nb::init<TableView, Encoding, bool, size_t>(), "table"_a, "encoding"_a, "per_edge"_a,
            "set"_a, nb::keep_alive<1, 2>());

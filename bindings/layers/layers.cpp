@@ -33,6 +33,8 @@ using MutableHeads = nb::ndarray<nb::ndim<3>, nb::c_contig>;
 using AttentionArrays = std::tuple<Array<const float>, Array<const float>, Array<const float>>;
 // Offsets, sources, weights, whether to take the mean, and whether there are roots.
 using EdgeArrays = std::tuple<Ids64, Ids64, std::optional<Floats>, bool, bool>;
+// Rows, and the id of each target's.
+using KnownArrays = std::optional<std::pair<Floats, Ids64>>;
 
 void require(bool condition, const char* rule) {
   if (!condition) throw InputError(rule);
@@ -148,19 +150,26 @@ int64_t heads_between(const X& x, const EdgeArrays& edges, Sums& sums) {
 }
 
 Aggregation aggregation_of(const Heads& x, const std::optional<Ids64>& ids, const EdgeArrays& edges,
-                           const MutableHeads& out) {
+                           const KnownArrays& known, const MutableHeads& out) {
   const auto& [offsets, sources, weights, mean, with_roots] = edges;
   const Rows rows = rows_of<const void>(x);
   MutableRows sums = rows_of<void>(out);
   const int64_t heads = heads_between(rows, edges, sums);
-  return {
+  Aggregation op{
       rows,      edges_of(offsets, sources), data_of(weights), heads, mean, sums, row_ids_of(ids),
       with_roots};
+  if (known) {
+    const auto& [values, of_targets] = *known;
+    require(heads == 1 && values.shape(1) == x.shape(2), "known rows must be as wide as x");
+    op.known = {values.data(), static_cast<int64_t>(values.shape(0)), row_ids_of(of_targets)};
+  }
+  return op;
 }
 
 void sum(const Heads& x, const std::optional<Ids64>& ids, const EdgeArrays& edges,
-         const MutableHeads& out, const Where& where) {
-  run(aggregate, aggregate, where, aggregation_of(x, ids, edges, out));
+         const KnownArrays& known, const MutableHeads& out, const Where& where) {
+  require(!known || !where, "only the CPU takes known rows");
+  run(aggregate, aggregate, where, aggregation_of(x, ids, edges, known, out));
 }
 
 void spread(const Heads& grad, const EdgeArrays& edges, const MutableHeads& out,
@@ -169,7 +178,7 @@ void spread(const Heads& grad, const EdgeArrays& edges, const MutableHeads& out,
   Rows sums = rows_of<const void>(grad);
   const MutableRows rows = rows_of<void>(out);
   const int64_t heads = heads_between(rows, edges, sums);
-  run(scatter, where,
+  run(scatter, scatter, where,
       Scatter{sums, edges_of(offsets, sources), data_of(weights), heads, mean, with_roots, rows});
 }
 
@@ -254,31 +263,71 @@ void rectify_backward(const Matrix& grad, const Matrix& output, double dropout, 
       ActivationGradient{rows_of<const void>(grad), output.data(), Dropout(dropout), out.data()});
 }
 
+template <class First, class... Others>
+void require_products(const First& first, const Others&... others) {
+  require(has_products(dtype_of(first)) && ((others.dtype() == first.dtype()) && ...),
+          "a layer's matrices need one type, which this CPU's kernels multiply");
+}
+
+// `products` is a layer's output, or its gradient.
+template <class X, class Weight>
+void require_layer(const X& x, const Weight& weight, const Matrix& products) {
+  require(weight.ndim() == 3 && weight.size() > 0 && weight.shape(0) == x.shape(1) &&
+              weight.shape(2) == x.shape(2) && products.shape(0) == x.shape(0) &&
+              products.shape(1) == weight.shape(0) * weight.shape(1),
+          "a layer's input, weight, output and gradient must fit each other");
+}
+
 void fuse(const Heads& x, const std::optional<Ids64>& ids, const EdgeArrays& edges,
-          const MutableHeads& rows, const Floats& weight, const std::optional<Bias>& bias,
-          bool relu, double dropout, const std::optional<Ids64>& seed, const Matrix& out) {
+          const KnownArrays& known, const MutableHeads& rows, const Matrix& weight,
+          const std::optional<Bias>& bias, bool relu, double dropout,
+          const std::optional<Ids64>& seed, const Matrix& out) {
+  require_products(rows, weight, out);
   require(weight.shape(1) == rows.shape(1) * rows.shape(2),
           "the weight must have a column for each of the rows'");
-  const FirstLayer op{{aggregation_of(x, ids, edges, rows)},
-                      static_cast<const float*>(rows.data()),
-                      static_cast<int64_t>(weight.shape(1)),
-                      weight.data(),
+  const FirstLayer op{aggregation_of(x, ids, edges, known, rows), weight.data(),
                       activation_of(out, bias, relu, dropout, seed, 0, out)};
   const nb::gil_scoped_release unlocked;
   first_layer(op);
 }
 
-void sum_weight_gradient(const Heads& x, const Floats& output, const Floats& grad, double dropout,
-                         const HostArray<float>& grad_weight, const HostArray<float>& grad_bias) {
-  const size_t columns = grad.shape(1);
-  require(dtype_of(x) == Dtype::kFloat32 && same_shape(grad, output) &&
-              grad.shape(0) == x.shape(0) && grad_weight.shape(0) == x.shape(1) &&
-              grad_weight.size() == columns * x.shape(2),
-          "a layer's input, weight, output and gradient must fit each other");
+void project(const Heads& x, const Heads& weight, const std::optional<Bias>& bias, bool relu,
+             double dropout, const std::optional<Ids64>& seed, const Matrix& out) {
+  require_layer(x, weight, out);
+  require_products(x, weight, out);
+  const Linear op{rows_of<const void>(x), weight.data(),
+                  activation_of(out, bias, relu, dropout, seed, 0, out)};
   const nb::gil_scoped_release unlocked;
-  weight_gradient({rows_of<const void>(x), output.data(), grad.data(),
-                   static_cast<int64_t>(grad_weight.shape(1)), Dropout(dropout), grad_weight.data(),
-                   grad_bias.data()});
+  linear(op);
+}
+
+void project_backward(const Heads& weight, const std::optional<Matrix>& output, const Matrix& grad,
+                      double dropout, const MutableHeads& out) {
+  require_layer(out, weight, grad);
+  require_products(out, weight, grad, output.value_or(grad));
+  require(!output || same_shape(grad, *output), "a gradient must have its output's shape");
+  const InputGradient op{{rows_of<const void>(grad), data_of(output), Dropout(dropout), nullptr},
+                         weight.data(),
+                         rows_of<void>(out)};
+  const nb::gil_scoped_release unlocked;
+  input_gradient(op);
+}
+
+void sum_weight_gradient(const Heads& x, const std::optional<Matrix>& output, const Matrix& grad,
+                         double dropout, const HostArray<float>& grad_weight,
+                         const HostArray<float>& grad_bias) {
+  require_layer(x, grad_weight, grad);
+  require_products(x, grad, output.value_or(grad));
+  require(!output || same_shape(grad, *output), "a gradient must have its output's shape");
+  const WeightGradient op{rows_of<const void>(x),
+                          data_of(output),
+                          grad.data(),
+                          static_cast<int64_t>(grad_weight.shape(1)),
+                          Dropout(dropout),
+                          grad_weight.data(),
+                          grad_bias.data()};
+  const nb::gil_scoped_release unlocked;
+  weight_gradient(op);
 }
 
 }  // namespace
@@ -298,5 +347,8 @@ void stoker::bindings::bind_layers(nb::module_& m) {
   m.def("activate", &rectify);
   m.def("activate_backward", &rectify_backward);
   m.def("first_layer", &fuse);
+  m.def("multiplies_bfloat16", [] { return has_products(Dtype::kBFloat16); });
+  m.def("linear", &project);
+  m.def("input_gradient", &project_backward);
   m.def("weight_gradient", &sum_weight_gradient);
 }

@@ -14,6 +14,10 @@ namespace stoker {
 void weigh_edges(const CscView& csc, std::span<const double> weights,
                  std::span<uint64_t> cumulative, int threads);
 
+// Sets the bit, in CSC order, of each edge that joins the same two nodes as an earlier one, and
+// returns whether there is any. `repeats` has a bit for each edge, all clear.
+bool mark_repeats(const CscView& csc, std::span<uint32_t> repeats, int threads);
+
 // Counts, for each destination, its edges from other nodes and its edges from itself.
 void count_degrees(const CscView& csc, std::span<float> others, std::span<float> loops,
                    int threads);

@@ -59,6 +59,7 @@ struct LoaderOptions {
   bool drop_last = false;
   bool replace = false;
   bool disjoint = false;
+  bool labor = false;
   uint64_t seed = 0;
 
   // These change no sample.

@@ -21,6 +21,7 @@ inline constexpr int64_t kMostSampled = (int64_t{1} << 31) - 1;
 struct NeighborLists {
   CscView csc;
   const uint64_t* cumulative_weights = nullptr;
+  const uint32_t* repeats = nullptr;
   std::shared_ptr<const void> owner;  // Of the arrays.
 };
 
@@ -39,7 +40,9 @@ struct EdgeSet {
   std::vector<int64_t> fanouts;  // One per hop; the first is next to the seeds.
   // From `weigh_edges`, for draws in proportion to weight; null for uniform ones.
   const uint64_t* cumulative_weights = nullptr;
-  // For the CPU: stands in for the weights and the arrays of `csc`, which then gives only sizes.
+  // For LABOR, from `mark_repeats`; null if no edge repeats another.
+  const uint32_t* repeats = nullptr;
+  // For the CPU: stands in for those two and the arrays of `csc`, which then gives only sizes.
   const NeighborSource* neighbors = nullptr;
 };
 
@@ -52,6 +55,7 @@ struct SamplingPlan {
   bool replace = false;
   bool disjoint = false;  // Each seed grows a subgraph of its own.
   bool induced = false;   // Gives every edge among the sampled nodes, not the edges followed.
+  bool labor = false;  // A hop's nodes agree on common neighbours. Not with weights or `replace`.
 };
 
 struct Request {

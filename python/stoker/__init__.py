@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from stoker.profiler import scope
     from stoker.report.profiled import profile
     from stoker.runtime.errors import InputError
+    from stoker.sampling.last_hop import LastHop
     from stoker.table import Table
     from stoker.table.feature_store import FeatureStore
 
@@ -24,6 +25,7 @@ __all__ = [
     "FeatureStore",
     "Graph",
     "InputError",
+    "LastHop",
     "LinkNeighborLoader",
     "NeighborLoader",
     "Table",
@@ -42,6 +44,7 @@ _HOMES = {
     "FeatureStore": "table.feature_store",
     "Graph": "graph",
     "InputError": "runtime.errors",
+    "LastHop": "sampling.last_hop",
     "LinkNeighborLoader": "loader",
     "NeighborLoader": "loader",
     "Table": "table",

@@ -6,6 +6,10 @@
 
 #include "stoker/error.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace stoker {
 namespace {
 
@@ -31,6 +35,19 @@ std::atomic<SimdWidth>& chosen() {
 
 SimdWidth simd_width() {
   return chosen().load(std::memory_order_relaxed);
+}
+
+BFloat16Unit bfloat16_unit() {
+#ifdef __x86_64__
+  // A virtual machine traps each CPUID.
+  static const bool amx = [] {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (d >> 22 & 1) != 0;
+  }();
+  if (amx) return BFloat16Unit::kAmx;
+  if (__builtin_cpu_supports("avx512bf16")) return BFloat16Unit::kAvx512;
+#endif
+  return BFloat16Unit::kNone;
 }
 
 std::vector<std::string_view> simd_names() {

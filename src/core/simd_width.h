@@ -12,6 +12,10 @@ enum class SimdWidth : uint8_t { kBaseline, kAvx2, kAvx512 };
 // The widest that this CPU has, within the limit.
 SimdWidth simd_width();
 
+// What multiplies bfloat16 faster than float32 on this CPU.
+enum class BFloat16Unit : uint8_t { kNone, kAvx512, kAmx };
+BFloat16Unit bfloat16_unit();
+
 // Of "baseline", "avx2" and "avx512", those that this CPU has.
 std::vector<std::string_view> simd_names();
 

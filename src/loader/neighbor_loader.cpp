@@ -4,6 +4,7 @@
 
 #include "core/cores.h"
 #include "loader/plan.h"
+#include "stoker/edges.h"
 #include "stoker/error.h"
 #include "stoker/loader.h"
 #include "stoker/pipeline.h"
@@ -25,7 +26,8 @@ SamplingPlan plan_of(const Graph& graph, const LoaderOptions& options) {
   const auto& by_type = options.num_neighbors_by_type;
   SamplingPlan plan{.hops = static_cast<int>(options.num_neighbors.size()),
                     .replace = options.replace,
-                    .disjoint = options.disjoint};
+                    .disjoint = options.disjoint,
+                    .labor = options.labor};
   for (const Graph::Nodes& nodes : graph.node_sets) plan.num_nodes.push_back(nodes.num_nodes);
   for (const Graph::Edges& edges : graph.edge_sets) {
     plan.edge_sets.push_back({edges.source, edges.destination, edges.csc, options.num_neighbors});
@@ -77,12 +79,21 @@ struct NeighborLoader::Recipe {
     check_sizes(options);
     if (options.input_nodes) check_inputs(*options.input_nodes, plan.num_nodes[input_type]);
     if (options.threads == 0) options.threads = usable_cores();
+    if (options.labor) find_repeats();
     for (size_t i = 0; i < graph.node_sets.size(); ++i) add_columns(graph.node_sets[i], false, i);
     for (size_t i = 0; i < graph.edge_sets.size(); ++i) add_columns(graph.edge_sets[i], true, i);
     for (const std::string& name : options.attributes.value_or(std::vector<std::string>())) {
       if (std::ranges::find(attributes, name, &Attribute::name) == attributes.end()) {
         throw InputError(concat("attributes names '", name, "', which no set of the graph has"));
       }
+    }
+  }
+
+  void find_repeats() {
+    for (EdgeSet& set : plan.edge_sets) {
+      std::vector<uint32_t> bits(ceil_div(set.csc.num_edges, 32));
+      if (mark_repeats(set.csc, bits, options.threads))
+        set.repeats = repeats.emplace_back(std::move(bits)).data();
     }
   }
 
@@ -150,9 +161,10 @@ struct NeighborLoader::Recipe {
 
   const Graph graph;
   LoaderOptions options;
-  const SamplingPlan plan;
+  SamplingPlan plan;
   const int input_type;
   const int64_t num_inputs;
+  std::vector<std::vector<uint32_t>> repeats;  // The plan points into these.
   std::vector<Column> columns;
   std::vector<const Attribute*> attributes;  // By column.
   const std::shared_ptr<BufferPool> pool = BufferPool::create();

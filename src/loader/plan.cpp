@@ -14,6 +14,10 @@ void check_plan(const SamplingPlan& plan) {
         set.csc.num_destinations != plan.num_nodes[set.destination]) {
       throw InputError("an edge set does not match the sizes of the node sets that it joins");
     }
+    if (plan.labor && (plan.replace || set.cumulative_weights != nullptr)) {
+      throw InputError(
+          "labor draws uniformly and without replacement; leave out replace and weights");
+    }
     if (std::ssize(set.fanouts) != plan.hops) {
       throw InputError(concat("an edge set has ", set.fanouts.size(), " fanouts for ", plan.hops,
                               " hops; give one per hop"));
@@ -51,7 +55,11 @@ Expansion expansion_of(const SamplingPlan& plan, const Request& request, int rou
   const EdgeSet& set = plan.edge_sets[edge_set];
   const bool inducing = round == plan.hops;
   Expansion expansion{
-      .draw = {inducing ? kAllNeighbors : set.fanouts[round], plan.replace, set.cumulative_weights},
+      .draw = {inducing ? kAllNeighbors : set.fanouts[round], plan.replace, set.cumulative_weights,
+               plan.labor,
+               // Edge sets from one node set share its tickets.
+               Random(request.key).fork(round).bits(plan.edge_sets.size() + set.source),
+               set.repeats},
       .random = Random(request.key).fork(round).fork(edge_set),
       .keys = {set.csc.num_sources, set.csc.num_destinations, plan.disjoint},
       .inducing = inducing};

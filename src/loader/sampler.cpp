@@ -101,6 +101,7 @@ class Sampler::State {
     STOKER_ASSERT(lists.csc.num_destinations == std::ssize(nodes) &&
                   lists.csc.num_sources == edges.csc.num_sources);
     expansion.draw.cumulative_weights = lists.cumulative_weights;
+    expansion.draw.repeats = lists.repeats;
     return expand_from(FetchedNeighbors{lists.csc, frontier.begin}, set, expansion, frontier);
   }
 

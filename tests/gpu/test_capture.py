@@ -111,6 +111,13 @@ class Replays(Case):
             with self.subTest(name, gather=gather):
                 self.assert_replayed(functools.partial(training, model), batches(gather=gather))
 
+    def test_a_last_hop_that_was_aggregated_before(self):
+        for name, aggr, gather in (("GraphSAGE", "mean", False), ("GCN", "gcn", True)):
+            model = functools.partial(getattr(stoker.nn, name), *SIZES)
+            supply = batches(fanouts=(4, -1), gather=gather, last_hop=stoker.LastHop(graph(), aggr))
+            with self.subTest(name):
+                self.assert_replayed(functools.partial(training, model), supply)
+
     def test_layers_called_with_x_and_edges(self):
         for library in (stoker.nn, torch_geometric.nn):
             model = functools.partial(library.GraphSAGE, *SIZES)

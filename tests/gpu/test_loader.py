@@ -17,7 +17,7 @@ OPTIONS = {"batch_size": 256, "shuffle": True, "seed": 1}
 class SamplerKernels(unittest.TestCase):
     def test_batches_are_the_cpus(self):
         variants = [{}, {"replace": True}, {"disjoint": True}, {"subgraph_type": "induced"}]
-        variants += [{"weight_attr": "edge_weight"}]
+        variants += [{"weight_attr": "edge_weight"}, {"labor": True}]
         graphs = [(random_data(0, 600, 9000), None), (random_hetero_data(0), "user")]
         for (data, seeds), options, fanouts in itertools.product(
             graphs, variants, ([5, 3], [-1], [40, 0])

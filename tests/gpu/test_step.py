@@ -51,6 +51,20 @@ class Step(unittest.TestCase):
                     their_call=lambda model: model(data.x, data.edge_index)[SEEDS],
                 )
 
+    def test_a_last_hop_that_was_aggregated_before_gives_the_same(self):
+        data = graph()
+        for (name, aggr), gather in product((("GraphSAGE", "mean"), ("GCN", "gcn")), (False, True)):
+            with self.subTest(name=name, gather=gather):
+                batch = batch_of(
+                    data, device="cuda", gather=gather, last_hop=stoker.LastHop(data, aggr)
+                )
+                ours, theirs = twins(name, 20, 32, 3, 5)
+                assert_same_results(
+                    *(ours.cuda(), theirs),
+                    call=forward_on(batch),
+                    their_call=lambda model: model(data.x, data.edge_index)[SEEDS],
+                )
+
     def test_deterministic_algorithms_repeat_every_bit(self):
         torch.use_deterministic_algorithms(True, warn_only=True)
         call = forward_on(batch_of(graph(), device="cuda"))

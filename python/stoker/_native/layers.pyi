@@ -9,6 +9,8 @@ from torch import Tensor
 _Array: TypeAlias = object  # A DLPack capsule, or None where the kernel allows it.
 # Offsets, sources, weights, whether to take the mean, and whether there are roots.
 _Edges: TypeAlias = tuple[_Array, _Array, _Array, bool, bool]
+# Rows that were computed before, and the id of each target's.
+_Known: TypeAlias = tuple[_Array, _Array] | None
 _Stream: TypeAlias = tuple[int, int] | None
 
 def pooled_bytes(size: int, /) -> NDArray[np.uint8]: ...
@@ -32,7 +34,9 @@ def replace_self_loops(
     stream: _Stream,
     /,
 ) -> None: ...
-def aggregate(x: _Array, ids: _Array, edges: _Edges, out: _Array, stream: _Stream, /) -> None: ...
+def aggregate(
+    x: _Array, ids: _Array, edges: _Edges, known: _Known, out: _Array, stream: _Stream, /
+) -> None: ...
 def scatter(grad: _Array, edges: _Edges, out: _Array, stream: _Stream, /) -> None: ...
 def edge_products(
     x: _Array,
@@ -81,6 +85,7 @@ def first_layer(
     x: _Array,
     ids: _Array,
     edges: _Edges,
+    known: _Known,
     rows: _Array,
     weight: _Array,
     bias: _Array,
@@ -89,6 +94,20 @@ def first_layer(
     seed: _Array,
     out: _Array,
     /,
+) -> None: ...
+def multiplies_bfloat16() -> bool: ...
+def linear(
+    x: _Array,
+    weight: _Array,
+    bias: _Array,
+    relu: bool,
+    dropout: float,
+    seed: _Array,
+    out: _Array,
+    /,
+) -> None: ...
+def input_gradient(
+    weight: _Array, output: _Array, grad: _Array, dropout: float, out: _Array, /
 ) -> None: ...
 def weight_gradient(
     x: _Array,

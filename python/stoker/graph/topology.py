@@ -27,6 +27,8 @@ class Csc(Portable):
     edge_ids: Tensor | None = None
     """Each edge's position in the input; None if no edge has moved."""
     cumulative_weights: Tensor | None = None
+    repeats: Tensor | None = None
+    """For LABOR, a bit for each edge that joins the same two nodes as an earlier one."""
 
     @property
     def num_destinations(self) -> int:
@@ -38,11 +40,14 @@ class Csc(Portable):
 
     @property
     def arrays(self) -> list[Tensor]:
-        arrays = self.offsets, self.neighbors, self.edge_ids, self.cumulative_weights
-        return [array for array in arrays if array is not None]
+        return [self.offsets, self.neighbors, *(a for a in self._optional if a is not None)]
+
+    @property
+    def _optional(self) -> tuple[Tensor | None, ...]:
+        return self.edge_ids, self.cumulative_weights, self.repeats
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Csc":
-        optional = (a if a is None else move(a) for a in (self.edge_ids, self.cumulative_weights))
+        optional = (a if a is None else move(a) for a in self._optional)
         return Csc(self.num_sources, move(self.offsets), move(self.neighbors), *optional)
 
     def only(self, kept: Tensor) -> "Csc":

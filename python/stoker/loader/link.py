@@ -21,6 +21,7 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
 from stoker.sampling.graph import PlacedGraph
+from stoker.sampling.last_hop import LastHop
 from stoker.sampling.negatives import Negatives
 from stoker.sampling.options import Options, Resources, refuse
 from stoker.sampling.sample import Request, Sample
@@ -67,6 +68,8 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         gpu_memory: int | str | None = None,
         gather: bool = True,
         distributed: bool = False,
+        labor: bool = False,
+        last_hop: LastHop | None = None,
         **kwargs: Any,
     ) -> None:
         refuse(
@@ -86,6 +89,11 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             time_attr,
             weight_attr,
             directed,
+            labor,
+            last_hop,
+        )
+        options.require_no_last_hop(
+            transform=transform is not None, exclude_label_edges=exclude_label_edges
         )
         resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
         graph, attributes = PlacedGraph.read(data, options, resources)

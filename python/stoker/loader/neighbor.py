@@ -16,6 +16,7 @@ from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
 from stoker.runtime.tensors import as_ids, as_tensor, check_ids
 from stoker.sampling.graph import PlacedGraph
+from stoker.sampling.last_hop import LastHop
 from stoker.sampling.options import Options, Resources, refuse
 from stoker.sampling.sample import Request, Sample
 
@@ -34,6 +35,10 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         gather: If False, a batch has no `x` but `x_table`, which Stoker's models read in place.
             With a `transform` it has `x` regardless.
         distributed: Deals `input_nodes` among the ranks of the default process group.
+        labor: Has the nodes of a hop agree on common neighbours, so that a batch has fewer nodes.
+            Each node's own sample is still uniform.
+        last_hop: Stands in for a last fanout of -1, which is then neither sampled nor gathered.
+            Such a batch is only for `model(batch)` with a model of `stoker.nn`.
     """
 
     def __init__(
@@ -63,6 +68,8 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         gpu_memory: int | str | None = None,
         gather: bool = True,
         distributed: bool = False,
+        labor: bool = False,
+        last_hop: LastHop | None = None,
         **kwargs: Any,
     ) -> None:
         refuse(
@@ -82,7 +89,10 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
             time_attr,
             weight_attr,
             directed,
+            labor,
+            last_hop,
         )
+        options.require_no_last_hop(transform=transform is not None)
         resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
         graph, attributes = PlacedGraph.read(data, options, resources)
         sampler: Any = SamplerFacts(options.num_neighbors)

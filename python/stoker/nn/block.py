@@ -1,6 +1,7 @@
 """One layer's edges, in the form that the kernels read."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,8 +9,16 @@ from torch_geometric.data import Data
 
 from stoker.nn.ops import native, plain, self_loops
 from stoker.nn.ops.sort import sort_edges
+from stoker.nn.rows import Rows
 from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Extent, layout_of
+
+
+class Known(NamedTuple):
+    """Each target's aggregate of all its neighbours, and a mask of those that are to take it."""
+
+    rows: Rows
+    taken: Tensor
 
 
 @dataclass
@@ -25,6 +34,7 @@ class Block:
     order: Tensor | None  # where each edge stood in edge_index, unless none has moved
     weights: Tensor | None = None  # float32, [edges, heads]
     looped: bool = False  # whether one self loop per target was added
+    known: Known | None = None
 
     @classmethod
     def of(
@@ -87,7 +97,8 @@ class Block:
         return values if self.order is None else values.index_select(0, self.order)
 
     def weighted(self, weights: Tensor) -> "Block":
-        return Block(self.offsets, self.sources, self.targets, self.order, weights, self.looped)
+        edges = self.offsets, self.sources, self.targets, self.order
+        return Block(*edges, weights, self.looped, self.known)
 
     def first(self, extent: Extent) -> "Block":
         """The part of a batch's block that a later layer needs."""

@@ -64,6 +64,10 @@ class FusedConv(MessagePassing):
         """Whether a model may `convolve` in place of calling the layer."""
         return type(self).forward is type(self)._forward and not is_observed(self)
 
+    def fixed_aggr(self, batch: Data) -> str | None:
+        """The `LastHop` that is its aggregate of all of a node's neighbours, if any is."""
+        return None
+
     @abstractmethod
     def block_rule(self) -> tuple[object, ...]:
         """Equal among layers that may share a `block_of`."""

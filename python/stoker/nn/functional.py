@@ -31,7 +31,7 @@ def aggregates_first(x: Rows, block: Block, out_width: int, heads: int = 1) -> b
     """Whether it is cheaper to aggregate and then project the targets than the other way round."""
     (num_sources, *_, width), edges = x.shape, block.sources.size(0) * _AGGREGATION_COST
     before = edges * heads * width + block.num_targets * width * out_width
-    return before <= num_sources * width * out_width + edges * out_width
+    return block.known is not None or before <= num_sources * width * out_width + edges * out_width
 
 
 def aggregate(x: Rows, block: Block, *, mean: bool = False, with_roots: bool = False) -> Tensor:
@@ -44,7 +44,11 @@ def aggregate(x: Rows, block: Block, *, mean: bool = False, with_roots: bool = F
     heads = 1 if block.weights is None else block.weights.size(1)
     operation = aggregation.aggregate if native.has_kernels(rows.device) else plain.aggregate
     edges = block.offsets, block.sources, block.targets, block.weights
-    return operation(rows, ids, *edges, mean, with_roots, heads, precision(x))
+    out = operation(rows, ids, *edges, mean, with_roots, heads, precision(x))
+    if block.known is not None:
+        known = gathered(block.known.rows, out.dtype)
+        out[:, 0] = torch.where(block.known.taken[:, None], known, out[:, 0])
+    return out
 
 
 def aggregate_linear(
@@ -58,11 +62,11 @@ def aggregate_linear(
     with_roots: bool = False,
 ) -> Tensor:
     """`linear` of `aggregate`. On a model's features, the CPU does both at once."""
-    if not (weight.is_cpu and _suits_first_layer(x, block, weight)):
+    if not (weight.is_cpu and _suits_first_layer(x, block)):
         rows = aggregate(x, block, mean=mean, with_roots=with_roots)
         return linear(rows.flatten(1), weight, bias, then)
     sums = *_in_place(x), block.offsets, block.sources, block.weights, mean, with_roots
-    arguments = *sums, weight, *_ending(x, bias, then)
+    arguments = *sums, weight.to(precision(x)), *_ending(x, bias, then), *_known(block)
     return first_layer.first_layer(*arguments)[0]
 
 
@@ -115,13 +119,18 @@ def precision(x: Rows) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 
 
-def _suits_first_layer(x: Rows, block: Block, weight: Tensor) -> bool:
-    return (
-        x.device.type == "cpu"
-        and precision(x) == weight.dtype == torch.float32
-        and weight.numel() <= first_layer.MOST_WEIGHTS
-        and not any(isinstance(t, Tensor) and t.requires_grad for t in (x, block.weights))
-    )
+def _suits_first_layer(x: Rows, block: Block) -> bool:
+    learnt = any(isinstance(t, Tensor) and t.requires_grad for t in (x, block.weights))
+    return x.device.type == "cpu" and not learnt
+
+
+def _known(block: Block) -> tuple[Tensor | None, Tensor | None]:
+    """A float32 matrix, and each target's row of it or -1."""
+    if block.known is None:
+        return None, None
+    (rows, ids), taken = _in_place(block.known.rows), block.known.taken
+    ids = torch.arange(taken.size(0), device=taken.device) if ids is None else ids
+    return rows.squeeze(1).float(), ids.where(taken, -1)
 
 
 def _in_place(x: Rows) -> tuple[Tensor, Tensor | None]:

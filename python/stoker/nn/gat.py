@@ -76,7 +76,7 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
     def convolve(self, x: Rows, block: Block, then: Activation | None) -> Tensor:
         # Scores and sums, forward and backward, read each row four times: one copy pays.
         # With the axis of heads added once, the two gradients of x are also summed in place.
-        x = gathered(x).to(precision(x)).unsqueeze(1)
+        x = gathered(x, precision(x)).unsqueeze(1)
         return self._combine(x, x, block.weighted(self._attend(x, x, None, block)), then)
 
     def _attend(

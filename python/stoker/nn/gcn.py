@@ -49,6 +49,11 @@ class GCNConv(FusedConv, torch_geometric.nn.GCNConv):
         block_of = self._cached if self.cached and self.normalize else self._whole_graph
         return self.convolve(x, block_of(edge_index, edge_weight, x.size(0)), None)
 
+    def fixed_aggr(self, batch: Data) -> str | None:
+        if batch.edge_weight is not None or self.normalize != self.add_self_loops:
+            return None
+        return "gcn" if self.normalize else "sum"
+
     def block_rule(self) -> tuple[object, ...]:
         return "gcn", self.add_self_loops, self.normalize, self.improved
 

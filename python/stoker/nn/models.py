@@ -15,6 +15,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.models import JumpingKnowledge, basic_gnn
 from torch_geometric.typing import Adj, OptTensor
 
+from stoker.nn import last_hop
 from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv
 from stoker.nn.functional import Activation
@@ -91,6 +92,8 @@ class SampledGNN(basic_gnn.BasicGNN):
 
     def one_layer(self, index: int, x: Rows, batch: Data, *, activated: bool = True) -> Tensor:
         """One layer's output for the seeds of a one-hop batch, whose nodes have the inputs x."""
+        if last_hop.aggr_of(batch):
+            raise last_hop.refusal("inference needs every layer's neighbours")
         conv, seeds = cast(FusedConv, self.convs[index]), batch.batch_size
         if _may_convolve(conv, x, batch.edge_index) and self._is_unobserved():
             block = conv.block_of(batch, _extents(batch, x, 1)[0])
@@ -160,12 +163,17 @@ class SampledGNN(basic_gnn.BasicGNN):
         x = self.features(batch)
         convs: list[Any] = list(self.convs)
         seeds = batch._store.get("batch_size", x.shape[0])
-        if not self._fuses(convs, x, batch.edge_index):
+        fuses, whole = self._fuses(convs, x, batch.edge_index), self._num_whole_layers()
+        if (shortened := last_hop.aggr_of(batch)) and (whole or not fuses):
+            raise last_hop.refusal("a hook, a norm or a custom part would see the missing nodes")
+        if not fuses:
             return x, seeds, None
-        first, *later = _extents(batch, x, self.num_layers, self._num_whole_layers())
+        first, *later = _extents(batch, x, self.num_layers, whole)
         # Every layer's edges are the start of the first one's, so one block serves them all.
         block = convs[0].block_of(batch, first)
         blocks = [block, *map(block.first, later)]
+        if shortened:
+            block.known = last_hop.known_rows(batch, x, convs[0], self.num_layers)
         # A batch of links has no `batch_size` that counts its seeds.
         return x, min(seeds, (first, *later)[-1].num_targets), blocks
 

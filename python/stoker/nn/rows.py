@@ -13,7 +13,7 @@ class RowSource(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
-    def gather_trusted(self, ids: Tensor, /) -> Tensor:
+    def gather_trusted(self, ids: Tensor, out_dtype: torch.dtype | None = None, /) -> Tensor:
         """The rows of ids that are known to be in range."""
 
     def resident(self, device: torch.device, /) -> Tensor | None:
@@ -40,10 +40,14 @@ class StoredRows:
 Rows = Tensor | StoredRows
 
 
-def gathered(x: Rows) -> Tensor:
-    return x if isinstance(x, Tensor) else _copied(x)
+def gathered(x: Rows, dtype: torch.dtype | None = None) -> Tensor:
+    """A table's rows are converted as they are copied."""
+    if isinstance(x, Tensor):
+        return x if dtype is None else x.to(dtype)
+    rows: Tensor = _copied(x, dtype or x.dtype)
+    return rows
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _copied(x: StoredRows) -> Tensor:
-    return x.table.gather_trusted(x.ids).to(x.device, x.dtype)
+def _copied(x: StoredRows, dtype: torch.dtype) -> Tensor:
+    return x.table.gather_trusted(x.ids, dtype).to(x.device)

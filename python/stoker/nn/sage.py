@@ -37,6 +37,9 @@ class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
             return self.convolve(x_source, block, None)
         return self._bipartite(x_source, x_target, block, None)
 
+    def fixed_aggr(self, batch: Data) -> str | None:
+        return None if self.project else "mean" if self._averages() else "sum"
+
     def block_rule(self) -> tuple[object, ...]:
         return ("sage",)
 

@@ -12,11 +12,12 @@ from stoker.graph import Graph
 from stoker.graph.source import PygData, Source, read_source, template_of
 from stoker.graph.topology import Csc
 from stoker.runtime.gpu import gpu_of
-from stoker.runtime.pickling import Portable
+from stoker.runtime.pickling import Portable, derive
 from stoker.runtime.ranks import ALONE, Ranks, job_ranks
 from stoker.sampling.attributes import attributes_of
 from stoker.sampling.backends.route import Backends
 from stoker.sampling.degrees import Degrees
+from stoker.sampling.labor import with_repeats
 from stoker.sampling.options import Options, Resources
 from stoker.sampling.placed.placement import Placement
 from stoker.sampling.placed.placer import Placer
@@ -52,6 +53,8 @@ class PlacedGraph(Portable):
         attributes_of(source, template_of(data))
         rules = rules_for(source, options)
         topology = weighted_topology(source, data, options.weight_attr, resources.cores)
+        if options.labor:
+            topology = [derive(with_repeats, csc, resources.cores) for csc in topology]
         return cls(source, topology, rules, resources), data
 
     def _begin(

@@ -10,6 +10,7 @@ from stoker._native.engine import core
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device, gpu_of
 from stoker.runtime.memory import parse_size
+from stoker.sampling.last_hop import LastHop
 
 _LARGEST_FANOUT = 2**31 - 1
 
@@ -28,6 +29,8 @@ class Options:
     time_attr: InitVar[str | None] = None
     weight_attr: str | None = None
     directed: InitVar[bool] = True
+    labor: bool = False
+    last_hop: LastHop | None = None
 
     def __post_init__(self, temporal_strategy: str, time_attr: str | None, directed: bool) -> None:
         strategy = None if temporal_strategy == "uniform" else temporal_strategy
@@ -35,6 +38,34 @@ class Options:
         self.num_neighbors = _read_fanouts(self.num_neighbors)
         self.replace, self.disjoint = bool(self.replace), bool(self.disjoint)
         self.subgraph_type = SubgraphType(self.subgraph_type) if directed else SubgraphType.induced
+        self.labor = bool(self.labor)
+        if self.labor and (self.replace or self.weight_attr is not None):
+            other = "replace=True" if self.replace else "weight_attr"
+            raise InputError(
+                f"labor=True draws uniformly and without replacement; leave out {other}, or labor"
+            )
+        if self.last_hop is not None:
+            self._check_last_hop()
+
+    def _check_last_hop(self) -> None:
+        if not isinstance(self.last_hop, LastHop):
+            raise InputError(f"last_hop is {self.last_hop!r:.60}, but must be a stoker.LastHop")
+        fanouts = self.num_neighbors.values
+        if not isinstance(fanouts, list) or fanouts[-1:] != [-1] or 0 in fanouts:
+            raise InputError(
+                f"num_neighbors is {fanouts}, but with last_hop it must be a list that ends in -1 "
+                "and has no 0"
+            )
+        self.require_no_last_hop(
+            weight_attr=self.weight_attr is not None,
+            subgraph_type=self.subgraph_type != SubgraphType.directional,
+        )
+
+    def require_no_last_hop(self, **given: bool) -> None:
+        """These arguments change the edges or features that a last hop would have."""
+        for name, is_given in given.items():
+            if is_given and self.last_hop is not None:
+                raise InputError(f"last_hop is not exact with {name}; leave one of them out")
 
 
 @dataclass

@@ -39,28 +39,33 @@ class Rules:
         """The one place where options cross into C++."""
         options = self.options
         edge_sets = tuple(
-            native.EdgeSet(*ends, csc.view(), fanouts, csc.cumulative_weights)
+            native.EdgeSet(*ends, csc.view(), fanouts, csc.cumulative_weights, csc.repeats)
             for ends, csc, fanouts in zip(self.ends, topology, self.fanouts, strict=True)
         )
         return native.SamplingPlan(
             self.num_nodes,
             edge_sets,
-            options.num_neighbors.num_hops,
+            options.num_neighbors.num_hops - bool(options.last_hop),
             options.replace,
             options.disjoint,
             options.subgraph_type == SubgraphType.induced,
+            options.labor,
         )
 
 
 def rules_for(source: Source, options: Options) -> Rules:
     fanouts = options.num_neighbors
+    if options.last_hop:
+        if source.heterogeneous:
+            raise InputError("last_hop needs a homogeneous graph")
+        options.last_hop.require_edges(*source.topology.values())
     if source.heterogeneous:
         by_type: Any = fanouts.get_values(source.edge_types)
         lists = [by_type[name] for name in source.edge_types]
     elif isinstance(fanouts.values, dict):
         raise InputError("num_neighbors is a dict by edge type, but the graph has only one type")
     else:
-        lists = [fanouts.values]
+        lists = [fanouts.values[:-1] if options.last_hop else fanouts.values]
     number = source.node_types.index
     return Rules(
         options,

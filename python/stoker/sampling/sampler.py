@@ -12,12 +12,13 @@ from stoker.runtime.tensors import as_ids, check_ids
 from stoker.sampling.assembly import Assembler
 from stoker.sampling.backends.route import Backends, Route
 from stoker.sampling.degrees import Degrees
+from stoker.sampling.last_hop import KEYS
 from stoker.sampling.placed.caches import fill_caches, with_empty_caches
 from stoker.sampling.placed.placement import Placement
 from stoker.sampling.sample import Request, Sample
 from stoker.store.columns import NODE_NAMES, Role
 
-_FEATURES = NODE_NAMES[Role.FEATURES]
+_FEATURES = {NODE_NAMES[Role.FEATURES], *KEYS.values()}
 # Trials for a caller that cannot say what it will ask for.
 _TRIAL_SEEDS = 1024
 _TRIAL_BATCHES = 256
@@ -43,7 +44,7 @@ class Sampler:
         self.device = backends.device
         self._backends = backends
         attributes, tables = placement.attributes, placement.tables
-        features = {slot for slot in attributes if slot.key == _FEATURES and not slot.per_edge}
+        features = {slot for slot in attributes if slot.key in _FEATURES and not slot.per_edge}
         left_in_place = set() if gather else features
         if left_in_place - set(tables):
             raise InputError("gather=False needs an x that is dense and needs no gradient")

@@ -13,13 +13,16 @@ from stoker.runtime.ranks import job_ranks
 from stoker.speed.search import Change, Knob
 from stoker.store.columns import Role
 from stoker.store.storage import DEALT_LAYOUTS
+from stoker.training.job.device import has_half_precision
 from stoker.training.loading import feature_bytes
 from stoker.training.settings import Settings
+from stoker.training.tasks.node import FIXED_AGGREGATORS, NodeClassification
 
 _MIB = 1 << 20
 _BLOCK_ROWS = (16, 256, 4096)
-_FANOUTS = ((15, 10, 5), (10, 5, 5), (5, 5, 5), (10, 5), (30, 30, 30))
-_BATCH_SIZES = (1024, 2048, 4096, 8192)
+_FANOUTS = ((10, 5), (5, 5, 5), (10, 5, 5), (15, 10, 5), (30, 30, 30))
+_BATCH_SIZES = (256, 1024, 2048, 4096, 8192)
+_VALUES_PER_SECOND = 10**9  # That a slow machine aggregates.
 _UNPLACED: Change = dict.fromkeys(("location", "cache", "layout", "block_rows"))
 
 
@@ -33,8 +36,16 @@ def speed_knobs(graph: Graph, settings: Settings, device: torch.device) -> list[
     return [lambda _: placements, _block_rows, partial(_threads, cores), partial(_prefetch, cores)]
 
 
-def accuracy_knobs(num_seeds: int) -> list[Knob]:
-    """Those that trade accuracy per step against steps per second."""
+def accuracy_knobs(task: NodeClassification, device: torch.device, budget: float) -> list[Knob]:
+    """Those that trade accuracy per step against steps per second, most promising first."""
+    num_seeds, shape = len(task.splits["train"]), task.shape
+    # A trial cannot be stopped while it aggregates, so that must be a small part of the budget.
+    affordable = shape.num_edges * shape.num_features < _VALUES_PER_SECOND * budget / 10
+    halves = all(job_ranks().tell("tuning", has_half_precision(device)))
+
+    def last_hop(settings: Settings) -> list[Change]:
+        exact = affordable and settings.model in FIXED_AGGREGATORS
+        return [{"fanout": (*settings.fanout[:-1], -1)}] if exact else []
 
     def batch_sizes(settings: Settings) -> list[Change]:
         # With Adam, the rate that suits a batch grows about as the root of its size.
@@ -48,9 +59,12 @@ def accuracy_knobs(num_seeds: int) -> list[Knob]:
         ]
 
     return [
+        lambda settings: [{"amp": not settings.amp}] if halves else [],
         lambda _: [{"fanout": fanout} for fanout in _FANOUTS],
-        batch_sizes,
         lambda settings: [{"lr": float(f"{settings.lr * factor:.2g}")} for factor in (3, 1 / 3)],
+        batch_sizes,
+        last_hop,
+        lambda settings: [{"labor": not settings.labor}],
         lambda _: [{"dtype": dtype} for dtype in ("float16", "int8")],
     ]
 

@@ -52,13 +52,19 @@ class Trials:
         return _attempt(settings, measure)
 
     def time_to(self, target: float, settings: Settings, limit: float) -> Trial:
-        """Seconds of training until validation accuracy is `target`; infinite past `limit`."""
+        """Seconds until validation accuracy is `target`; infinite past `limit`.
+
+        They count training and what it must prepare, such as a last hop, but not validation.
+        """
 
         def measure() -> Trial:
             steps = max(1, _SEEDS_BETWEEN_CHECKS // (settings.batch_size * job_ranks().size))
             endless = replace(settings, steps=steps, epochs=2**30, patience=_CHECKS_WITHOUT_GAIN)
-            trial, elapsed, most = Trial(settings, math.inf, 0.0), 0.0, _slowest(limit)
-            for epoch in Trainer(self._task, endless, self._device).epochs():
+            trial, most = Trial(settings, math.inf, 0.0), _slowest(limit)
+            began = time.perf_counter()
+            trainer = Trainer(self._task, endless, self._device)
+            elapsed = _slowest(time.perf_counter() - began)
+            for epoch in trainer.epochs():
                 accuracy = epoch.metrics["val_accuracy"] or 0
                 elapsed += _slowest(epoch.seconds)
                 trial.curve.append((elapsed, accuracy))

@@ -1,11 +1,12 @@
 """The files behind the disk tier: a store's own, or private ones that go with the process."""
 
 import functools
+import math
 import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +16,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker._native.engine.table import Encoding, TableView
 from stoker.runtime.memory import folder_on_disk
+from stoker.table.chunks import fill
 from stoker.table.format import RowFormat
 from stoker.table.reading import Reader
 
 # The top bits of a page's entry in /proc/PID/pagemap.
 _PRESENT, _SWAPPED, _OF_A_FILE = 4, 2, 1
 _PAGES_AT_ONCE = 1 << 20
+_MOST_BYTES_IN_MEMORY = 256 << 20
 
 
 class RowFile:
@@ -73,6 +76,19 @@ _mapped = WeakIdKeyDictionary()
 def remember_file(tensor: Tensor, file: RowFile) -> None:
     """Notes that `tensor` maps `file`, so that its rows can be read without the mapping."""
     _mapped[tensor] = file, tensor.data_ptr()
+
+
+def collected(chunks: Iterable[Tensor], shape: Sequence[int]) -> Tensor:
+    """These float32 rows as one array. A large one maps a temporary file, as a store's does."""
+    if math.prod(shape) * torch.float32.itemsize <= _MOST_BYTES_IN_MEMORY:
+        rows = torch.empty(shape, dtype=torch.float32, device="cpu")
+        fill(rows, chunks)
+        return rows
+    file = RowFile.temporary(chunks)
+    pages = mmap.mmap(file.descriptor, 0)
+    rows = torch.from_numpy(np.frombuffer(pages, np.float32).reshape(shape))
+    remember_file(rows, RowFile(os.dup(file.descriptor)))
+    return rows
 
 
 def file_of(tensor: Tensor) -> RowFile | None:

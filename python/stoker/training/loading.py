@@ -1,5 +1,6 @@
 """What a run's settings ask of its loaders and its features."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +10,10 @@ from stoker.graph import Graph
 from stoker.graph.topology import out_degrees
 from stoker.placement.budget import edges_of, survey
 from stoker.placement.plan import Part, Place, place_converted
+from stoker.runtime.memory import parse_size
+from stoker.runtime.progress import Progress
 from stoker.runtime.ranks import job_ranks
+from stoker.sampling.last_hop import LastHop
 from stoker.store.storage import DEALT_LAYOUTS
 from stoker.table import Table
 from stoker.training.data.features import features_of
@@ -17,7 +21,7 @@ from stoker.training.settings import Settings
 
 
 def loader_options(settings: Settings, device: torch.device) -> dict[str, Any]:
-    names = "batch_size", "seed", "threads", "prefetch", "memory", "gpu_memory"
+    names = "batch_size", "seed", "labor", "threads", "prefetch", "memory", "gpu_memory"
     return {"device": device} | {name: getattr(settings, name) for name in names}
 
 
@@ -36,6 +40,22 @@ def with_stored_features(graph: Graph, settings: Settings, device: torch.device)
             if x is not None
         }
     )
+
+
+def with_last_hop(
+    graph: Graph, aggr: str, settings: Settings, device: torch.device, progress: Progress
+) -> tuple[Graph, LastHop]:
+    """`with_stored_features`, and their aggregates, which are kept alike and share any cache."""
+    settings = replace(settings, cache=settings.cache and parse_size(settings.cache, "cache") // 2)
+    stored = with_stored_features(graph, settings, device)
+    # A rank must read all of x, with the values that `--dtype` leaves.
+    spread = settings.layout == "distributed"
+    whole = replace(settings, location=None, layout=None, cache=None, block_rows=None)
+    source = with_stored_features(graph, whole, device) if spread else stored
+    options: dict[str, Any] = {"threads": settings.threads, "memory": settings.memory}
+    last_hop = LastHop(source, aggr, progress=progress, **options)
+    last_hop.rows = stored_features(last_hop.rows, graph, replace(settings, dtype=None), device)
+    return stored, last_hop
 
 
 def stored_features(

@@ -81,6 +81,7 @@ class Settings:
     edge_type: str | None = None
     model: str = "sage"
     fanout: tuple[int, ...] = (15, 10, 5)
+    labor: bool = False
     batch_size: int = 1024
     accumulate: int = 1
     hidden: int = 256

@@ -15,7 +15,12 @@ from stoker.runtime.memory import format_size
 from stoker.runtime.progress import Progress, silent
 from stoker.runtime.ranks import job_ranks
 from stoker.training.data.fingerprint import Fingerprint
-from stoker.training.job.device import choose_device, explaining_memory, matmul_precision
+from stoker.training.job.device import (
+    choose_device,
+    explaining_memory,
+    has_half_precision,
+    matmul_precision,
+)
 from stoker.training.job.rank import (
     from_first_rank,
     joined,
@@ -167,6 +172,8 @@ def _introduction(
     yield f"{task.examples_are}: {train} to train, {val} to validate, {test} to test{task.origin}"
     if count := sum(len(scaling.columns) for scaling in task.scalings.values()):
         yield f"Feature columns standardised, since some are of an extreme scale: {count:,}"
+    if settings.amp and not has_half_precision(device):
+        yield "--amp stays in float32, since this CPU has neither AVX-512 BF16 nor AMX"
     if (ranks := job_ranks()).size > 1:
         machines = f" on {len(ranks.machines)} machines" if len(ranks.machines) > 1 else ""
         yield f"Training {settings.model} with {ranks.size} ranks{machines}, the first on {where}"

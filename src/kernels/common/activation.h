@@ -19,12 +19,21 @@ class Dropout {
   // What the values that stay are multiplied by.
   STOKER_HOST_DEVICE float scale() const { return scale_; }
 
-  // That, or 0. The hash has 32 bits because those are the lanes that SIMD can multiply.
-  STOKER_HOST_DEVICE float factor(uint64_t row_key, uint32_t column) const {
-    uint32_t bits = static_cast<uint32_t>(row_key) + column * 0x9e3779b9U;
+  // A value is dropped if its draw is below this.
+  STOKER_HOST_DEVICE uint32_t threshold() const { return threshold_; }
+
+  // 24 bits for a column, or for each of a vector's. The hash has 32 bits because those are the
+  // lanes that SIMD can multiply.
+  template <class Words>
+  STOKER_HOST_DEVICE static Words draw(uint64_t row_key, Words column) {
+    Words bits = static_cast<uint32_t>(row_key) + column * 0x9e3779b9U;
     bits = ((bits ^ (bits >> 16)) * 0x85ebca6bU) ^ static_cast<uint32_t>(row_key >> 32);
-    bits = (bits ^ (bits >> 13)) * 0xc2b2ae35U;
-    const bool stays = static_cast<int32_t>(bits >> 8) >= threshold_;
+    return ((bits ^ (bits >> 13)) * 0xc2b2ae35U) >> 8;
+  }
+
+  // The scale, or 0.
+  STOKER_HOST_DEVICE float factor(uint64_t row_key, uint32_t column) const {
+    const bool stays = draw(row_key, column) >= threshold();
     return std::bit_cast<float>(detail::select(stays, std::bit_cast<uint32_t>(scale_), 0));
   }
 

@@ -3,7 +3,8 @@
 //
 // A policy has `takes_all` and `count`, and for a node that does not give all its edges, one of
 //   edge(around, random, j)           the CSC position of draw j, found without the others;
-//   edges(around, random, positions)  all of them, where each depends on those before.
+//   edges(around, random, positions)  all of them, where each depends on those before;
+//   key(sources, around, random, j)   a key for edge j, where those with the lowest are drawn.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +21,9 @@ struct Draw {
   int64_t fanout = 0;
   bool replace = false;
   const uint64_t* cumulative_weights = nullptr;
+  bool labor = false;
+  uint64_t lottery = 0;  // Decides LABOR's tickets.
+  const uint32_t* repeats = nullptr;
 
   STOKER_HOST_DEVICE bool takes_all(Neighborhood around) const {
     return fanout == kAllNeighbors || around.degree == 0 || (!replace && around.degree <= fanout);
@@ -33,6 +37,11 @@ struct Draw {
 template <class Policy>
 concept DrawsEdgeByEdge = requires {
   &Policy::edge;
+};
+
+template <class Policy>
+concept DrawsByKey = requires {
+  &Policy::key;
 };
 
 // Floyd's algorithm takes `fanout` of `degree` edges uniformly in `fanout` steps. Step j proposes
@@ -95,9 +104,40 @@ struct ByWeight : Draw {
   }
 };
 
+// LABOR-0 with an exact fanout (Balın and Çatalyürek, 2023). Each source has one ticket for the
+// whole hop, and a node takes its edges with the lowest, so nodes agree on common neighbours. An
+// edge that repeats another gets its own, which leaves every node's draw uniform.
+struct Labor : Draw {
+  // It has 32 bits because those are the lanes that SIMD can multiply.
+  STOKER_HOST_DEVICE uint32_t ticket(int64_t source) const {
+    uint32_t bits = (static_cast<uint32_t>(source) ^ static_cast<uint32_t>(lottery)) * 0x9e3779b1U;
+    bits = (bits ^ (bits >> 15)) + static_cast<uint32_t>(lottery >> 32);
+    bits = (bits ^ static_cast<uint32_t>(source >> 32)) * 0x85ebca6bU;
+    bits = (bits ^ (bits >> 13)) * 0xc2b2ae35U;
+    return bits ^ (bits >> 16);
+  }
+
+  STOKER_HOST_DEVICE static uint32_t own_ticket(Random random, int64_t j) {
+    return static_cast<uint32_t>(random.bits(j));
+  }
+
+  STOKER_HOST_DEVICE static uint64_t key_of(uint32_t ticket, int64_t j) {
+    return uint64_t{ticket} << 32 | static_cast<uint32_t>(j);
+  }
+  STOKER_HOST_DEVICE static int64_t edge_of(uint64_t key) { return static_cast<uint32_t>(key); }
+
+  STOKER_HOST_DEVICE uint64_t key(Ids sources, Neighborhood around, Random random,
+                                  int64_t j) const {
+    const int64_t at = around.begin + j;
+    const bool repeat = repeats != nullptr && (repeats[at >> 5] >> (at & 31) & 1) != 0;
+    return key_of(repeat ? own_ticket(random, j) : ticket(sources[at]), j);
+  }
+};
+
 // Calls `visitor` with the policy for `draw`.
 template <class Visitor>
 decltype(auto) with_policy(const Draw& draw, Visitor&& visitor) {
+  if (draw.labor) return visitor(Labor{draw});
   if (draw.cumulative_weights != nullptr) return visitor(ByWeight{draw});
   if (draw.replace) return visitor(WithReplacement{draw});
   return visitor(WithoutReplacement{draw});

@@ -1,14 +1,20 @@
 #include "kernels/common/activation.h"
 
-#include "kernels/cpu/row_loops.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/activate_rows.h"
+#include "kernels/cpu/ranges.h"
 
 namespace stoker::layers {
 
 void activate(const Activation& op) {
   dispatch(op.x.dtype, [&]<class T>(T) {
-    for_ranges(op.x.count, op.x.count * op.x.width,
-               [&](int64_t first, int64_t last) { activate_rows<T>(op, first, last); });
+    for_rows(op.x.count, op.x.count * op.x.width, op.x.width,
+             [&]<class Vector>(std::type_identity<Vector>, int64_t first, int64_t last) {
+               const Activation local = op;
+               for (int64_t row = first; row < last; ++row) {
+                 activate_row<T, Vector>(local, row,
+                                         static_cast<const T*>(local.x.data) + row * local.x.width);
+               }
+             });
   });
 }
 

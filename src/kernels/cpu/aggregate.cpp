@@ -1,23 +1,43 @@
 #include "kernels/common/aggregate.h"
 
-#include <vector>
-
-#include "kernels/cpu/row_loops.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/prefetch.h"
+#include "kernels/cpu/ranges.h"
+#include "kernels/cpu/row_sums.h"
 
 namespace stoker::layers {
 namespace {
 
-template <class T>
-float product(const EdgeProducts& op, int64_t edge, int64_t head) {
-  const int64_t source = op.ids.of(op.sources[edge]), target = op.targets[edge];
-  if (!in_range(source, op.x.count) || !in_range(target, op.y.count)) return 0;
-  const T* const left = static_cast<const T*>(op.x.data) + op.x.start(source, head);
-  const T* const right = static_cast<const T*>(op.y.data) + op.y.start(target, head);
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < op.x.width; ++i) sum += float(left[i]) * float(right[i]);
-  return sum;
+template <class Vector, class T>
+float dot(const T* left, const T* right, int64_t width) {
+  const int64_t last = width - Vector::kLanes;
+  const auto product = [&](int64_t at) {
+    return Vector::load(left + at).lanes * Vector::load(right + at).lanes;
+  };
+  // The last vector may overlap the one before it.
+  Vector sums = Vector{product(last)}.from_lane(round_up(last, Vector::kLanes) - last);
+  for (int64_t at = 0; at < last; at += Vector::kLanes) sums.lanes += product(at);
+  return sums.total();
+}
+
+template <class T, class Vector>
+void multiply(const EdgeProducts op, int64_t begin, int64_t end) {
+  const RowPrefetcher<T> prefetcher(op.x, op.ids, op.sources, op.num_edges);
+  const RowPrefetcher<T> of_targets(op.y, {}, op.targets, op.num_edges);
+  for (int64_t edge = begin; edge < end; ++edge) {
+    prefetcher.ahead_of(edge);
+    of_targets.ahead_of_new(edge);
+    const int64_t source = op.ids.of(op.sources[edge]), target = op.targets[edge];
+    float* const out = op.out + edge * op.heads;
+    if (!in_range(source, op.x.count) || !in_range(target, op.y.count) || op.x.width == 0) {
+      std::fill_n(out, op.heads, 0.0F);
+      continue;
+    }
+    for (int64_t head = 0; head < op.heads; ++head) {
+      out[head] =
+          dot<Vector>(static_cast<const T*>(op.x.data) + op.x.start(source, head),
+                      static_cast<const T*>(op.y.data) + op.y.start(target, head), op.x.width);
+    }
+  }
 }
 
 }  // namespace
@@ -25,26 +45,26 @@ float product(const EdgeProducts& op, int64_t edge, int64_t head) {
 void aggregate(const Aggregation& op) {
   const int64_t values = (op.edges.num_edges + op.edges.num_targets) * op.heads * op.x.width;
   dispatch(op.x.dtype, [&]<class T>(T) {
-    for_ranges(op.edges.num_targets, values, [&](int64_t first, int64_t last) {
-      const RowPrefetcher<T> prefetcher(op.x, op.ids, op.edges.sources, op.edges.num_edges);
-      std::vector<float> sums(op.out.heads * op.out.width);
-      aggregate_targets<T>(op, first, last, sums, [&](int64_t edge) { prefetcher.ahead_of(edge); });
-      copy_roots<T>(op, first, last, sums, [&](int64_t node) { prefetcher.ahead_of_root(node); });
-    });
+    const RowPrefetcher<T> rows(op.x, op.ids, op.edges.sources, op.edges.num_edges);
+    const RowPrefetcher<float> known(op.known.rows(op.x.width), op.known.ids, nullptr, 0);
+    for_rows(op.edges.num_targets, values, op.x.width,
+             [&]<class Vector>(std::type_identity<Vector>, int64_t first, int64_t last) {
+               RowSums<T, Vector>(op).aggregate(
+                   first, last, [&](int64_t edge) { rows.ahead_of(edge); },
+                   [&](int64_t target) {
+                     if (op.with_roots) rows.ahead_of_root(target);
+                     known.ahead_of_root(target);
+                   });
+             });
   });
 }
 
 void edge_products(const EdgeProducts& op) {
   dispatch(op.x.dtype, [&]<class T>(T) {
-    const RowPrefetcher<T> prefetcher(op.x, op.ids, op.sources, op.num_edges);
-    for_ranges(op.num_edges, op.num_edges * op.heads * op.x.width, [&](int64_t begin, int64_t end) {
-      for (int64_t edge = begin; edge < end; ++edge) {
-        prefetcher.ahead_of(edge);
-        for (int64_t head = 0; head < op.heads; ++head) {
-          op.out[edge * op.heads + head] = product<T>(op, edge, head);
-        }
-      }
-    });
+    for_rows(op.num_edges, op.num_edges * op.heads * op.x.width, op.x.width,
+             [&]<class Vector>(std::type_identity<Vector>, int64_t begin, int64_t end) {
+               multiply<T, Vector>(op, begin, end);
+             });
   });
 }
 

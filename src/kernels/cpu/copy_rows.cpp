@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/prefetch.h"
-#include "core/simd_width.h"
 #include "kernels/common/rows.h"
+#include "kernels/cpu/simd.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -96,25 +96,23 @@ void copy_bytes(Rows rows, int64_t bytes, std::byte* out, [[maybe_unused]] bool 
            [bytes](const std::byte* row, std::byte* to) { std::memcpy(to, row, bytes); });
 }
 
-template <class Stored, class Out>
-[[gnu::always_inline]] inline void convert(Rows rows, const TableView& table, std::byte* out) {
+template <class Stored, class Out, class Vector>
+void convert(Rows rows, const TableView& table, std::byte* out) {
   const int64_t width = table.width;
   each_row(rows, table.bytes_per_row(), out, width * static_cast<int64_t>(sizeof(Out)),
            [width](const std::byte* bytes, std::byte* to) {
              const StoredRow<Stored> row(bytes);
              Out* const values = reinterpret_cast<Out*>(to);
+             if constexpr (std::is_same_v<Stored, int8_t>) {
 #pragma omp simd
-             for (int64_t i = 0; i < width; ++i) values[i] = Out(row.widen(row.values[i]));
+               for (int64_t i = 0; i < width; ++i) values[i] = Out(row.widen(row.values[i]));
+             } else {
+               for_columns<Vector>(width, [&]<class Part>(std::type_identity<Part>, int64_t at) {
+                 Part::load(row.values + at).store(values + at);
+               });
+             }
            });
 }
-
-#ifdef __x86_64__
-template <class Stored, class Out>
-[[gnu::target("avx2"), gnu::flatten]] void convert_avx2(Rows rows, const TableView& table,
-                                                        std::byte* out) {
-  convert<Stored, Out>(rows, table, out);
-}
-#endif
 
 }  // namespace
 
@@ -123,10 +121,9 @@ void copy_rows(const TableView& table, Rows rows, Destination out, bool past_cac
     return copy_bytes(rows, table.bytes_per_row(), out.data, past_cache);
   }
   with_conversion(table.encoding, out.encoding, [&]<class Stored, class Out>(Stored, Out) {
-#ifdef __x86_64__
-    if (simd_width() >= SimdWidth::kAvx2) return convert_avx2<Stored, Out>(rows, table, out.data);
-#endif
-    convert<Stored, Out>(rows, table, out.data);
+    simd::widest([&]<class Vector>(std::type_identity<Vector>) {
+      convert<Stored, Out, Vector>(rows, table, out.data);
+    });
   });
 }
 

@@ -60,9 +60,11 @@ void pick_many(FloydSteps steps, int64_t fanout, int64_t begin, int64_t* positio
 }
 
 template <class Policy>
-void pick_edges(const Policy& policy, Neighborhood around, Random random, int64_t* positions,
-                Buffer& /*bits*/) {
-  if constexpr (DrawsEdgeByEdge<Policy>) {
+void pick_edges(const Policy& policy, Ids sources, Neighborhood around, Random random,
+                int64_t* positions, DrawScratch& scratch) {
+  if constexpr (DrawsByKey<Policy>) {
+    scratch.lowest.pick(policy, sources, around, random, positions);
+  } else if constexpr (DrawsEdgeByEdge<Policy>) {
     const int64_t count = policy.count(around);
     for (int64_t j = 0; j < count; ++j) positions[j] = policy.edge(around, random, j);
   } else {
@@ -71,16 +73,16 @@ void pick_edges(const Policy& policy, Neighborhood around, Random random, int64_
 }
 
 // One thread finds the same edges sooner by taking Floyd's steps in order.
-void pick_edges(const WithoutReplacement& policy, Neighborhood around, Random random,
-                int64_t* positions, Buffer& bits) {
+void pick_edges(const WithoutReplacement& policy, Ids /*sources*/, Neighborhood around,
+                Random random, int64_t* positions, DrawScratch& scratch) {
   const FloydSteps steps = policy.steps(around, random);
   if (policy.fanout <= kFewDraws) return pick_few(steps, policy.fanout, around.begin, positions);
-  pick_many(steps, policy.fanout, around.begin, positions, bits);
+  pick_many(steps, policy.fanout, around.begin, positions, scratch.taken);
 }
 
 // A search among a node's weights is a chain of cache misses, so this asks for its first links, or
 // for all of them at a low degree.
-void prefetch_for(const ByWeight& policy, Neighborhood around) {
+void prefetch_for(const ByWeight& policy, Ids /*sources*/, Neighborhood around) {
   constexpr int64_t kMostLines = 32;
   constexpr int64_t kWeightsPerLine = 8;
   if (around.degree < 0 || policy.takes_all(around)) return;
@@ -91,11 +93,23 @@ void prefetch_for(const ByWeight& policy, Neighborhood around) {
   asm volatile("");  // GCC drops calls to a function that only prefetches.
 }
 
+// The start of a node's neighbours. The hardware follows a longer list by itself.
+void prefetch_for(const Labor& policy, Ids sources, Neighborhood around) {
+  constexpr int64_t kMostEdges = 256;
+  constexpr int64_t kEdgesPerLine = 16;
+  for (int64_t j = 0; j < std::min(around.degree + kEdgesPerLine - 1, kMostEdges);
+       j += kEdgesPerLine) {
+    prefetch_to_l2(sources.address(around.begin + j));
+  }
+  if (policy.repeats != nullptr) prefetch_to_l2(policy.repeats + around.begin / 32);
+  asm volatile("");
+}
+
 // Its copies of the rules cannot alias the output, so they stay in registers.
 template <class Policy, class Neighbors>
 bool pick(const Policy policy, const Expansion expansion, const Neighbors neighbors,
           std::span<const int64_t> keys, int64_t first, int64_t last, EdgeList& edges,
-          Buffer& bits) {
+          DrawScratch& scratch) {
   const CscView& csc = neighbors.csc;
   const auto node_at = [&](int64_t local) { return expansion.keys.destination_of(keys[local]); };
   const auto row_at = [&](int64_t local) { return neighbors.row(node_at(local), local); };
@@ -103,9 +117,9 @@ bool pick(const Policy policy, const Expansion expansion, const Neighbors neighb
     if (local + kNodesAhead < std::ssize(keys)) {
       __builtin_prefetch(csc.offsets + row_at(local + kNodesAhead));
     }
-    if constexpr (requires { prefetch_for(policy, Neighborhood{}); }) {
+    if constexpr (requires { prefetch_for(policy, Ids{}, Neighborhood{}); }) {
       if (local + kNodesAheadForDraws < std::ssize(keys)) {
-        prefetch_for(policy, edges_in_row(csc, row_at(local + kNodesAheadForDraws)));
+        prefetch_for(policy, csc.neighbors, edges_in_row(csc, row_at(local + kNodesAheadForDraws)));
       }
     }
     const Neighborhood around = edges_in_row(csc, row_at(local));
@@ -119,7 +133,7 @@ bool pick(const Policy policy, const Expansion expansion, const Neighbors neighb
     if (policy.takes_all(around)) {
       std::iota(positions, positions + count, around.begin);
     } else {
-      pick_edges(policy, around, expansion.random.fork(local), positions, bits);
+      pick_edges(policy, csc.neighbors, around, expansion.random.fork(local), positions, scratch);
     }
     for (int64_t j = 0; j < count; ++j) {
       prefetch_to_l2(csc.neighbors.address(positions[j]));
@@ -153,7 +167,7 @@ bool Expander::expand(const Expansion& expansion, const Neighbors& neighbors,
                       std::span<const int64_t> keys, int64_t first, int64_t last, EdgeList& edges) {
   const int64_t first_edge = edges.size();
   const bool fitted = with_policy(expansion.draw, [&](const auto& policy) {
-    return pick(policy, expansion, neighbors, keys, first, last, edges, taken_);
+    return pick(policy, expansion, neighbors, keys, first, last, edges, scratch_);
   });
   if (!fitted) return false;
   fetch(neighbors.csc, first_edge, edges);

@@ -6,6 +6,7 @@
 
 #include "core/scratch.h"
 #include "kernels/common/expansion.h"
+#include "kernels/cpu/lowest_keys.h"
 
 namespace stoker {
 
@@ -39,6 +40,12 @@ struct EdgeList {
   }
 };
 
+// What draws need between one node and the next.
+struct DrawScratch {
+  Buffer taken;  // A bit per edge of one node; all clear between nodes.
+  LowestKeys lowest;
+};
+
 class Expander {
  public:
   // How many nodes to expand at a time, so that what each pass touches stays in cache for the next.
@@ -53,7 +60,7 @@ class Expander {
                             EdgeList& edges);
 
  private:
-  Buffer taken_;  // A bit per edge of one node; all clear between nodes.
+  DrawScratch scratch_;
 };
 
 }  // namespace stoker

@@ -28,6 +28,12 @@ class RowPrefetcher {
     if (edge + distance_ < num_edges_) fetch(sources_[edge + distance_]);
   }
 
+  // The same where each row comes several times running.
+  void ahead_of_new(int64_t edge) const {
+    const int64_t at = edge + kMostEdges / 2;
+    if (at < num_edges_ && sources_[at] != sources_[at - 1]) fetch(sources_[at]);
+  }
+
   void ahead_of_root(int64_t target) const { fetch(target + distance_); }
 
  private:
@@ -73,10 +79,46 @@ class Lookahead {
     asm volatile("");
   }
 
+  // For an inner loop, which keeps it in registers. Each step may fetch a line.
+  class Pace {
+   public:
+    void step() {
+      if ((credit_ += rate_) < rate_ && next_ < end_) {
+        prefetch_to_l2(reinterpret_cast<const void*>(*next_++));
+      }
+      asm volatile("");
+    }
+
+   private:
+    friend class Lookahead;
+    const int64_t* next_;
+    const int64_t* end_;
+    uint32_t rate_;  // Lines per step, out of 2^32. A line is due when the credit wraps around.
+    uint32_t credit_;
+  };
+
+  // A burst of requests would fill the cache's queue and stall the arithmetic.
+  void spread_over(int64_t steps) {
+    rate_ = static_cast<uint32_t>(
+        std::min<int64_t>((int64_t{size_ + size_ / 8} << 32) / (steps + 1), UINT32_MAX));
+  }
+
+  Pace pace() const {
+    Pace pace;
+    pace.next_ = lines_.data() + next_;
+    pace.end_ = lines_.data() + size_;
+    pace.rate_ = rate_;
+    pace.credit_ = 1U << 31;
+    return pace;
+  }
+
+  void resume_after(const Pace& pace) { next_ = static_cast<int32_t>(pace.next_ - lines_.data()); }
+
  private:
   std::array<int64_t, 4096> lines_;
   int32_t size_ = 0;
   int32_t next_ = 0;
+  uint32_t rate_ = 0;
 };
 
 }  // namespace stoker::layers

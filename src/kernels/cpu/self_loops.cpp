@@ -1,6 +1,6 @@
 #include "kernels/common/self_loops.h"
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/ranges.h"
 
 namespace stoker::layers {
 

@@ -1,28 +1,16 @@
-// Runs a kernel's loops on OpenMP threads, compiled for the widest SIMD that this CPU has. The
-// threads are torch's, so `torch.set_num_threads` applies and no second pool competes for cores.
+// Compiles a kernel's loops for each SIMD width, and runs the widest that this CPU has.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #include "core/simd_width.h"
+#include "kernels/cpu/vector.h"
 #include "stoker/portable.h"
 
-namespace stoker::layers {
+namespace stoker {
 namespace simd {
-
-// A register of floats.
-template <int kCount>
-struct alignas(kCount * sizeof(float)) Vector {
-  static constexpr int64_t kLanes = kCount;
-  using Lanes [[gnu::vector_size(kCount * sizeof(float))]] = float;
-
-  void store(float* unaligned) const { std::memcpy(unaligned, &lanes, sizeof(lanes)); }
-
-  Lanes lanes;
-};
 
 // `flatten` inlines the body, and all that it calls, into code for the named instruction set.
 #ifdef __x86_64__
@@ -32,34 +20,46 @@ template <class Body>
 }
 
 template <class Body>
+[[gnu::target("avx512f,avx512bw,avx512vl,avx512bf16,fma,bmi"), gnu::flatten]] void avx512_bf16(
+    const Body& body) {
+  body(std::type_identity<Vector<16, true>>{});
+}
+
+template <class Body>
 [[gnu::target("avx2,fma,bmi"), gnu::flatten]] void avx2(const Body& body) {
   body(std::type_identity<Vector<8>>{});
 }
 #endif
 
-// Calls `body` with the type of the widest `Vector`.
+// Calls `body` with the type of the widest `Vector` that has at most `lanes`, or else four.
 template <class Body>
-void widest(const Body& body) {
+void widest(const Body& body, [[maybe_unused]] int64_t lanes = kMostLanes) {
 #ifdef __x86_64__
-  if (simd_width() == SimdWidth::kAvx512) return avx512(body);
-  if (simd_width() == SimdWidth::kAvx2) return avx2(body);
+  if (simd_width() == SimdWidth::kAvx512 && lanes >= 16) return avx512(body);
+  if (simd_width() >= SimdWidth::kAvx2 && lanes >= 8) return avx2(body);
 #endif
   body(std::type_identity<Vector<4>>{});
 }
 
 }  // namespace simd
 
-// Calls `body(begin, end)` on ranges that cover [0, count), where `values` is how many values the
-// whole loop reads. Ranges are dealt as threads come free, because degrees are uneven.
-template <class Body>
-void for_ranges(int64_t count, int64_t values, const Body& body) {
-  constexpr int64_t kValuesPerRange = 1 << 16;
-  if (count == 0) return;
-  const int64_t length = ceil_div(count, 1 + values / kValuesPerRange);
-#pragma omp parallel for schedule(dynamic) if (length < count)
-  for (int64_t begin = 0; begin < count; begin += length) {
-    simd::widest([&](auto /*vector*/) { body(begin, std::min(begin + length, count)); });
-  }
+// Calls `body` with a count from 1 to `kMost` as a constant.
+template <int64_t kMost, class Body>
+void with_constant(int64_t count, const Body& body) {
+  if (count == kMost) return body(std::integral_constant<int64_t, kMost>{});
+  if constexpr (kMost > 1) with_constant<kMost - 1>(count, body);
 }
 
-}  // namespace stoker::layers
+// Covers a row with calls of `body(vector type, first column)`: of `Vector`, and then of narrower
+// ones.
+template <class Vector, class Body>
+void for_columns(int64_t width, const Body& body) {
+  int64_t at = 0;
+  for (; at + Vector::kLanes <= width; at += Vector::kLanes) body(std::type_identity<Vector>{}, at);
+  if constexpr (Vector::kLanes > 4) {
+    for (; at + 4 <= width; at += 4) body(std::type_identity<simd::Vector<4>>{}, at);
+  }
+  for (; at < width; ++at) body(std::type_identity<simd::Vector<1>>{}, at);
+}
+
+}  // namespace stoker

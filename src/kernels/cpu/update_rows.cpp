@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/ranges.h"
 
 namespace stoker {
 namespace {
@@ -43,8 +43,8 @@ void update_range(const RowUpdate op, int64_t first, int64_t last) {
 
 void update_rows(const RowUpdate& op) {
   dispatch(op.rule, [&]<UpdateRule kRule>(RuleTag<kRule>) {
-    layers::for_ranges(op.count, op.count * op.width,
-                       [&](int64_t first, int64_t last) { update_range<kRule>(op, first, last); });
+    for_ranges(op.count, op.count * op.width,
+               [&](int64_t first, int64_t last) { update_range<kRule>(op, first, last); });
   });
 }
 

@@ -1,173 +1,147 @@
-// Row j of the weight's gradient is the sum of x's rows, each times its gradient in column j. For a
-// tile of rows, a word per column marks those that pass, and a panel of x stays in the L1 cache
-// while every column sums its own rows of it in registers.
-#include <omp.h>
-
-#include <bit>
-#include <cstring>
-
+// The weight's gradient is x transposed times the gradient before the activation. That gradient is
+// made a tile of rows at a time, straight into the panels of the product.
+#include "kernels/cpu/activate_rows.h"
 #include "kernels/cpu/dense.h"
-#include "kernels/cpu/prefetch.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/ranges.h"
 
 namespace stoker::layers {
 namespace {
 
-constexpr int64_t kTile = 64;          // The bits of a word.
-constexpr int64_t kPanelFloats = 104;  // So that a tile of them leaves room in 32 KiB.
-constexpr int64_t kMostVectors = 13;   // As many sums as AVX2 has registers for.
-constexpr int64_t kFetchesPerColumn = 6;
-constexpr int64_t kTilesPerThread = 4;  // Fewer would not repay a thread's own sums.
-
-// Calls `body` with a count from 1 to `kMost` as a constant.
-template <int64_t kMost, class Body>
-void with_constant(int64_t count, const Body& body) {
-  if (count == kMost) return body(std::integral_constant<int64_t, kMost>{});
-  if constexpr (kMost > 1) with_constant<kMost - 1>(count, body);
-}
+constexpr int64_t kSteps = 64;
 
 // One thread's sums over its rows.
-template <class Vector>
+template <class T, class Vector>
 class Sums {
  public:
+  static constexpr int64_t kTile = kSteps * kPerWord<T>;
+
   explicit Sums(const WeightGradient& op)
       : op_(op),
         columns_(op.x.heads * op.out_width),
-        pitch_(round_up(columns_, 32) + 16),
-        vectors_(ceil_div(op.x.width, Vector::kLanes)),
-        panel_vectors_(ceil_div(vectors_, ceil_div(vectors_, kPanelVectors))),
-        passed_(kTile * pitch_),
-        masks_(2 * columns_),
-        panel_(kTile * panel_vectors_),
-        weight_(columns_ * vectors_),
-        bias_(columns_) {}
+        panels_(op.x.heads, Panels<Vector>(kSteps, op.out_width)),
+        vectors_(panels_.front().width() / Vector::kLanes),
+        depth_(round_up(op.x.width, kBlockRows)),
+        pitch_((ceil_div(op.x.stride, Vector::kLanes) | 1) * Vector::kLanes),
+        words_(kSteps * pitch_),
+        weight_(op.x.heads * depth_ * vectors_),
+        bias_(op.x.heads * vectors_) {}
 
   void add_rows(int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += kTile) {
-      const int64_t count = std::min(kTile, end - first);
-      read_gradient(first, count);
-      list_lines(first + count, std::min(kTile, end - first - count));
+      const int64_t last = std::min(first + kTile, end);
+      const bool whole = last - first == kTile;
+      for (int64_t step = 0; step < kSteps; ++step)
+        read_gradient(step, first + step * kPerWord<T>, last);
+      // Whole tiles of floats are read where they are.
+      const bool in_place = kPerWord<T> == 1 && whole;
+      for (int64_t step = 0; step < kSteps && !in_place; ++step)
+        read_x(step, first + step * kPerWord<T>, last);
+      list_lines(last, std::min(kTile, end - last));
+      const auto* const words = in_place ? reinterpret_cast<const float*>(x(first)) : words_.data();
+      const int64_t step_bytes = (in_place ? op_.x.stride : pitch_) * int64_t{sizeof(float)};
       for (int64_t head = 0; head < op_.x.heads; ++head) {
-        for (int64_t start = 0; start < vectors_; start += panel_vectors_) {
-          with_constant<kPanelVectors>(std::min(panel_vectors_, vectors_ - start), [&](auto size) {
-            read_panel<size()>(first, count, head, start);
-            add_panel<size()>(head, start);
-          });
-        }
+        panels_[head].template multiply<true>(
+            {words + head * op_.x.width, op_.x.width, sizeof(float), step_bytes},
+            floats(weight_, head * depth_), vectors_ * Vector::kLanes, lookahead_);
       }
     }
   }
 
-  void add_to_result() const {
+  void add_to_result() {
+    const float scale = op_.output == nullptr ? 1 : op_.dropout.scale();
     for (int64_t column = 0; column < columns_; ++column) {
-      op_.grad_bias[column] += bias_[column];
-      for (int64_t start = 0; start < vectors_; start += panel_vectors_) {
-        const int64_t size = std::min(panel_vectors_, vectors_ - start);
-        const auto* const sums =
-            reinterpret_cast<const float*>(&weight_[start * columns_ + column * size]);
-        const int64_t first = start * Vector::kLanes;
-        for (int64_t i = 0; i < std::min(size * Vector::kLanes, op_.x.width - first); ++i) {
-          op_.grad_weight[column * op_.x.width + first + i] += sums[i];
-        }
+      const int64_t head = column / op_.out_width, within = column % op_.out_width;
+      op_.grad_bias[column] += scale * floats(bias_, head)[within];
+      for (int64_t k = 0; k < op_.x.width; ++k) {
+        op_.grad_weight[column * op_.x.width + k] +=
+            scale * floats(weight_, head * depth_ + k)[within];
       }
     }
   }
 
  private:
-  static constexpr int64_t kPanelVectors =
-      std::min(kMostVectors, ceil_div(kPanelFloats, Vector::kLanes));
-
-  const float* x(int64_t row, int64_t head) const {
-    return static_cast<const float*>(op_.x.data) + op_.x.start(row, head);
+  float* floats(std::vector<Vector>& matrix, int64_t row) const {
+    return reinterpret_cast<float*>(matrix.data() + row * vectors_);
   }
 
-  void read_gradient(int64_t first, int64_t count) {
-    const int64_t columns = columns_;
-    const float scale = op_.dropout.scale();
-    std::fill(masks_.begin(), masks_.end(), 0);
-    for (int64_t row = 0; row < count; ++row) {
-      const float* const grad = op_.grad + (first + row) * columns;
-      const float* const output = op_.output + (first + row) * columns;
-      float *const passed = &passed_[row * pitch_], *const bias = bias_.data();
-      uint32_t* const masks = &masks_[row / 32 * columns];
-      const uint32_t bit = 1U << (row % 32);
-#pragma omp simd
-      for (int64_t i = 0; i < columns; ++i) {
-        const bool stopped = output[i] <= 0;
-        bias[i] += passed[i] = zero_if(stopped, grad[i] * scale);
-        masks[i] |= detail::select(stopped, 0, bit);
-      }
+  const T* x(int64_t row) const { return static_cast<const T*>(op_.x.data) + row * op_.x.stride; }
+  const T* grad(int64_t row) const { return static_cast<const T*>(op_.grad) + row * columns_; }
+  const T* output(int64_t row) const { return static_cast<const T*>(op_.output) + row * columns_; }
+
+  // Some columns of the rows of one step, as words. `read(row)` is asked only for those that exist.
+  template <class Part, class Read>
+  static Part words_of(int64_t row, int64_t end, const Read& read) {
+    const Part first = row < end ? read(row) : Part{};
+    if constexpr (kPerWord<T> == 1) {
+      return first;
+    } else {
+      return Part::paired(first, row + 1 < end ? read(row + 1) : Part{});
     }
+  }
+
+  // Dropout's scale is left for the end, so that no value is rounded again.
+  void read_gradient(int64_t step, int64_t row, int64_t end) {
+    for (int64_t head = 0; head < op_.x.heads; ++head) {
+      for_columns<Vector>(op_.out_width, [&]<class Part>(std::type_identity<Part>, int64_t at) {
+        const int64_t column = head * op_.out_width + at;
+        float* const bias = floats(bias_, head) + at;
+        Part total = Part::load(bias);
+        const Part words = words_of<Part>(row, end, [&](int64_t each) {
+          const Part values =
+              op_.output == nullptr
+                  ? Part::load(grad(each) + column)
+                  : passing<Part>(grad(each) + column, output(each) + column, Dropout(0));
+          total.lanes += values.lanes;
+          return values;
+        });
+        total.store(bias);
+        words.store(reinterpret_cast<float*>(&panels_[head].at(step, at / Vector::kLanes)) +
+                    at % Vector::kLanes);
+      });
+    }
+  }
+
+  void read_x(int64_t step, int64_t row, int64_t end) {
+    for_columns<Vector>(op_.x.stride, [&]<class Part>(std::type_identity<Part>, int64_t at) {
+      words_of<Part>(row, end, [&](int64_t each) {
+        return Part::load(x(each) + at);
+      }).store(&words_[step * pitch_ + at]);
+    });
   }
 
   void list_lines(int64_t first, int64_t count) {
     lookahead_.clear();
-    lookahead_.add(op_.grad + first * columns_, count * columns_);
-    lookahead_.add(op_.output + first * columns_, count * columns_);
-    lookahead_.add(x(first, 0), count * op_.x.stride);
-  }
-
-  // Lanes past the end of a row keep old values, whose sums are never read.
-  template <int64_t kSize>
-  void read_panel(int64_t first, int64_t count, int64_t head, int64_t start) {
-    const int64_t skipped = start * Vector::kLanes;
-    const int64_t floats = std::min(kSize * Vector::kLanes, op_.x.width - skipped);
-    for (int64_t row = 0; row < count; ++row) {
-      std::memcpy(&panel_[row * kSize], x(first + row, head) + skipped, floats * sizeof(float));
-    }
-  }
-
-  template <int64_t kSize>
-  void add_panel(int64_t head, int64_t start) {
-    const Vector* const panel = panel_.data();
-    const int64_t pitch = pitch_;
-    for (int64_t column = head * op_.out_width; column < (head + 1) * op_.out_width; ++column) {
-      for (int64_t i = 0; i < kFetchesPerColumn; ++i) lookahead_.fetch();
-      const float* const passed = &passed_[column];
-      typename Vector::Lanes sums[kSize] = {};
-      uint64_t rows = masks_[column] | uint64_t{masks_[columns_ + column]} << 32;
-      for (; rows != 0; rows &= rows - 1) {
-        const int64_t row = std::countr_zero(rows);
-        for (int64_t v = 0; v < kSize; ++v)
-          sums[v] += passed[row * pitch] * panel[row * kSize + v].lanes;
-      }
-      Vector* const totals = &weight_[start * columns_ + column * kSize];
-      for (int64_t v = 0; v < kSize; ++v) totals[v].lanes += sums[v];
-    }
+    lookahead_.add(grad(first), count * columns_);
+    if (op_.output != nullptr) lookahead_.add(output(first), count * columns_);
+    lookahead_.add(x(first), count * op_.x.stride);
+    lookahead_.spread_over(op_.x.heads * panels_.front().turns(op_.x.width));
   }
 
   const WeightGradient op_;
   const int64_t columns_;
+  std::vector<Panels<Vector>> panels_;  // By head.
+  const int64_t vectors_;               // Of a head.
+  const int64_t depth_;
   const int64_t
-      pitch_;  // Of `passed_`: an odd number of lines, so that a column uses every cache set.
-  const int64_t vectors_;
-  const int64_t panel_vectors_;
-  std::vector<float> passed_;
-  std::vector<uint32_t> masks_;  // The low halves of the words, and then the high ones.
-  std::vector<Vector> panel_;
-  std::vector<Vector> weight_;  // Panel by panel.
-  std::vector<float> bias_;
+      pitch_;  // Of `words_`: an odd number of vectors, so that a column uses every cache set.
+  std::vector<float> words_;
+  std::vector<Vector> weight_;  // [heads, depth, vectors]: transposed.
+  std::vector<Vector> bias_;
   Lookahead lookahead_;
 };
 
 }  // namespace
 
 void weight_gradient(const WeightGradient& op) {
-  if (op.x.width == 0) return;
-  const int64_t tiles = ceil_div(op.x.count, kTile);
-  const int64_t parts = std::min<int64_t>(omp_get_max_threads(), ceil_div(tiles, kTilesPerThread));
-  const auto row_of = [&](int64_t part) {
-    return std::min(tiles * part / parts * kTile, op.x.count);
-  };
-#pragma omp parallel for ordered if (parts > 1)
-  for (int64_t part = 0; part < parts; ++part) {
-    simd::widest([&]<class Vector>(std::type_identity<Vector>) {
-      Sums<Vector> sums(op);
-      sums.add_rows(row_of(part), row_of(part + 1));
-#pragma omp ordered
-      sums.add_to_result();
+  if (op.x.dtype == Dtype::kFloat32 && op.output != nullptr) return sparse_weight_gradient(op);
+  for_parts(op.x.count, 2 * kSteps, [&](int64_t begin, int64_t end, const auto& in_turn) {
+    with_products(op.x.dtype, [&]<class T, class Vector>(T, std::type_identity<Vector>) {
+      Sums<T, Vector> sums(op);
+      sums.add_rows(begin, end);
+      in_turn([&] { sums.add_to_result(); });
     });
-  }
+  });
 }
 
 }  // namespace stoker::layers

@@ -1,5 +1,5 @@
 #include "kernels/cuda/expand.h"
-#include "kernels/cuda/steps.cuh"
+#include "kernels/cuda/teams.cuh"
 
 namespace stoker {
 namespace {
@@ -60,6 +60,35 @@ struct PickByNode : Step {
     const Neighborhood around = neighborhood(i);
     if (policy.takes_all(around)) return;
     policy.edges(around, random(i), scratch.positions + scratch.starts[i]);
+  }
+};
+
+// A warp reads all of a node's edges for each draw, which is the lowest key above the last.
+template <class Policy>
+struct PickByKey : Step {
+  STOKER_HOST_DEVICE void operator()(const Group& group, int64_t i) const {
+    if (scratch.starts[i] == scratch.starts[i + 1] || drawn() == 0) return;
+    const Policy policy{rules.draw};
+    const Neighborhood around = neighborhood(i);
+    if (policy.takes_all(around)) return;
+    const Random own = random(i);
+    uint64_t floor = 0;
+    for (int64_t draw = 0; draw < policy.fanout; ++draw) {
+      const uint64_t lowest = group.min([&](int lane) {
+        uint64_t least = UINT64_MAX;
+        STOKER_NO_UNROLL
+        for (int64_t j = lane; j < around.degree; j += kWarpSize) {
+          const uint64_t key = policy.key(neighbors.csc.neighbors, around, own, j);
+          least = key >= floor && key < least ? key : least;
+        }
+        return least;
+      });
+      group.each([&](int lane) {
+        if (lane > 0) return;
+        scratch.positions[scratch.starts[i] + draw] = around.begin + Policy::edge_of(lowest);
+      });
+      floor = lowest + 1;
+    }
   }
 };
 
@@ -162,7 +191,11 @@ void expand(const Stream& stream, const DeviceExpansion& expansion) {
   with_policy(expansion.rules.draw, [&]<class Policy>(const Policy& /*policy*/) {
     for_each(stream, nodes + 1, CountDraws<Policy>{step});
     exclusive_scan(stream, {scratch.starts, scratch.starts + nodes + 1}, scratch.scan);
-    if constexpr (!DrawsEdgeByEdge<Policy>) for_each(stream, nodes, PickByNode<Policy>{step});
+    if constexpr (DrawsByKey<Policy>) {
+      for_each_group(stream, nodes, Lanes::covering(kWarpSize), PickByKey<Policy>{step});
+    } else if constexpr (!DrawsEdgeByEdge<Policy>) {
+      for_each(stream, nodes, PickByNode<Policy>{step});
+    }
     for_each(stream, edges, DrawEdges<Policy>{step});
   });
   for_each(stream, edges + 1, FlagEdges{step});

@@ -1,12 +1,12 @@
 // Threads that work together: a block, and a group of lanes within a warp.
 //
 // A team's code is written once for the whole team, and only the functions that it hands to `each`,
-// `sum` and `max` learn which member they are. Its own branches and loops are therefore taken by
+// `sum` and the like learn which member they are. Its own branches and loops are therefore taken by
 // all members alike, so every shuffle and barrier is reached by all that it names. The host runs
 // those functions member by member, and aborts if a part of a team uses the whole.
 //
 // A GPU has a copy of the team's variables per thread, so a member may assign only to its own value
-// in a `PerLane`. A group's lanes exchange values only through `broadcast`, `sum` and `max`; a
+// in a `PerLane`. A group's lanes exchange values only through `broadcast` and such reductions; a
 // block's threads also through memory.
 #pragma once
 
@@ -58,17 +58,20 @@ class Lanes {
 
 namespace detail {
 
-// Both are commutative, so every lane of a butterfly ends with the same bits.
+// All are commutative, so every lane of a butterfly ends with the same bits.
 struct Add {
   STOKER_HOST_DEVICE float operator()(float a, float b) const { return a + b; }
 };
 struct Larger {
   STOKER_HOST_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
+struct Smaller {
+  STOKER_HOST_DEVICE uint64_t operator()(uint64_t a, uint64_t b) const { return a < b ? a : b; }
+};
 
 #ifdef __CUDACC__
-template <class Combine>
-__device__ float butterfly(unsigned mask, int lanes, float value, Combine combine) {
+template <class T, class Combine>
+__device__ T butterfly(unsigned mask, int lanes, T value, Combine combine) {
   for (int step = 1; step < lanes; step *= 2) {
     value = combine(value, __shfl_xor_sync(mask, value, step));
   }
@@ -96,9 +99,9 @@ void split(HostBlock& block, Scope scope, Scope part, int count, int threads_eac
 }
 
 // Combines in the butterfly's order.
-template <class Team, class Body, class Combine>
-float reduce_on_host(const Team& team, const Body& body, Combine combine) {
-  std::array<float, kBlockSize> values;
+template <class T, class Team, class Body, class Combine>
+T reduce_on_host(const Team& team, const Body& body, Combine combine) {
+  std::array<T, kBlockSize> values;
   team.each([&](int member) { values[member] = body(member); });
   for (int step = 1; step < team.size(); step *= 2) {
     for (int i = 0; i < team.size(); i += 2 * step) {
@@ -164,20 +167,24 @@ class Group {
   // Of `body(lane)` over the lanes, in a fixed order. `max` passes over NaN.
   template <class Body>
   STOKER_HOST_DEVICE float sum(const Body& body) const {
-    return reduce(body, detail::Add{});
+    return reduce<float>(body, detail::Add{});
   }
   template <class Body>
   STOKER_HOST_DEVICE float max(const Body& body) const {
-    return reduce(body, detail::Larger{});
+    return reduce<float>(body, detail::Larger{});
+  }
+  template <class Body>
+  STOKER_HOST_DEVICE uint64_t min(const Body& body) const {
+    return reduce<uint64_t>(body, detail::Smaller{});
   }
 
  private:
-  template <class Body, class Combine>
-  STOKER_HOST_DEVICE float reduce(const Body& body, Combine combine) const {
+  template <class T, class Body, class Combine>
+  STOKER_HOST_DEVICE T reduce(const Body& body, Combine combine) const {
 #ifdef __CUDA_ARCH__
-    return detail::butterfly(mask(), size(), body(lanes_.lane_of(threadIdx.x)), combine);
+    return detail::butterfly<T>(mask(), size(), body(lanes_.lane_of(threadIdx.x)), combine);
 #else
-    return detail::reduce_on_host(*this, body, combine);
+    return detail::reduce_on_host<T>(*this, body, combine);
 #endif
   }
 
@@ -251,12 +258,12 @@ class Block {
     constexpr int kWarps = kBlockSize / kWarpSize;
     __shared__ float of_warps[kWarps];
     each([&](int thread) {
-      const float value = detail::butterfly(~0U, kWarpSize, body(thread), combine);
+      const float value = detail::butterfly<float>(~0U, kWarpSize, body(thread), combine);
       if (thread % kWarpSize == 0) of_warps[thread / kWarpSize] = value;
     });
     return detail::butterfly(~0U, kWarps, of_warps[threadIdx.x % kWarps], combine);
 #else
-    return detail::reduce_on_host(*this, body, combine);
+    return detail::reduce_on_host<float>(*this, body, combine);
 #endif
   }
 

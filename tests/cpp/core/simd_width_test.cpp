@@ -9,7 +9,7 @@ TEST(SimdWidth, EachLimitSelectsItsOwnVectors) {
   int64_t expected = 4;
   at_each_simd_width([&] {
     int64_t lanes = 0;
-    layers::simd::widest([&](auto vector) { lanes = decltype(vector)::type::kLanes; });
+    simd::widest([&](auto vector) { lanes = decltype(vector)::type::kLanes; });
     EXPECT_EQ(lanes, expected);
     expected *= 2;
   });

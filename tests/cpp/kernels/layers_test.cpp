@@ -10,7 +10,6 @@
 #include "kernels/common/activation.h"
 #include "kernels/common/aggregate.h"
 #include "kernels/common/attention.h"
-#include "kernels/cpu/dense.h"
 #include "kernels/cpu/sort_edges.h"
 #include "kernels/values.h"
 
@@ -207,60 +206,6 @@ TEST(Activation, IsTheSameOnBothDevicesAtAnyWidthTypeAndAlignment) {
       check(BFloat16{}, Dtype::kBFloat16, width, skipped);
     }
   }
-}
-
-// Sizes that leave part of a tile, a panel and a vector over.
-TEST(Dense, FirstLayerMultipliesTheAggregatedRows) {
-  at_each_simd_width([&] {
-    constexpr int64_t kRows = 1001, kWidth = 5, kOut = 37;
-    const auto x = values(kRows * kWidth, 1), weight = values(kOut * kWidth, 2);
-    std::vector<int64_t> offsets(kRows + 1), sources(kRows);
-    std::iota(offsets.begin(), offsets.end(), 0);
-    std::iota(sources.rbegin(), sources.rend(), 0);
-    std::vector<float> sums(x.size()), actual(kRows * kOut, NAN), expected(actual.size());
-    const Aggregation reversal{rows(x, Dtype::kFloat32, kRows, 1, kWidth),
-                               {offsets.data(), sources.data(), kRows, kRows},
-                               nullptr,
-                               1,
-                               false,
-                               {sums.data(), Dtype::kFloat32, kRows, 1, kWidth, kWidth}};
-    const Activation none{rows(actual, Dtype::kFloat32, kRows, 1, kOut),
-                          nullptr,
-                          false,
-                          Dropout(0),
-                          nullptr,
-                          0,
-                          actual.data()};
-    first_layer({{reversal}, sums.data(), kWidth, weight.data(), none});
-    for (int64_t i = 0; i < kRows * kOut * kWidth; ++i) {
-      expected[i / kWidth] +=
-          x[sources[i / kWidth / kOut] * kWidth + i % kWidth] * weight[i % (kOut * kWidth)];
-    }
-    EXPECT_EQ(actual, expected);
-  });
-}
-
-TEST(Dense, WeightGradientSumsOnlyWhatPasses) {
-  at_each_simd_width([&] {
-    constexpr int64_t kRows = 300, kOut = 3, kColumns = kHeads * kOut;
-    const auto output = values(kRows * kColumns, 1), grad = values(output.size(), 2);
-    for (const int64_t width : {1, 30, 117}) {
-      const auto x = values(kRows * kHeads * width, 3);
-      std::vector<float> weight(kColumns * width), bias(kColumns);
-      auto expected_weight = weight, expected_bias = bias;
-      weight_gradient({rows(x, Dtype::kFloat32, kRows, kHeads, width), output.data(), grad.data(),
-                       kOut, Dropout(0.5), weight.data(), bias.data()});
-      for (int64_t i = 0; i < kRows * kColumns; ++i) {
-        if (output[i] <= 0) continue;
-        expected_bias[i % kColumns] += 2 * grad[i];
-        for (int64_t k = 0; k < width; ++k) {
-          expected_weight[i % kColumns * width + k] += 2 * grad[i] * x[i / kOut * width + k];
-        }
-      }
-      EXPECT_EQ(weight, expected_weight);
-      EXPECT_EQ(bias, expected_bias);
-    }
-  });
 }
 
 INSTANTIATE_TEST_SUITE_P(, Layers, testing::Bool(),

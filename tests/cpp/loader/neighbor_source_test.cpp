@@ -26,10 +26,11 @@ class CopyingSource : public NeighborSource {
       }
       copy->offsets.push_back(std::ssize(copy->ids));
     }
-    return {{csc.num_sources, std::ssize(destinations), std::ssize(copy->ids), copy->offsets.data(),
-             copy->neighbors.data(), copy->ids.data()},
-            weights != nullptr ? copy->sums.data() : nullptr,
-            copy};
+    copy->repeats.resize(ceil_div(std::ssize(copy->ids), 32));
+    const CscView lists{csc.num_sources,      std::ssize(destinations), std::ssize(copy->ids),
+                        copy->offsets.data(), copy->neighbors.data(),   copy->ids.data()};
+    return {lists, weights != nullptr ? copy->sums.data() : nullptr,
+            mark_repeats(lists, copy->repeats, 1) ? copy->repeats.data() : nullptr, copy};
   }
 
   mutable int fetches = 0;
@@ -40,6 +41,7 @@ class CopyingSource : public NeighborSource {
     Values neighbors;
     Values ids;
     std::vector<uint64_t> sums{0};
+    std::vector<uint32_t> repeats;
   };
   EdgeSet whole_;
 };
@@ -53,6 +55,7 @@ TEST(NeighborSource, GivesTheSamplesOfTheWholeGraphAtOneFetchPerHop) {
       set.neighbors = &sources.emplace_back(set);
       set.csc = {set.csc.num_sources, set.csc.num_destinations};
       set.cumulative_weights = nullptr;
+      set.repeats = nullptr;
     }
     const Request request = graph.request();
     ASSERT_EQ(contents_of(Sampler(plan).sample(request)),

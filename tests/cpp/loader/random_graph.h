@@ -35,6 +35,7 @@ class RandomGraph {
     plan.replace = below(3) == 0;
     plan.disjoint = below(5) == 0;
     plan.induced = below(5) == 0;
+    plan.labor = !plan.replace && below(3) == 0;
     plan.num_nodes.resize(1 + below(3));
     for (int64_t& count : plan.num_nodes) count = 1 + below(120);
     for (int64_t sets = 1 + below(3); sets > 0; --sets) add_edge_set();
@@ -87,7 +88,11 @@ class RandomGraph {
                   .view();
     const Values fanouts{kAllNeighbors, 0, 1, 2, 3, 5, 14};
     for (int hop = 0; hop < plan.hops; ++hop) set.fanouts.push_back(fanouts[below(7)]);
-    if (below(3) > 0) return;
+    if (plan.labor) {
+      std::vector<uint32_t>& repeats = repeats_.emplace_back(ceil_div(count, 32));
+      if (mark_repeats(set.csc, repeats, 1)) set.repeats = repeats.data();
+    }
+    if (plan.labor || below(3) > 0) return;
     std::vector<double> weights(count);
     for (double& weight : weights) weight = static_cast<double>(1 + skewed(1000));
     weigh_edges(set.csc, weights, weights_.emplace_back(count + 1), 1);
@@ -98,6 +103,7 @@ class RandomGraph {
   std::deque<Csc> cscs_;
   std::deque<Values> arrays_;
   std::deque<std::vector<uint64_t>> weights_;
+  std::deque<std::vector<uint32_t>> repeats_;
 };
 
 }  // namespace stoker

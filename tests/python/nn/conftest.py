@@ -1,14 +1,15 @@
 import pytest
 
 from stoker._native.engine import core
-from stoker.nn.ops import activation, aggregate, attention, first_layer, linear, native, self_loops
+from stoker.nn import functional
+from stoker.nn.ops import activation, aggregate, attention, linear, native, self_loops
 
 
 @pytest.fixture(params=["cpu", "cuda-on-host", "none"])
 def kernels(request, monkeypatch):
     """Runs a test with the CPU's kernels, with the GPU's on host threads, and with none."""
     if request.param != "cpu":
-        monkeypatch.setattr(first_layer, "MOST_WEIGHTS", 0)
+        monkeypatch.setattr(functional, "_suits_first_layer", lambda *_: False)
     if request.param == "cuda-on-host":
         for module in (activation, aggregate, attention, linear, self_loops):
             monkeypatch.setattr(module, "stream", lambda *tensors: (core.HOST_DEVICE, 0))

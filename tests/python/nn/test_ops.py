@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
 from stoker.nn.block import Block
+from stoker.nn.ops import products
 from stoker.nn.ops.activation import activate, activate_backward
 from stoker.nn.ops.aggregate import aggregate, aggregate_backward, edge_products
 from stoker.nn.ops.attention import attention, attention_backward
@@ -57,7 +58,7 @@ def samples():
         "pooled": (linear, leaf(3000, 1, 2), leaf(1, 100, 2), None, False, 0.0, None),
         "first_layer": (
             *(first_layer, rand(9, 1, 5), ids, *edges[:2], None, True, True),
-            *(leaf(3, 10), leaf(3), True, 0.5, SEED),
+            *(leaf(3, 10), leaf(3), True, 0.5, SEED, None, None),
         ),
         "linear_backward": (
             *(linear_backward, rand(9, 6), rand(9, 2, 5), rand(2, 3, 5)),
@@ -215,7 +216,7 @@ def test_the_first_layer_is_its_parts_in_turn(targets, width, out_width, dtype, 
     ids, how = torch.randint(50, (50 + targets,)), (weights, sage, sage)
     weight, bias = leaf(out_width, width * (1 + sage)), leaf(out_width)
     ending = (True, 0.25, SEED) if relu else (False, 0.0, None)
-    actual, _ = first_layer(x, ids, *edges_of(block)[:2], *how, weight, bias, *ending)
+    actual, _ = first_layer(x, ids, *edges_of(block)[:2], *how, weight, bias, *ending, None, None)
 
     rows = aggregate(x[ids], None, *edges_of(block), *how, 1, torch.float32)
     before = rows.flatten(1) @ weight.T + bias
@@ -226,6 +227,30 @@ def test_the_first_layer_is_its_parts_in_turn(targets, width, out_width, dtype, 
     ours, theirs = (torch.autograd.grad(out, (weight, bias), grad) for out in (actual, expected))
     for pair in zip(ours, theirs, strict=True):
         assert_close(*pair)
+
+
+@pytest.mark.parametrize("own_kernels", [False, True])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.01)])
+@pytest.mark.parametrize(
+    ("heads", "width", "out_width", "relu"), [(1, 100, 8, False), (3, 33, 47, True)]
+)
+def test_the_cpus_products_are_float64s(
+    monkeypatch, own_kernels, dtype, tolerance, heads, width, out_width, relu
+):
+    monkeypatch.setattr(products, "_TILE_VALUES", 1000)
+    if not own_kernels:
+        monkeypatch.setattr(products, "suits_kernels", lambda weight: False)
+    torch.manual_seed(0)
+    x, weight = leaf(700, heads, width).to(dtype), leaf(heads, out_width, width).to(dtype)
+    bias = leaf(heads * out_width)
+    before = torch.einsum("nhk,hok->nho", x.double(), weight.double()).flatten(1) + bias
+    grad = (torch.randn_like(before) * (before.abs() > 0.3)).to(dtype)
+    outs = linear(x, weight, bias, relu, 0.0, None), before.relu() if relu else before
+    ours, theirs = (
+        [out, *torch.autograd.grad(out, (x, weight, bias), grad.to(out))] for out in outs
+    )
+    for pair in zip(ours, theirs, strict=True):
+        assert_close(*pair, tolerance)
 
 
 def test_a_gradient_that_has_no_memory_is_zeros():

@@ -1,5 +1,6 @@
 import json
 import math
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -7,9 +8,10 @@ import torch
 from torch_geometric.data import Data
 
 from stoker import Graph
+from stoker._native.engine import core
 from stoker.speed.knobs import speed_knobs
 from stoker.speed.search import Search, Trial
-from stoker.speed.tuning import as_toml
+from stoker.speed.tuning import as_command, as_toml
 from stoker.training.settings import OF_THE_MACHINE, Settings, read_config
 
 pytestmark = pytest.mark.alone
@@ -92,10 +94,32 @@ def test_by_default_the_tuned_run_has_the_same_result(cli, small, tmp_path):
 
 def test_a_target_gives_a_table_a_plot_and_settings_that_reach_it(cli, small, tmp_path):
     status, out, _ = cli("tune", *small, "--target-accuracy", "0.5")
-    assert status == 0 and all(text in out for text in ("To the target", "30,30,30", "dtype int8"))
+    assert status == 0 and all(
+        text in out for text in ("To the target", "30,30,30", "dtype int8", ",-1", "labor on")
+    )
+    assert ("amp on" in out) == core.has_bfloat16_unit()
     assert (tmp_path / "tuned.png").read_bytes().startswith(b"\x89PNG")
     run = json.loads(cli("train", small[0], "--config", tmp_path / "tuned.toml", "--json")[1])
     assert run["val_accuracy"] >= 0.5
+
+
+def test_the_printed_command_is_the_files_run(cli, small, tmp_path):
+    status, out, _ = cli("tune", *small, "--target-accuracy", "auto", "--budget", 5, "--json")
+    found = json.loads(out)
+    assert status == 0 and 0.2 < found["target_accuracy"] < 1
+    typed, filed = (
+        json.loads(cli(*words, "--epochs", 1, "--json")[1])["epochs"][0]["loss"]
+        for words in (
+            shlex.split(found["command"])[1:],
+            ["train", small[0], "--config", tmp_path / "tuned.toml"],
+        )
+    )
+    assert typed == filed
+
+
+def test_the_command_quotes_what_a_shell_would_read():
+    settings = Settings("-a $(b)", fanout=(5, -1), labor=True, tf32=False)
+    assert as_command(settings) == "stoker train './-a $(b)' --fanout 5,-1 --labor --no-tf32"
 
 
 def test_a_file_that_cannot_be_written_is_refused_before_the_search(cli, small, tmp_path):

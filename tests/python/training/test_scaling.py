@@ -60,7 +60,7 @@ def test_flags_constants_and_strays_stay_in_range(data):
 def test_a_large_graph_is_sampled_and_copied_to_a_file(data, monkeypatch):
     x = 1e9 * data.x
     expected = fitted(x)[1]
-    monkeypatch.setattr(scaling, "_MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("stoker.table.files._MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(features, "_MOST_BYTES_READ_IN_PLACE", 0)
     on_disk = stoker.Table(fitted(x)[1], "disk")
     assert not on_disk.home.file.writable and on_disk.gather(range(400)).equal(expected)

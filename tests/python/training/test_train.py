@@ -32,11 +32,43 @@ def test_it_says_where_it_trains_and_prints_only_the_result(cli, small, store, d
 
 
 @pytest.mark.parametrize("model", ["sage", "gat", "gcn"])
-@pytest.mark.parametrize("flags", [[], ["--amp"]])
+@pytest.mark.parametrize("flags", [[], ["--amp", "--labor"]])
 def test_each_model_learns(train, store, data, model, flags):
     result = train(store(data), "--model", model, "--epochs", 6, *flags)
     assert result["test_accuracy"] > 0.85
     assert all(0 <= e["loader_wait_seconds"] < e["seconds"] for e in result["epochs"])
+
+
+def test_labor_draws_other_batches(train, store, data):
+    plain, labor = (train(store(data), "--epochs", 1, *flags) for flags in ([], ["--labor"]))
+    assert losses(plain) != losses(labor)
+
+
+@pytest.mark.parametrize("has_unit", [False, True])
+def test_amp_says_so_where_the_cpu_would_gain_nothing(
+    cli, small, store, data, monkeypatch, has_unit
+):
+    monkeypatch.setattr("stoker._native.engine.core.has_bfloat16_unit", lambda: has_unit)
+    arguments = "train", store(data), *small, "--epochs", 1, "--json"
+    (_, plain, _), (_, half, said) = cli(*arguments), cli(*arguments, "--amp")
+    assert ("stays in float32" in said) != has_unit
+    assert (losses(json.loads(plain)) == losses(json.loads(half))) != has_unit
+
+
+@pytest.mark.parametrize("model", ["sage", "gcn"])
+@pytest.mark.parametrize(
+    "flags", [[], ["--dtype", "int8", "--location", "disk", "--cache", "2KiB"]]
+)
+def test_a_last_hop_of_all_is_aggregated_once_for_the_same_run(
+    cli, small, store, data, monkeypatch, model, flags
+):
+    flags = "--model", model, "--fanout", "3,-1", "--epochs", 2, "--json", *flags
+    _, short, said = cli("train", store(data), *small, *flags)
+    monkeypatch.setattr("stoker.training.tasks.node.FIXED_AGGREGATORS", {})
+    _, long, not_said = cli("train", store(data), *small, *flags)
+    assert "last_hop_" in said.split("Plan")[1].splitlines()[0]
+    assert "last_hop_" not in not_said.split("Plan")[1].splitlines()[0]
+    assert losses(json.loads(short)) == pytest.approx(losses(json.loads(long)), rel=1e-4)
 
 
 def test_the_seed_decides_the_run(train, store, data):

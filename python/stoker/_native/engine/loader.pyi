@@ -23,6 +23,7 @@ class EdgeSet:
         csc: CscView,
         fanouts: Sequence[int],
         cumulative_weights: Tensor | None,
+        repeats: Tensor | None,
     ) -> None: ...
 
 class SamplingPlan:
@@ -34,6 +35,7 @@ class SamplingPlan:
         replace: bool,
         disjoint: bool,
         induced: bool,
+        labor: bool,
     ) -> None: ...
 
 class Column:

@@ -45,6 +45,10 @@ def train(
             "15,10,5; for links 10,5",
         ),
     ] = None,
+    labor: Annotated[
+        bool | None,
+        typer.Option("--labor", help="Have nodes agree on common neighbours, for smaller batches."),
+    ] = None,
     batch_size: Annotated[
         int | None, _setting("batch_size", "Seeds per step on each rank.", "N")
     ] = None,

@@ -1,8 +1,9 @@
 """`stoker tune`."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -32,8 +33,12 @@ def tune(
     ] = None,
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long to search.")] = 300,
     target_accuracy: Annotated[
-        float | None,
-        typer.Option(metavar="SHARE", help="Also try what changes results, to reach this soonest."),
+        str | None,
+        typer.Option(
+            metavar="SHARE|auto",
+            help="Also try what changes results, to reach this soonest; auto is nearly what the "
+            "given settings reach.",
+        ),
     ] = None,
     config: Annotated[
         Path | None,
@@ -56,10 +61,7 @@ def tune(
         )
     if not 0 < budget < math.inf:
         raise InputError(f"--budget is {budget:g}, but must be a positive number of seconds")
-    if target_accuracy is not None and not 0 < target_accuracy <= 1:
-        raise InputError(
-            f"--target-accuracy is {target_accuracy:g}, but must be a share such as 0.85"
-        )
+    target = _target_of(target_accuracy)
     if out is None and _OUT.exists():
         raise InputError(f"{_OUT} exists; give --out {_OUT} to replace it, or another name")
     out = out or _OUT
@@ -78,14 +80,14 @@ def tune(
             stderr.print(f"{_result(trial)}: {tuning.describe(trial.settings, start)}")
 
     with on_devices(context, start) as chosen, matmul_precision(start, chosen):
-        found = tuning.tune(load_graph(start), start, chosen, budget, target_accuracy, report)
+        found = tuning.tune(load_graph(start), start, chosen, budget, target, report)
         if job_ranks().rank > 0:
             return
     with staged_file(out) as file:
         file.write_text(tuning.as_toml(found.best.settings), encoding="utf-8")
     if target_accuracy is not None:
         with staged_file(plot) as file:
-            figure = tuning.plot_trade_off(found, target_accuracy)
+            figure = tuning.plot_trade_off(found)
             figure.savefig(file, format="png", metadata={"Software": _MAKER})
     if not found.complete:
         stderr.print("Time ran out with settings left to try; a larger --budget would try them")
@@ -93,7 +95,7 @@ def tune(
         print_json(_document(found))
         return
     for title, trials in (
-        ("To the target", found.accuracy_trials),
+        (f"To the target, {found.target or 0:.1%}", found.accuracy_trials),
         ("Per step", found.speed_trials),
     ):
         ordered = sorted(trials, key=lambda trial: trial.seconds)
@@ -101,6 +103,18 @@ def tune(
             print_table((title, "Settings"), rows)
     written = out if target_accuracy is None else f"{out} and {plot}"
     stdout.print(f"Chose: {tuning.describe(found.best.settings, start)}. Wrote {written}")
+    stdout.print(tuning.as_command(found.best.settings))
+
+
+def _target_of(text: str | None) -> float | Literal["auto"] | None:
+    if text is None:
+        return None
+    if text == "auto":
+        return "auto"
+    with suppress(ValueError):
+        if 0 < float(text) <= 1:
+            return float(text)
+    raise InputError(f"--target-accuracy is {text:.40}, but must be a share such as 0.85, or auto")
 
 
 def _result(trial: "Trial") -> str:
@@ -113,7 +127,7 @@ def _result(trial: "Trial") -> str:
 
 
 def _document(found: "Tuning") -> dict[str, Any]:
-    from stoker.speed.tuning import changes
+    from stoker.speed.tuning import as_command, changes
 
     def entry(trial: "Trial") -> dict[str, Any]:
         seconds = trial.seconds if math.isfinite(trial.seconds) else None
@@ -121,6 +135,8 @@ def _document(found: "Tuning") -> dict[str, Any]:
         return {"settings": settings, "seconds": seconds, "problem": trial.problem or None}
 
     return entry(found.best) | {
+        "command": as_command(found.best.settings),
+        "target_accuracy": found.target,
         "complete": found.complete,
         "speed_trials": [entry(trial) for trial in found.speed_trials],
         "accuracy_trials": [entry(t) | {"val_accuracy": t.accuracy} for t in found.accuracy_trials],

@@ -36,7 +36,7 @@ def aggregate(
     out = empty((offsets.size(0) - 1, heads + with_roots, x.size(2)), dtype, x.device)
     edges = *read_edges(offsets, sources, weights), mean, with_roots
     on = stream(x, ids, offsets, sources, weights)
-    layers.aggregate(read(x), read(ids), edges, write(out), on)
+    layers.aggregate(read(x), read(ids), edges, None, write(out), on)
     return out
 
 
@@ -55,12 +55,14 @@ def aggregate_backward(
 ) -> Tensor:
     """The gradient of an `x` with so many rows and heads, and of that type.
 
-    A GPU adds with atomics. The CPU, and a GPU that is asked to be deterministic, aggregate along
-    the reversed edges, which costs a sort but fixes the order of every sum.
+    A GPU adds with atomics. If it is asked to be deterministic, it aggregates along the reversed
+    edges, which costs a sort but fixes the order of every sum.
     """
     on = stream(grad, offsets, sources, weights)
-    if on is not None and not torch.are_deterministic_algorithms_enabled():
-        out = grad.new_empty((rows, heads, grad.size(2)), dtype=torch.float32)
+    if on is None or not torch.are_deterministic_algorithms_enabled():
+        out = empty(
+            (rows, heads, grad.size(2)), dtype if on is None else torch.float32, grad.device
+        )
         edges = *read_edges(offsets, sources, weights), mean, with_roots
         layers.scatter(read(grad), edges, write(out), on)
         return out.to(dtype)

@@ -1,18 +1,18 @@
-"""Aggregation and a dense layer in one CPU kernel, for features that need no gradient."""
+"""A model's first layer on the CPU, where features need no gradient and may stay in their table."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from stoker._native import layers
+from stoker.nn.ops import products
 from stoker.nn.ops.linear import linear_backward
 from stoker.nn.ops.native import empty, read, read_edges, stream, write
 from stoker.nn.ops.operation import Operation
 from stoker.runtime.errors import InputError
 
-# The kernel reads the whole weight for every few rows, so it must stay in the L2 cache.
-MOST_WEIGHTS = 96 << 10
+# The fused kernel shares the L2 cache between the weight and the rows on their way.
+_MOST_BYTES = 384 << 10
 
 
 @Operation
@@ -29,16 +29,26 @@ def first_layer(
     relu: bool,
     dropout: float,
     seed: Tensor | None,
+    known: Tensor | None,
+    known_ids: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """`linear` of `aggregate`, with one head and in float32. Also returns the aggregated rows."""
-    if stream(weight, x, ids, offsets, sources, weights, bias, seed) is not None:
+    """`linear` of `aggregate`, with one head and in the weight's type. Also gives the aggregate.
+
+    A target whose `known_ids` is not negative has that row of the float32 `known` as its aggregate.
+    """
+    if stream(weight, x, ids, offsets, sources, weights, bias, seed, known, known_ids) is not None:
         raise InputError(f"first_layer runs only on the CPU, but its tensors are on {x.device}")
     out, rows = (
-        empty(shape, torch.float32, x.device) for shape in _shapes(x, offsets, with_roots, weight)
+        empty(shape, weight.dtype, x.device) for shape in _shapes(x, offsets, with_roots, weight)
     )
     edges = *read_edges(offsets, sources, weights), mean, with_roots
-    ending = read(bias), relu, dropout, read(seed)
-    layers.first_layer(read(x), read(ids), edges, write(rows), read(weight), *ending, write(out))
+    sums = read(x), read(ids), edges, None if known is None else (read(known), read(known_ids))
+    if products.suits_kernels(weight, _MOST_BYTES):
+        ending = read(bias), relu, dropout, read(seed)
+        layers.first_layer(*sums, write(rows), read(weight), *ending, write(out))
+    else:
+        layers.aggregate(*sums, write(rows), None)
+        products.forward(rows.flatten(1).unsqueeze(1), weight[None], bias, relu, dropout, seed, out)
     return out, rows
 
 
@@ -54,7 +64,7 @@ def _(x: Tensor, ids: Tensor | None, offsets: Tensor, *others: Any) -> tuple[Ten
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    *_, weight, _, relu, ctx.dropout, _ = inputs
+    *_, weight, _, relu, ctx.dropout, _, _, _ = inputs
     out, rows = output
     ctx.mark_non_differentiable(rows)
     ctx.set_materialize_grads(False)
@@ -68,7 +78,7 @@ def _backward(ctx: Any, grad: Tensor, grad_rows: None) -> tuple[Tensor | None, .
     _, of_weight, of_bias = linear_backward(
         grad, x, weight[None], out, ctx.dropout, False, for_bias
     )
-    return *[None] * 7, of_weight[0], of_bias if for_bias else None, *[None] * 3
+    return *[None] * 7, of_weight[0], of_bias if for_bias else None, *[None] * 5
 
 
 first_layer.register_autograd(_backward, setup_context=_remember)

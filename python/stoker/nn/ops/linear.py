@@ -1,8 +1,4 @@
-"""A dense layer with its activation. Torch multiplies; this arranges the memory around it.
-
-On the CPU the rows go through in tiles, so that the activation finds its input in the cache and
-the gradient before the activation never exists whole. A GPU takes them all at once.
-"""
+"""A dense layer with its activation."""
 
 from typing import Any
 
@@ -10,10 +6,9 @@ import torch
 from torch import Tensor
 
 from stoker._native import layers
+from stoker.nn.ops import products
 from stoker.nn.ops.native import Stream, empty, read, stream, write
 from stoker.nn.ops.operation import Operation
-
-_TILE_VALUES = 1 << 20
 
 # Up to these, the heads' weight gradients are too few blocks of output to occupy a GPU.
 _FEW_HEADS, _FEW_WEIGHTS = 8, 1 << 18
@@ -30,12 +25,12 @@ def linear(
     heads, width, _ = weight.shape
     on = stream(x, weight, bias, seed)
     out = empty((x.size(0), heads * width), x.dtype, x.device)
-    for start, rows, tile in _tiles(x, out) if on is None else [(0, x, out)]:
-        torch.bmm(rows.transpose(0, 1), weight.mT, out=_by_head(tile, heads))
-        if relu or bias is not None:
-            layers.activate(
-                write(tile), read(bias), relu, dropout, read(seed), start, write(tile), on
-            )
+    if on is None:
+        products.forward(x, weight, bias, relu, dropout, seed, out)
+        return out
+    torch.bmm(x.transpose(0, 1), weight.mT, out=_by_head(out, heads))
+    if relu or bias is not None:
+        layers.activate(write(out), read(bias), relu, dropout, read(seed), 0, write(out), on)
     return out
 
 
@@ -53,7 +48,8 @@ def linear_backward(
     grad_x = empty(x.shape, x.dtype, x.device) if for_x else x.new_empty(0)
     on = stream(grad, out)
     if on is None:
-        grad_weight, grad_bias = _in_tiles(grad, x, weight, out, dropout, grad_x if for_x else None)
+        wanted = grad_x if for_x else None, for_bias
+        grad_weight, grad_bias = products.backward(grad, x, weight, out, dropout, *wanted)
         return grad_x, grad_weight, grad_bias if for_bias else grad_bias.new_empty(0)
     grad = grad.contiguous() if out is None else _before_activation(grad, out, dropout, on)
     heads = weight.size(0)
@@ -72,34 +68,6 @@ def linear_backward(
     return grad_x, grad_weight, grad.new_empty(0, dtype=torch.float32)
 
 
-def _in_tiles(
-    grad: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    out: Tensor | None,
-    dropout: float,
-    grad_x: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    """The CPU's gradients of weight and bias. It also fills `grad_x`."""
-    grad_weight = weight.new_zeros(weight.shape, dtype=torch.float32)
-    grad_bias = grad.new_zeros(grad.size(1), dtype=torch.float32)
-    heads, product = weight.size(0), weight.new_empty(weight.shape)
-    sparse = out is not None and x.dtype == torch.float32
-    if sparse:
-        layers.weight_gradient(
-            read(x), read(out), read(grad), dropout, write(grad_weight), write(grad_bias)
-        )
-    for start, rows, after in _tiles(x, grad) if grad_x is not None or not sparse else ():
-        part = slice(start, start + rows.size(0))
-        tile = after if out is None else _before_activation(after, out[part], dropout, None)
-        if grad_x is not None:
-            torch.bmm(_by_head(tile, heads), weight, out=grad_x[part].transpose(0, 1))
-        if not sparse:
-            grad_bias += tile.sum(0, dtype=torch.float32)
-            grad_weight += torch.bmm(_by_head(tile, heads).mT, rows.transpose(0, 1), out=product)
-    return grad_weight.to(weight.dtype), grad_bias
-
-
 def _before_activation(grad: Tensor, out: Tensor, dropout: float, on: Stream) -> Tensor:
     before = empty(grad.shape, grad.dtype, grad.device)
     layers.activate_backward(read(grad), read(out), dropout, write(before), on)
@@ -109,12 +77,6 @@ def _before_activation(grad: Tensor, out: Tensor, dropout: float, on: Stream) ->
 def _by_head(matrix: Tensor, heads: int) -> Tensor:
     """A [heads, rows, width] view."""
     return torch.unflatten(matrix, 1, (heads, -1)).transpose(0, 1)
-
-
-def _tiles(x: Tensor, matrix: Tensor) -> list[tuple[int, Tensor, Tensor]]:
-    """Each tile's first row, and its rows of both."""
-    step = max(1, _TILE_VALUES // matrix.size(1))
-    return [(i, x[i : i + step], matrix[i : i + step]) for i in range(0, x.size(0), step)]
 
 
 @linear.register_fake

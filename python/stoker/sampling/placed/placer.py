@@ -19,6 +19,7 @@ from stoker.runtime.memory import format_size
 from stoker.runtime.ranks import Ranks
 from stoker.sampling.attributes import Attribute, Slot, attributes_of
 from stoker.sampling.backends.self_check import why_not_sample_on
+from stoker.sampling.last_hop import KEYS
 from stoker.sampling.options import Resources
 from stoker.sampling.placed.copies import Copies
 from stoker.sampling.placed.paging import move_to_huge_pages, page_singly
@@ -64,6 +65,9 @@ class Placer:
 
     def place(self, data: PygData) -> Placement:
         template = template_of(data)
+        if last_hop := self._rules.options.last_hop:
+            last_hop.require_features(data.x)
+            template[KEYS[last_hop.aggr]] = last_hop.rows
         attributes = attributes_of(self._source, template)
         values = {slot: attribute.value for slot, attribute in attributes.items()}
         tables = self._tables_over(attributes)

@@ -4,21 +4,16 @@ Ordinary features are left as they are. Others are standardised in float64 befor
 them, into a copy that loaders and tables treat as they would a store's own array.
 """
 
-import math
-import mmap
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from stoker.graph import Graph, NodeSet
 from stoker.runtime.errors import InputError
 from stoker.store.columns import Role
-from stoker.table.chunks import fill
-from stoker.table.files import RowFile, remember_file
+from stoker.table.files import collected
 from stoker.training.data.features import first_not_finite, read_rows, sample_rows, width_of
 
 # A column is huge if its root mean square is above this.
@@ -29,8 +24,6 @@ _FAINT_SPAN, _FAINT_OFFSET = 0.01, 8.0
 _SHARE_OF_FAINT_COLUMNS = 0.02
 # One stray value must not swamp every node that hears of it.
 _MOST_DEVIATIONS = 100.0
-# A larger copy goes to a temporary file.
-_MOST_BYTES_IN_MEMORY = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -120,13 +113,4 @@ def _copy(nodes: NodeSet, scaling: Scaling) -> Tensor:
             narrow[:, columns] = standard.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).float()
             yield narrow
 
-    shape = nodes.num_nodes, width_of(nodes)
-    if math.prod(shape) * torch.float32.itemsize <= _MOST_BYTES_IN_MEMORY:
-        x = torch.empty(shape, dtype=torch.float32)
-        fill(x, chunks())
-        return x
-    file = RowFile.temporary(chunks())
-    pages = mmap.mmap(file.descriptor, 0)
-    x = torch.from_numpy(np.frombuffer(pages, np.float32).reshape(shape))
-    remember_file(x, RowFile(os.dup(file.descriptor)))
-    return x
+    return collected(chunks(), (nodes.num_nodes, width_of(nodes)))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
+from stoker._native.engine import core
 from stoker.runtime.errors import InputError
 from stoker.training.settings import Settings
 
@@ -36,8 +37,14 @@ def half_precision(device: torch.device) -> torch.dtype:
     return torch.float16 if old else torch.bfloat16
 
 
+def has_half_precision(device: torch.device) -> bool:
+    """A CPU without instructions for bfloat16 multiplies it more slowly than float32."""
+    return device.type != "cpu" or core.has_bfloat16_unit()
+
+
 def autocast(settings: Settings, device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, half_precision(device), settings.amp)
+    enabled = settings.amp and has_half_precision(device)
+    return torch.autocast(device.type, half_precision(device), enabled)
 
 
 @contextmanager

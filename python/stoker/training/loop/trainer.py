@@ -35,7 +35,7 @@ class Trainer:
     ) -> None:
         self._task, self._settings, self._device, self._progress = task, settings, device, progress
         self._ranks = job_ranks()
-        self.train, self._held_out = task.examples(settings, device)
+        self.train, self._held_out = task.examples(settings, device, progress)
         torch.manual_seed(settings.seed)
         self.model = task.model(settings, device)
         self._step = Step(self.model, self.train, settings, device, capturable=task.capturable)

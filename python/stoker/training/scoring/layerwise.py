@@ -90,8 +90,8 @@ class Outputs:
     def put(self, start: int, rows: Tensor) -> None:
         self.rows[start : start + len(rows)] = rows
 
-    def gather_trusted(self, ids: Tensor) -> Tensor:
-        return self.rows.index_select(0, ids.to(self.rows.device))
+    def gather_trusted(self, ids: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
+        return self.rows.index_select(0, ids.to(self.rows.device)).to(dtype=out_dtype)
 
     def resident(self, device: torch.device) -> Tensor | None:
         return self.rows if device == self.rows.device else None

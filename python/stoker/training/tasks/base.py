@@ -14,7 +14,7 @@ from torch.nn import Module
 from stoker.graph import Graph
 from stoker.loader.base import SamplingLoader
 from stoker.runtime.errors import InputError
-from stoker.runtime.progress import Progress
+from stoker.runtime.progress import Progress, silent
 from stoker.runtime.ranks import job_ranks
 from stoker.training.data.fingerprint import Fingerprint
 from stoker.training.data.scaling import Scalings
@@ -149,7 +149,7 @@ class Task(ABC):
 
     @abstractmethod
     def examples(
-        self, settings: Settings, device: torch.device
+        self, settings: Settings, device: torch.device, progress: Progress = silent
     ) -> tuple[Examples, Mapping[str, HeldOut]]:
         """Those to train on, and those of val and test unless they are empty. Collective."""
 

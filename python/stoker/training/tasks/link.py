@@ -15,7 +15,7 @@ from stoker.graph import EdgeType, Graph
 from stoker.graph.topology import build_csc
 from stoker.loader import LinkNeighborLoader
 from stoker.runtime.errors import InputError
-from stoker.runtime.progress import Progress
+from stoker.runtime.progress import Progress, silent
 from stoker.sampling.negatives import Negatives
 from stoker.training.data.scaling import Scalings, fit_scalings, scaled
 from stoker.training.data.splits import SPLITS
@@ -236,7 +236,7 @@ class LinkPrediction(Task):
         return Encoder(self.graph, settings, device)
 
     def examples(
-        self, settings: Settings, device: torch.device
+        self, settings: Settings, device: torch.device, progress: Progress = silent
     ) -> tuple[TrainingEdges, dict[str, HeldOutEdges]]:
         links, options = self.links, loader_options(settings, device)
         loader = LinkNeighborLoader(
@@ -253,7 +253,7 @@ class LinkPrediction(Task):
             liked = torch.cat([liked, torch.arange(links.size[0]).expand(2, -1)], dim=1)
         known = known_pairs(liked, links.size, device)
 
-        del options["batch_size"], options["seed"]
+        del options["batch_size"], options["seed"], options["labor"]
         sweep, held_out = Sweep(self.graph, settings.hidden, **options), {}
         real = build_csc(links.edges[0], links.edges[1], links.size)
         negatives = Negatives(NegativeSampling("binary"), links.size, [real])

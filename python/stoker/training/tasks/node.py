@@ -18,14 +18,14 @@ from stoker.graph import EdgeSet, Graph
 from stoker.loader import NeighborLoader
 from stoker.nn.models import SampledGNN
 from stoker.runtime.errors import InputError
-from stoker.runtime.progress import Progress
+from stoker.runtime.progress import Progress, silent
 from stoker.runtime.ranks import job_ranks
-from stoker.training.data.features import FEATURES, features_of, width_of, with_only
+from stoker.training.data.features import features_of, width_of, with_only
 from stoker.training.data.labels import classes_of, require_no_copy, require_two_classes
 from stoker.training.data.scaling import Scalings, fit_scalings, scaled
 from stoker.training.data.splits import given_splits, random_splits
 from stoker.training.job.device import autocast
-from stoker.training.loading import loader_options, with_stored_features
+from stoker.training.loading import loader_options, with_last_hop, with_stored_features
 from stoker.training.metrics import LOSS, Metric, Observed, Scorecard
 from stoker.training.scoring.files import Columns, write_embeddings, write_nodes
 from stoker.training.scoring.layerwise import infer
@@ -34,6 +34,8 @@ from stoker.training.tasks.base import Examples, Prediction, Question, Task, Tra
 from stoker.training.weights import load_weights
 
 ACCURACY = Metric("accuracy", "Accuracy")
+FIXED_AGGREGATORS = {"sage": "mean", "gcn": "gcn"}
+"""By model, where the first layer's aggregate of all neighbours is the same in every batch."""
 
 
 @dataclass(frozen=True)
@@ -164,9 +166,13 @@ class NodeClassification(Task):
         return _new_model(settings, self.shape).to(device)
 
     def examples(
-        self, settings: Settings, device: torch.device
+        self, settings: Settings, device: torch.device, progress: Progress = silent
     ) -> tuple[LabelledNodes, dict[str, LabelledNodes]]:
-        graph, found = with_stored_features(self.graph, settings, device), {}
+        found, last_hop = {}, None
+        if settings.fanout[-1] == -1 and (aggr := FIXED_AGGREGATORS.get(settings.model)):
+            graph, last_hop = with_last_hop(self.graph, aggr, settings, device, progress)
+        else:
+            graph = with_stored_features(self.graph, settings, device)
         for split, nodes in self.splits.items():
             if not len(nodes):
                 continue
@@ -177,9 +183,10 @@ class NodeClassification(Task):
                 shuffle=split == "train" or settings.steps is not None,
                 **loader_options(settings, device),
                 distributed=job_ranks().size > 1,
+                last_hop=last_hop,
             )
             # Rows that the model would have to copy are better copied ahead of time.
-            in_place = loader.tables()[FEATURES].resident(device) is not None
+            in_place = all(table.resident(device) is not None for table in loader.tables().values())
             loader.gather = settings.model == "gat" or not in_place
             found[split] = LabelledNodes(loader, self.labels[nodes].to(device), settings)
         return found.pop("train"), found

@@ -1,0 +1,165 @@
+"""A last hop of -1, aggregated once for all batches."""
+
+import weakref
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from stoker._native.engine import core, graph
+from stoker.graph import Graph
+from stoker.graph.source import read_source
+from stoker.graph.topology import Csc
+from stoker.placement.budget import edges_in, survey
+from stoker.runtime.errors import InputError
+from stoker.runtime.pickling import Portable
+from stoker.runtime.progress import Progress, silent
+from stoker.runtime.tensors import as_tensor
+from stoker.table import Table
+from stoker.table.files import collected
+
+KEYS = {aggr: f"last_hop_{aggr}" for aggr in ("mean", "sum", "gcn")}
+"""The name of a batch's rows for each aggregator."""
+
+_NODES_TO_GLANCE_AT = 128
+_FEWEST_BYTES_AT_ONCE = 16 << 20
+_NODES_PER_CALL = 1 << 15
+
+
+class LastHop(Portable):
+    """Each node's aggregate of all its neighbours' `x`, for a loader's `last_hop`.
+
+    Args:
+        data: A homogeneous graph. Its `x` and its edges must not change afterwards.
+        aggr: That of the model's first layer: "mean" or "sum" for GraphSAGE, or "gcn".
+        threads: By default, the cores this process may use.
+        memory: Host memory to compute it in. A larger `x` is read in several passes.
+    """
+
+    def __init__(
+        self,
+        data: Data | Graph,
+        aggr: str = "mean",
+        *,
+        threads: int | None = None,
+        memory: int | str | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        if aggr not in KEYS:
+            raise InputError(f"aggr is {aggr!r}, but must be one of {', '.join(KEYS)}")
+        source = data.source() if isinstance(data, Graph) else read_source(data, threads)
+        if source.heterogeneous:
+            raise InputError("LastHop needs a homogeneous graph")
+        (csc,) = source.topology.values()
+        x: Any = (data.attributes_to_pyg() if isinstance(data, Graph) else data).x
+        table = _table_of(x)
+        room = (survey(None, memory).memory - edges_in([csc]).nbytes) // survey().local
+        sums = _Sums(csc, table, aggr, threads or core.usable_cores())
+        self.aggr = aggr
+        self.rows: Tensor | Table = collected(sums.in_blocks(room, progress), table.shape)
+        """In float32. A large array maps a temporary file, and is placed as a store's would be."""
+        self._edges, self._features = _digest_of_edges(csc), _digest_of_rows(table)
+        self._watched = (weakref.ref(x), x._version) if _has_version(x) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_watched": None}
+
+    def __repr__(self) -> str:
+        return f"LastHop({self.aggr!r}, {list(self.rows.shape)})"
+
+    def require_edges(self, csc: Csc) -> None:
+        if _digest_of_edges(csc) != self._edges:
+            raise InputError("last_hop was computed on other edges; make a LastHop of this graph")
+
+    def require_features(self, x: Any) -> None:
+        """It goes by a tensor's version and by a few rows, as reading all would cost a pass."""
+        table, watched = _table_of(x), self._watched
+        written = watched and watched[0]() is x and getattr(x, "_version", None) != watched[1]
+        if written or not (table.home.collective or _digest_of_rows(table) == self._features):
+            raise InputError("x has changed since last_hop was computed; make a new LastHop")
+
+
+class _Sums:
+    """Blocks of destinations against blocks of sources, so that x is only ever read in order."""
+
+    def __init__(self, csc: Csc, x: Table, aggr: str, threads: int) -> None:
+        self._csc, self._x, self._aggr, self._threads = csc, x, aggr, threads
+        self._view, self._scales = csc.view(), None
+        if aggr == "gcn":
+            others, loops = torch.empty(2, csc.num_destinations, dtype=torch.float32, device="cpu")
+            graph.count_degrees(self._view, others, loops, threads)
+            self._scales = (others + 1).rsqrt()
+
+    def in_blocks(self, room: int, progress: Progress) -> Iterator[Tensor]:
+        nodes, width = self._x.shape
+        fitting = max(1, max(room, _FEWEST_BYTES_AT_ONCE) // (4 * width))
+        whole = self._read(range(nodes)) if nodes <= fitting else None
+        step = _NODES_PER_CALL if whole is not None else -(-fitting // 2)
+        blocks = [range(first, min(first + step, nodes)) for first in range(0, nodes, step)]
+        sources = blocks if whole is None else [range(nodes)]
+        with progress("Aggregating the last hop", nodes * len(sources)) as advance:
+            for targets in blocks:
+                out = torch.zeros(len(targets), width, dtype=torch.float32, device="cpu")
+                for block in sources:
+                    rows = self._read(block) if whole is None else whole
+                    for start in range(0, len(out), _NODES_PER_CALL):
+                        part = out[start : start + _NODES_PER_CALL]
+                        self._add(rows, block.start, part, targets.start + start)
+                        advance(len(part))
+                    del rows
+                yield self._scaled(out, targets)
+
+    def _add(self, rows: Tensor, first_source: int, out: Tensor, first_target: int) -> None:
+        gcn = self._scales, self._aggr == "gcn"
+        graph.add_neighbors(self._view, rows, first_source, *gcn, out, first_target, self._threads)
+
+    def _scaled(self, sums: Tensor, targets: range) -> Tensor:
+        if self._scales is not None:
+            return sums.mul_(self._scales[targets.start : targets.stop, None])
+        degrees = self._csc.offsets[targets.start : targets.stop + 1].diff()
+        return sums.div_(degrees.clamp(min=1)[:, None]) if self._aggr == "mean" else sums
+
+    def _read(self, nodes: range) -> Tensor:
+        x = self._x
+        resident = x.resident(torch.device("cpu"))
+        if len(nodes) == x.shape[0] and resident is not None and x.dtype == torch.float32:
+            return resident
+        rows, first = torch.empty(len(nodes), x.shape[1], dtype=torch.float32, device="cpu"), 0
+        for stored in x.stored_rows(x.format, nodes):
+            piece = Table.over(stored.cpu(), x.format)
+            rows[first : first + len(stored)] = piece.gather(
+                torch.arange(len(stored), device="cpu")
+            )
+            first += len(stored)
+        return rows
+
+
+def _table_of(x: Any) -> Table:
+    shape = list(getattr(x, "shape", ()))
+    dense = getattr(x, "layout", None) == torch.strided or not isinstance(x, Tensor)
+    if len(shape) != 2 or not shape[1] or not dense or getattr(x, "requires_grad", False):
+        raise InputError("a last hop needs an x that is a dense matrix and needs no gradient")
+    return x if isinstance(x, Table) else Table.over(as_tensor(x))
+
+
+def _has_version(x: object) -> bool:
+    return isinstance(x, Tensor) and not x.is_inference()
+
+
+def _some_of(count: int) -> Tensor:
+    return torch.arange(0, count, max(1, count // _NODES_TO_GLANCE_AT), device="cpu")
+
+
+def _digest_of_rows(x: Table) -> tuple[int, ...]:
+    rows = x.gather(_some_of(x.shape[0])).to("cpu", torch.float32)
+    return *x.shape, zlib.crc32(rows.numpy().data)
+
+
+def _digest_of_edges(csc: Csc) -> tuple[int, ...]:
+    """It does not depend on the order of a node's edges."""
+    nodes = _some_of(csc.num_destinations)
+    ends = zip(csc.offsets[nodes].tolist(), csc.offsets[nodes + 1].tolist(), strict=True)
+    return csc.num_edges, *(int(csc.neighbors[begin:end].sum()) for begin, end in ends)
