@@ -115,7 +115,9 @@ bool pick(const Policy policy, const Expansion expansion, const Neighbors neighb
   const auto row_at = [&](int64_t local) { return neighbors.row(node_at(local), local); };
   for (int64_t local = first; local < last; ++local) {
     if (local + kNodesAhead < std::ssize(keys)) {
-      __builtin_prefetch(csc.offsets + row_at(local + kNodesAhead));
+      const int64_t* const ends = csc.offsets + row_at(local + kNodesAhead);
+      __builtin_prefetch(ends);
+      __builtin_prefetch(ends + 1);  // One time in eight, that is the next line.
     }
     if constexpr (requires { prefetch_for(policy, Ids{}, Neighborhood{}); }) {
       if (local + kNodesAheadForDraws < std::ssize(keys)) {
