@@ -17,7 +17,7 @@ namespace stoker {
 namespace {
 
 constexpr int64_t kLine = 64;
-constexpr int64_t kLinesAhead = 96;
+constexpr int64_t kLinesAhead = 256;
 
 using Rows = std::span<const std::byte* const>;
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kNodesAhead = 32;
 constexpr int64_t kNodesAheadForDraws = 4;
-constexpr int64_t kEdgesPerTile = 1024;
+constexpr int64_t kEdgesPerTile = 2048;
 // Up to this fanout, comparing with the earlier draws is faster than keeping a bit per edge.
 constexpr int64_t kFewDraws = 10;
 

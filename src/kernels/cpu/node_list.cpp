@@ -9,7 +9,7 @@
 namespace stoker {
 namespace {
 
-constexpr int64_t kAhead = 64;
+constexpr int64_t kAhead = 192;
 
 struct DirectIndex {
   uint32_t* entries;
