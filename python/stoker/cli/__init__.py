@@ -13,6 +13,7 @@ import typer
 
 import stoker
 from stoker.cli import commands
+from stoker.cli.lifetime import leave_at_once
 from stoker.runtime.errors import InputError
 
 
@@ -29,6 +30,16 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         print(f"stoker: {_describe(error)}", file=sys.stderr)
         sys.exit(2)
     sys.exit(0)
+
+
+def script() -> NoReturn:
+    """The installed command, which has its process to itself."""
+    try:
+        main()
+    except SystemExit as stop:
+        if not stop.code:
+            leave_at_once()
+        raise
 
 
 def _app(wanted: str | None) -> typer.Typer:

@@ -40,9 +40,9 @@ void list_lines(const FirstLayer& op, int64_t first, int64_t last, Lookahead& lo
 }
 
 template <class Stored, class T, class Vector>
-void compute(const FirstLayer op, Tiles& tiles) {
+void compute(const FirstLayer op, Weight& weight, Tiles& tiles) {
   const int64_t in_width = op.sums.out.stride;
-  TileProducts<T, Vector> products(op.weight, 1, op.activation.x.width, in_width, false);
+  TileProducts<T, Vector> products(weight);
   RowSums<Stored, Vector> sums(op.sums);
   Lookahead lookahead;
   const auto nothing = [](int64_t) {};
@@ -59,9 +59,10 @@ void compute(const FirstLayer op, Tiles& tiles) {
 
 template <class Stored>
 void compute_on_all_threads(const FirstLayer& op) {
+  Weight weight(op.weight, 1, op.activation.x.width, op.sums.out.stride, false);
   Tiles tiles(op.activation.x.count, kProductTile);
   const auto body = [&]<class T, class Vector>(T, std::type_identity<Vector>) {
-    compute<Stored, T, Vector>(op, tiles);
+    compute<Stored, T, Vector>(op, weight, tiles);
   };
 #pragma omp parallel if (tiles.are_many())
   with_products(op.sums.out.dtype, body);

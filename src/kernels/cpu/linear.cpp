@@ -7,11 +7,10 @@ namespace stoker::layers {
 namespace {
 
 template <class T, class Vector>
-void project(const Linear op, Tiles& tiles) {
+void project(const Linear op, Weight& weight, Tiles& tiles) {
   const Activation& end = op.activation;
   const auto* const x = static_cast<const T*>(op.x.data);
-  TileProducts<T, Vector> products(op.weight, op.x.heads, end.x.width / op.x.heads, op.x.width,
-                                   false);
+  TileProducts<T, Vector> products(weight);
   Lookahead lookahead;
   tiles.take([&](int64_t first, int64_t last, int64_t ahead) {
     lookahead.clear();
@@ -24,13 +23,12 @@ void project(const Linear op, Tiles& tiles) {
 }
 
 template <class T, class Vector>
-void project_back(const InputGradient op, Tiles& tiles) {
+void project_back(const InputGradient op, Weight& weight, Tiles& tiles) {
   const auto* const grad = static_cast<const T*>(op.before.grad.data);
   const auto* const output = static_cast<const T*>(op.before.output);
   auto* const out = static_cast<T*>(op.out.data);
   const int64_t width = op.before.grad.width, stride = op.out.stride;
-  TileProducts<T, Vector> products(op.weight, op.out.heads, op.out.width, width / op.out.heads,
-                                   true);
+  TileProducts<T, Vector> products(weight);
   std::vector<T> passed(output == nullptr ? 0 : kProductTile * width);
   Lookahead lookahead;
   tiles.take([&](int64_t first, int64_t last, int64_t ahead) {
@@ -65,18 +63,20 @@ bool has_products(Dtype dtype) {
 }
 
 void linear(const Linear& op) {
+  Weight weight(op.weight, op.x.heads, op.activation.x.width / op.x.heads, op.x.width, false);
   Tiles tiles(op.x.count, kProductTile);
 #pragma omp parallel if (tiles.are_many())
   with_products(op.x.dtype, [&]<class T, class Vector>(T, std::type_identity<Vector>) {
-    project<T, Vector>(op, tiles);
+    project<T, Vector>(op, weight, tiles);
   });
 }
 
 void input_gradient(const InputGradient& op) {
+  Weight weight(op.weight, op.out.heads, op.out.width, op.before.grad.width / op.out.heads, true);
   Tiles tiles(op.out.count, kProductTile);
 #pragma omp parallel if (tiles.are_many())
   with_products(op.out.dtype, [&]<class T, class Vector>(T, std::type_identity<Vector>) {
-    project_back<T, Vector>(op, tiles);
+    project_back<T, Vector>(op, weight, tiles);
   });
 }
 

@@ -2,6 +2,8 @@
 // float, or two bfloat16s that are neighbours along the sum.
 #pragma once
 
+#include <any>
+#include <mutex>
 #include <vector>
 
 #include "kernels/cpu/prefetch.h"
@@ -126,25 +128,52 @@ class Panels {
   std::vector<Vector> words_;
 };
 
-// One thread's products of tiles of rows with a layer's weight, head by head.
+// A layer's weight, [heads, out_width, in_width], or with the last two the other way round if
+// `transposed`. The first thread that needs its panels makes them for all.
+class Weight {
+ public:
+  Weight(const void* data, int64_t heads, int64_t out_width, int64_t in_width, bool transposed)
+      : out_width(out_width),
+        in_width(in_width),
+        data_(data),
+        heads_(heads),
+        transposed_(transposed) {}
+
+  template <class T, class Vector>
+  const std::vector<Panels<Vector>>& by_head() {
+    std::call_once(made_, [this] {
+      auto& panels = panels_.emplace<std::vector<Panels<Vector>>>();
+      for (int64_t head = 0; head < heads_; ++head) {
+        panels.push_back(
+            Panels<Vector>::of(static_cast<const T*>(data_) + head * out_width * in_width, in_width,
+                               out_width, transposed_ ? out_width : 1, transposed_ ? 1 : in_width));
+      }
+    });
+    return std::any_cast<std::vector<Panels<Vector>>&>(panels_);
+  }
+
+  const int64_t out_width;
+  const int64_t in_width;
+
+ private:
+  const void* data_;
+  int64_t heads_;
+  bool transposed_;
+  std::once_flag made_;
+  std::any panels_;
+};
+
+// One thread's products of tiles of rows with a weight, head by head.
 template <class T, class Vector>
 class TileProducts {
  public:
-  // `weight` is [heads, out_width, in_width], or the last two the other way round if `transposed`.
-  TileProducts(const void* weight, int64_t heads, int64_t out_width, int64_t in_width,
-               bool transposed)
-      : in_width_(in_width),
-        out_width_(out_width),
+  explicit TileProducts(Weight& weight)
+      : weights_(weight.by_head<T, Vector>()),
+        in_width_(weight.in_width),
+        out_width_(weight.out_width),
         // A head's padding is overwritten by the next head, and the last one's lies past the row.
-        stride_(round_up(heads * out_width, Vector::kLanes) + Vector::kLanes),
-        products_(kProductTile * stride_ / Vector::kLanes) {
-    weights_.reserve(heads);
-    for (int64_t head = 0; head < heads; ++head) {
-      weights_.push_back(
-          Panels<Vector>::of(static_cast<const T*>(weight) + head * out_width * in_width, in_width,
-                             out_width, transposed ? out_width : 1, transposed ? 1 : in_width));
-    }
-  }
+        stride_(round_up(std::ssize(weights_) * out_width_, Vector::kLanes) + Vector::kLanes),
+        products_(kProductTile * stride_ / Vector::kLanes) {}
 
   // `lookahead` lists what the next tile needs.
   void multiply(const T* rows, int64_t count, Lookahead& lookahead) {
@@ -160,10 +189,10 @@ class TileProducts {
   float* row(int64_t i) { return reinterpret_cast<float*>(products_.data()) + i * stride_; }
 
  private:
+  const std::vector<Panels<Vector>>& weights_;
   int64_t in_width_;
   int64_t out_width_;
   int64_t stride_;
-  std::vector<Panels<Vector>> weights_;
   std::vector<Vector> products_;
 };
 

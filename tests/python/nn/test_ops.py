@@ -239,7 +239,7 @@ def test_the_cpus_products_are_float64s(
 ):
     monkeypatch.setattr(products, "_TILE_VALUES", 1000)
     if not own_kernels:
-        monkeypatch.setattr(products, "suits_kernels", lambda weight: False)
+        monkeypatch.setattr(products, "suits_kernels", lambda *_: False)
     torch.manual_seed(0)
     x, weight = leaf(700, heads, width).to(dtype), leaf(heads, out_width, width).to(dtype)
     bias = leaf(heads * out_width)

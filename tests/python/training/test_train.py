@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+from pathlib import Path
 from statistics import mean
 
 import pytest
@@ -37,6 +40,16 @@ def test_each_model_learns(train, store, data, model, flags):
     result = train(store(data), "--model", model, "--epochs", 6, *flags)
     assert result["test_accuracy"] > 0.85
     assert all(0 <= e["loader_wait_seconds"] < e["seconds"] for e in result["epochs"])
+
+
+def test_the_installed_command_ends_quickly_but_loses_nothing(small, store, data, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import atexit; atexit.register(print, 'the end')")
+    command = Path(sys.executable).with_name("stoker"), "train", store(data), "--epochs", 1, *small
+    words = ["env", f"PYTHONPATH={tmp_path}", *map(str, command), "--out", tmp_path / "run"]
+    ended = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert ended.stdout.startswith("Test accuracy") and ended.stdout.endswith("the end\n")
+    assert ended.stderr.splitlines()[-1].startswith("The run is in")
+    assert (tmp_path / "run" / "curves.png").read_bytes().endswith(b"IEND\xaeB`\x82")
 
 
 def test_labor_draws_other_batches(train, store, data):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from stoker.cli.lifetime import heavy_imports
 from stoker.cli.output import progress, stderr, stdout
 
 app = typer.Typer()
@@ -33,8 +34,9 @@ def predict(
     ] = "auto",
 ) -> None:
     """Classify every node, or recommend new edges for it, with a run's best model."""
-    from stoker.training import predict as library
-    from stoker.training.tasks.base import Question
+    with heavy_imports():
+        from stoker.training import predict as library
+        from stoker.training.tasks.base import Question
 
     written = library.predict(
         run,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from stoker.cli.lifetime import heavy_imports
 from stoker.cli.output import print_json, progress, stderr, stdout
 from stoker.cli.ranks import relaunch
 from stoker.runtime.errors import InputError
@@ -141,12 +142,14 @@ def train(
         raise InputError(NO_GRAPH)
     machine = Settings.of_the_machine(given)
     if "task" in given and not resume:  # No rank is started for a task that would refuse it.
-        from stoker.training.train import new_settings
+        with heavy_imports():
+            from stoker.training.train import new_settings
 
         new_settings(given)
     relaunch(context, machine)
 
-    from stoker.training import train as library
+    with heavy_imports():
+        from stoker.training import train as library
 
     outcome = library.train(given, out, resume=resume, note=stderr.print, progress=progress)
     if outcome and as_json:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from stoker.cli.lifetime import heavy_imports
 from stoker.cli.output import print_json, print_table, stderr, stdout
 from stoker.cli.ranks import on_devices
 from stoker.runtime.atomic import check_destination, staged_file
@@ -70,10 +71,11 @@ def tune(
     if target_accuracy is not None and plot.exists() and _MAKER.encode() not in plot.read_bytes():
         raise InputError(f"the plot would replace {plot}, which is not tune's; give another --out")
 
-    from stoker.runtime.ranks import job_ranks
-    from stoker.speed import tuning
-    from stoker.training.job.device import matmul_precision
-    from stoker.training.job.rank import load_graph
+    with heavy_imports():
+        from stoker.runtime.ranks import job_ranks
+        from stoker.speed import tuning
+        from stoker.training.job.device import matmul_precision
+        from stoker.training.job.rank import load_graph
 
     def report(trial: "Trial") -> None:
         if job_ranks().rank == 0:

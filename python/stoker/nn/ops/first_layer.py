@@ -43,7 +43,7 @@ def first_layer(
     )
     edges = *read_edges(offsets, sources, weights), mean, with_roots
     sums = read(x), read(ids), edges, None if known is None else (read(known), read(known_ids))
-    if products.suits_kernels(weight, _MOST_BYTES):
+    if weight.nbytes <= _MOST_BYTES and products.suits_kernels(weight, out.size(0)):
         ending = read(bias), relu, dropout, read(seed)
         layers.first_layer(*sums, write(rows), read(weight), *ending, write(out))
     else:

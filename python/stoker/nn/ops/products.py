@@ -14,7 +14,9 @@ from torch import Tensor
 from stoker._native import layers
 from stoker.nn.ops.native import empty, read, write
 
-_MOST_BYTES = 640 << 10
+# The kernels first rearrange the weight, which takes enough rows to repay. Its gradient is summed
+# by each thread in the L2 cache.
+_MOST_BYTES, _BYTES_PER_ROW, _MOST_BYTES_SUMMED = 4 << 20, 8 << 10, 640 << 10
 _TILE_VALUES = 1 << 20
 
 
@@ -27,7 +29,7 @@ def forward(
     seed: Tensor | None,
     out: Tensor,
 ) -> None:
-    if suits_kernels(weight):
+    if suits_kernels(weight, x.size(0)):
         layers.linear(read(x), read(weight), read(bias), relu, dropout, read(seed), write(out))
         return
     for part in _tiles(x, out):
@@ -53,9 +55,10 @@ def backward(
     """The gradients of weight and bias. It also fills `grad_x`."""
     grad_weight = weight.new_zeros(weight.shape, dtype=torch.float32)
     grad_bias = grad.new_zeros(grad.size(1), dtype=torch.float32)
-    grad, own = grad.contiguous(), suits_kernels(weight)
+    grad, own = grad.contiguous(), suits_kernels(weight, x.size(0))
     # Skipping what ReLU stops pays at any size.
-    if summed := own or (out is not None and x.dtype == torch.float32 and weight.numel() > 0):
+    sparse = out is not None and x.dtype == torch.float32 and weight.numel() > 0
+    if summed := sparse or (own and weight.nbytes <= _MOST_BYTES_SUMMED):
         sums = write(grad_weight), write(grad_bias)
         layers.weight_gradient(read(x), read(out), read(grad), dropout, *sums)
     if own and grad_x is not None:
@@ -76,7 +79,8 @@ def backward(
     return grad_weight.to(weight.dtype), grad_bias
 
 
-def suits_kernels(weight: Tensor, most_bytes: int = _MOST_BYTES) -> bool:
+def suits_kernels(weight: Tensor, rows: int) -> bool:
+    most_bytes = min(_MOST_BYTES, _BYTES_PER_ROW * max(rows, 8))
     bfloat16 = weight.dtype == torch.bfloat16 and layers.multiplies_bfloat16()
     return (bfloat16 or weight.dtype == torch.float32) and 0 < weight.nbytes <= most_bytes
 

@@ -185,9 +185,10 @@ class NodeClassification(Task):
                 distributed=job_ranks().size > 1,
                 last_hop=last_hop,
             )
-            # Rows that the model would have to copy are better copied ahead of time.
+            # Rows that the model would have to copy are better copied ahead of time, unless that
+            # takes the same cores.
             in_place = all(table.resident(device) is not None for table in loader.tables().values())
-            loader.gather = settings.model == "gat" or not in_place
+            loader.gather = not in_place or (settings.model == "gat" and device.type != "cpu")
             found[split] = LabelledNodes(loader, self.labels[nodes].to(device), settings)
         return found.pop("train"), found
 
