@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import peers, workloads
+from benchmarks import machine, peers, workloads
+from benchmarks.loading.traffic import bytes_per_batch
 from benchmarks.table import Row, print_table
 from benchmarks.workloads import FANOUTS
 from stoker._native.engine.core import usable_cores
@@ -32,12 +33,17 @@ def throughput(
     label = f"{name} {','.join(map(str, fanouts))}"
     edges = ", ".join(f"{library} {r[0]['edges'] / 1000:,.0f}k" for library, r in results.items())
     yield Row(f"{label}: edges per batch", edges)
+    moved, limit = bytes_per_batch(folder, fanouts), machine.bytes_per_second()
     for case, (work, target) in enumerate(zip(("sampling", "with gather"), targets, strict=True)):
         times = {library: result[case]["ms"] for library, result in results.items()}
         ratio = min(ms for library, ms in times.items() if library != "Stoker") / times["Stoker"]
         listed = ", ".join(f"{library} {ms:.1f}" for library, ms in times.items())
         verdict = (f"{target}×", ratio >= target) if target else ("", None)
         yield Row(f"{label}: {work}, ms", f"{listed}: {ratio:.1f}×", *verdict)
+        rate = 1000 * moved[case] / times["Stoker"]
+        yield Row(
+            f"{label}: {work}, GB/s", f"{rate / 1e9:.1f} of {limit / 1e9:.1f}: {rate / limit:.0%}"
+        )
 
 
 def start_up(repeats: int = 3) -> Iterator[Row]:
@@ -65,7 +71,7 @@ def memory() -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
-    "products": lambda: throughput("products", workloads.products(), FANOUTS, (5, 3)),
+    "products": lambda: throughput("products", workloads.products(), FANOUTS, (10, 4)),
     "wide": lambda: throughput("products", workloads.products(), [30, 30, 30]),
     "cnr-2000": lambda: throughput("cnr-2000", workloads.cnr_2000(), FANOUTS),
     "start-up": start_up,

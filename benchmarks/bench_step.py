@@ -1,16 +1,20 @@
 """Whole training steps on the products shape: Stoker against tuned DGL and PyG.
 
-Every contestant trains the same float32 model without dropout, loading and Adam included.
+Every contestant trains the same model without dropout, loading and Adam included, and in float32
+unless a row says otherwise.
 """
 
 import sys
 from typing import Any, NamedTuple
 
-from benchmarks import peers, workloads
-from benchmarks.table import Row, print_table
+import torch
 
-_QUICK: dict[str, Any] = {"warm_up": 3, "steps": 9}
-_SLOW: dict[str, Any] = {"warm_up": 2, "steps": 3}
+from benchmarks import machine, peers, workloads
+from benchmarks.table import Row, print_table
+from stoker._native.engine.core import has_bfloat16_unit
+
+_QUICK: dict[str, Any] = {"warm_up": 5, "steps": 21}
+_SLOW: dict[str, Any] = {"warm_up": 2, "steps": 5}
 _ONCE: dict[str, Any] = {"warm_up": 0, "steps": 2}
 
 
@@ -18,13 +22,10 @@ class Step(NamedTuple):
     seconds: float
     edges: float
     peak_bytes: int
-    product_share: float
+    flops: float = 0
 
     def __str__(self) -> str:
-        return (
-            f"{self.seconds * 1e3:,.0f} ms, {self.product_share:.0%} in matrix products, "
-            f"{self.edges / 1e3:.0f}k edges"
-        )
+        return f"{self.seconds * 1e3:,.0f} ms, {self.edges / 1e3:.0f}k edges"
 
 
 def run(environment: str, model: str, *, tuned: bool = True, **options: Any) -> Step:
@@ -45,8 +46,15 @@ def speed_up(measure: str, ours: Step, theirs: Step, target: float) -> Row:
     return Row(measure, f"{ratio:.2f}×", f"{target:g}×", ratio >= target)
 
 
+def share_of_peak(name: str, step: Step, dtype: torch.dtype) -> Row:
+    rate, peak = step.flops / step.seconds, machine.flops_per_second(dtype)
+    return Row(
+        f"{name}: GFLOP/s in {dtype}", f"{rate / 1e9:.0f} of {peak / 1e9:.0f}: {rate / peak:.0%}"
+    )
+
+
 def compare(
-    model: str, name: str, length: dict[str, Any], over_dgl: float
+    model: str, name: str, length: dict[str, Any], over_dgl: float, over_float32: float
 ) -> tuple[list[Row], Step]:
     """The rows that both models have, and Stoker's step with `gather=False`."""
     in_place, gathered = (run("stoker", model, gather=g, **_QUICK) for g in (False, True))
@@ -62,25 +70,38 @@ def compare(
     share = in_place.peak_bytes / peak
     rows = [
         Row(f"{name}: Stoker, gather=False", str(in_place)),
+        share_of_peak(name, in_place, torch.float32),
         Row(f"{name}: Stoker, gather=True", str(gathered)),
         Row(f"{name}: fastest tuned DGL", str(dgl)),
         speed_up(f"{name}: gather=False against DGL", in_place, dgl, over_dgl),
         Row(f"{name}: peak GiB: gather=False, True, PyG trimmed", peaks),
         Row(f"{name}: peak, gather=False over PyG", f"{share:.2f}", "at most 0.5", share <= 0.5),
     ]
+    rows.append(Row(f"{name}: labor=True", str(run("stoker", model, labor=True, **_QUICK))))
+    if not has_bfloat16_unit():
+        return [*rows, Row(f"{name}: autocast", "skipped: this CPU has no bfloat16")], in_place
+    half = run("stoker", model, amp=True, **_QUICK)
+    rows += [
+        Row(f"{name}: autocast", str(half)),
+        share_of_peak(name, half, torch.bfloat16),
+        speed_up(f"{name}: autocast against float32", half, in_place, over_float32),
+    ]
     return rows, in_place
 
 
 def main() -> None:
-    sage, ours = compare("sage", "SAGE", _QUICK, over_dgl=1.5)
+    sage, ours = compare("sage", "SAGE", _QUICK, over_dgl=2, over_float32=1.8)
     blocks = fastest("pyg", "sage", blocks=True, **_QUICK)
     trimmed = run("pyg", "sage", blocks=False, workers=0, **_SLOW)
+    short = run("stoker", "sage", last_hop=True, **_QUICK)
     sage += [
+        Row("SAGE: fanout 15,10,-1 with last_hop", str(short)),
+        speed_up("SAGE: 15,10,-1 against 15,10,5", short, ours, 1),
         Row("SAGE: tuned PyG, trim_to_layer", str(trimmed)),
         Row("SAGE: tuned PyG, CSR blocks", str(blocks)),
         speed_up("SAGE: gather=False against CSR blocks", ours, blocks, 2),
     ]
-    print_table(sage + compare("gat", "GAT", _SLOW, over_dgl=2.5)[0])
+    print_table(sage + compare("gat", "GAT", _SLOW, over_dgl=4, over_float32=1.6)[0])
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 They are made once and kept under build/workloads, or under $STOKER_WORKLOADS.
 """
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -33,17 +34,43 @@ def store(shape: str, scale: float = 1) -> Path:
 
 
 def products(scale: float = 1) -> Path:
-    """A folder of x, y, train (node ids) and edge_index, sorted by destination, in that shape."""
+    """A folder of x, y, train and val (node ids) and edge_index, sorted by destination."""
+    return _arrays_of(store("products", scale))
 
-    def make() -> Arrays:
-        import stoker
 
-        data = stoker.open(store("products", scale)).to_pyg()
-        train = data.train_mask.nonzero().view(-1)
-        tensors = {"x": data.x, "y": data.y, "train": train, "edge_index": data.edge_index}
-        return {name: tensor.numpy() for name, tensor in tensors.items()}
+def facebook_pages() -> tuple[Path, Path] | None:
+    """The store and the arrays of the real graph, split 60:20:20; None if it is not here."""
+    import torch
+    from torch_geometric.data import Data
+    from torch_geometric.utils import to_undirected
 
-    return _cached(f"products-{scale:g}", make)
+    import stoker
+
+    source, path = REAL_GRAPHS / "facebook-pages", FOLDER / "facebook-pages.stoker"
+    if not source.exists():
+        return None
+    if not path.exists():
+        table: dict[str, Any] = {
+            "delimiter": ",",
+            "skiprows": 1,
+            "quotechar": '"',
+            "comments": None,
+        }
+        edges = np.loadtxt(source / "facebook_edges.csv", np.int64, **table)
+        kinds = np.loadtxt(
+            source / "facebook_target.csv", str, usecols=3, encoding="utf-8", **table
+        )
+        words = json.loads((source / "facebook_features.json").read_text())
+        x = torch.zeros(len(kinds), 1 + max(map(max, words.values())))
+        for node, columns in words.items():
+            x[int(node), columns] = 1
+        y = torch.from_numpy(np.unique(kinds, return_inverse=True)[1])
+        data = Data(x, to_undirected(torch.from_numpy(edges.T)), y=y)
+        fifth = torch.randperm(len(x), generator=torch.Generator().manual_seed(0)) % 5
+        data.train_mask, data.val_mask, data.test_mask = fifth < 3, fifth == 3, fifth == 4
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        stoker.Graph.from_pyg(data).save(path)
+    return path, _arrays_of(path)
 
 
 def shuffled_edges(folder: Path) -> Path:
@@ -84,6 +111,18 @@ def load(folder: Path | str, name: str) -> Any:
         file.seek(header.offset)
         file.readinto(tensor.numpy().data)
     return tensor
+
+
+def _arrays_of(store: Path) -> Path:
+    def make() -> Arrays:
+        import stoker
+
+        data = stoker.open(store).to_pyg()
+        tensors = {split: data[f"{split}_mask"].nonzero().view(-1) for split in ("train", "val")}
+        tensors |= {"x": data.x, "y": data.y, "edge_index": data.edge_index}
+        return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+    return _cached(f"{store.stem}-arrays", make)
 
 
 def _cached(name: str, make: Callable[[], Arrays]) -> Path:

@@ -13,7 +13,7 @@ from benchmarks.workloads import load
 
 # Workers deliver in bursts, so a sample is the mean of a window of batches.
 WINDOW = 4
-FEWEST_WINDOWS = 3
+FEWEST_WINDOWS = 7
 SECONDS = 1.5
 WARM_UP_SECONDS = 2
 

@@ -1,7 +1,6 @@
 """Times whole training steps in the same way for every contestant."""
 
 import json
-import re
 import statistics
 import sys
 import time
@@ -18,9 +17,6 @@ from benchmarks.workloads import load
 
 HIDDEN, HEADS, CLASSES = 256, 4, 47
 
-# Stoker's two own products count whole, though one also aggregates and both activate.
-_PRODUCTS = r"aten::(mm|addmm_?|bmm)|stoker::linear_backward|.*stoker(::|_)first_layer(_default)?"
-
 # From a batch to its seeds' logits, their labels, and its number of edges.
 Forward = Callable[[Any], tuple[Tensor, Tensor, int]]
 
@@ -35,7 +31,9 @@ def read_graph() -> dict[str, Tensor]:
     return {name: load(arguments()["arrays"], name) for name in ("x", "y", "train", "edge_index")}
 
 
-def measure(model: torch.nn.Module, loader: Iterable[Any], forward: Forward) -> None:
+def measure(
+    model: torch.nn.Module, loader: Iterable[Any], forward: Forward, **others: float
+) -> None:
     """Prints the figures of a step: loading, forward, backward and Adam.
 
     The peak is the memory beyond the graph, which the caller has already read.
@@ -56,14 +54,9 @@ def measure(model: torch.nn.Module, loader: Iterable[Any], forward: Forward) -> 
     warm_up, timed = arguments()["warm_up"], arguments()["steps"]
     seconds, edges = zip(*[step() for _ in range(warm_up + timed)][warm_up:], strict=True)
     peak = status("VmHWM") - before
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        profiled, _ = step()
-    events = profile.key_averages()
-    products = sum(e.self_cpu_time_total for e in events if re.fullmatch(_PRODUCTS, e.key))
     figures = {
         "seconds": statistics.median(seconds),
         "edges": statistics.mean(edges),
         "peak_bytes": peak,
-        "product_share": products / 1e6 / profiled,
     }
-    print(json.dumps(figures))
+    print(json.dumps(figures | others))

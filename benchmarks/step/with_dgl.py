@@ -13,10 +13,13 @@ from benchmarks.workloads import BATCH_SIZE, FANOUTS
 
 
 class Model(torch.nn.Module):
-    def __init__(self, kind: str, features: int) -> None:
+    def __init__(
+        self, kind: str, features: int, layers: int, classes: int, dropout: float = 0
+    ) -> None:
         super().__init__()
+        self.dropout = torch.nn.Dropout(dropout)
         self.convs = torch.nn.ModuleList()
-        for before, after in pairwise([features, *[HIDDEN] * (len(FANOUTS) - 1), CLASSES]):
+        for before, after in pairwise([features, *[HIDDEN] * (layers - 1), classes]):
             if kind == "sage":
                 self.convs.append(dgl.nn.SAGEConv(before, after, "mean"))
             else:
@@ -25,7 +28,7 @@ class Model(torch.nn.Module):
 
     def forward(self, blocks: list[Any], x: Tensor) -> Tensor:
         for conv, block in zip(self.convs[:-1], blocks, strict=False):
-            x = conv(block, x).flatten(1).relu_()
+            x = self.dropout(conv(block, x).flatten(1).relu_())
         out: Tensor = self.convs[-1](blocks[-1], x)
         return out.mean(1) if out.dim() == 3 else out
 
@@ -35,9 +38,13 @@ def csc_of(graph: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
     return torch.searchsorted(targets, torch.arange(len(graph["x"]) + 1)), sources
 
 
-def classic(graph: dict[str, Tensor], seeds: Tensor, workers: int) -> Any:
+def topology_of(graph: dict[str, Tensor]) -> Any:
     csc = *csc_of(graph), torch.empty(0, dtype=torch.int64)
-    topology = dgl.graph(("csc", csc), num_nodes=len(graph["x"])).formats("csc")
+    return dgl.graph(("csc", csc), num_nodes=len(graph["x"])).formats("csc")
+
+
+def classic(graph: dict[str, Tensor], seeds: Tensor, workers: int) -> Any:
+    topology = topology_of(graph)
     sampler = dgl.dataloading.NeighborSampler(FANOUTS[::-1])
     loader = dgl.dataloading.DataLoader(
         topology, seeds, sampler, batch_size=BATCH_SIZE, shuffle=True, num_workers=workers
@@ -66,7 +73,7 @@ def bolt(graph: dict[str, Tensor], seeds: Tensor, workers: int) -> Any:
 def main() -> None:
     given, graph = arguments(), read_graph()
     loader = (bolt if given["graphbolt"] else classic)(graph, graph["train"], given["workers"])
-    model = Model(given["model"], graph["x"].size(1))
+    model = Model(given["model"], graph["x"].size(1), len(FANOUTS), CLASSES)
 
     def forward(batch: Any) -> tuple[Tensor, Tensor, int]:
         blocks, x, y = batch

@@ -68,25 +68,31 @@ class Panels {
   }
 
   // Writes, or adds to, `width()` floats of each row of `out`, up to a multiple of `kBlockRows`.
-  template <bool kAdding>
-  void multiply(const Left left, float* out, int64_t stride, Lookahead& lookahead) const {
-    for (int64_t first = 0; first < vectors_; first += kPanel) {
-      with_constant<kPanel>(std::min(kPanel, vectors_ - first), [&](auto size) {
-        for (int64_t row = 0; row < left.rows; row += kBlockRows) {
-          multiply_block<size(), kAdding>(left, row, words_.data() + first * steps_,
-                                          out + row * stride + first * Vector::kLanes, stride,
-                                          lookahead);
-        }
-      });
+  void multiply(const Left left, bool adding, float* out, int64_t stride,
+                Lookahead& lookahead) const {
+    for (int64_t step = 0; step < steps_; step += kMostSteps) {
+      const int64_t steps = std::min(kMostSteps, steps_ - step);
+      const Left part{static_cast<const char*>(left.data) + step * left.step_bytes, left.rows,
+                      left.row_bytes, left.step_bytes, left.half_word && step + steps == steps_};
+      for (int64_t first = 0; first < vectors_; first += kPanel) {
+        with_constant<kPanel>(std::min(kPanel, vectors_ - first), [&](auto size) {
+          for (int64_t row = 0; row < left.rows; row += kBlockRows) {
+            multiply_block<size()>(part, row, steps, words_.data() + first * steps_ + step * size(),
+                                   adding || step > 0, out + row * stride + first * Vector::kLanes,
+                                   stride, lookahead);
+          }
+        });
+      }
     }
   }
 
  private:
   static constexpr int64_t kPanel = kBlockVectors<Vector>;
+  static constexpr int64_t kMostSteps = 512;  // So that a panel stays in the L2 cache.
 
-  template <int64_t kSize, bool kAdding>
-  void multiply_block(const Left& left, int64_t first, const Vector* panel, float* out,
-                      int64_t stride, Lookahead& lookahead) const {
+  template <int64_t kSize>
+  void multiply_block(const Left& left, int64_t first, int64_t steps, const Vector* panel,
+                      bool adding, float* out, int64_t stride, Lookahead& lookahead) const {
     const char* rows[kBlockRows];  // A short block repeats its last row.
     for (int64_t i = 0; i < kBlockRows; ++i) {
       rows[i] =
@@ -104,7 +110,7 @@ class Panels {
       panel += kSize;
     };
     Lookahead::Pace pace = lookahead.pace();
-    const int64_t step = left.step_bytes, end = (steps_ - left.half_word) * step;
+    const int64_t step = left.step_bytes, end = (steps - left.half_word) * step;
     for (int64_t offset = 0; offset != end; offset += step) {
       pace.step();
       add(offset, sizeof(float));
@@ -117,7 +123,7 @@ class Panels {
 #pragma GCC unroll 4
       for (int v = 0; v < kSize; ++v) {
         float* const to = out + i * stride + v * Vector::kLanes;
-        if constexpr (kAdding) sums[i][v].lanes += Vector::load(to).lanes;
+        if (adding) sums[i][v].lanes += Vector::load(to).lanes;
         sums[i][v].store(to);
       }
     }
@@ -182,7 +188,7 @@ class TileProducts {
     for (int64_t head = 0; head < heads; ++head) {
       const Left left{rows + head * in_width_, count, row_bytes, sizeof(float),
                       in_width_ % kPerWord<T> != 0};
-      weights_[head].template multiply<false>(left, row(0) + head * out_width_, stride_, lookahead);
+      weights_[head].multiply(left, false, row(0) + head * out_width_, stride_, lookahead);
     }
   }
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include "kernels/cpu/simd.h"
 
@@ -77,9 +78,12 @@ class Tiles {
 // tiles per thread, where `in_turn(action)` acts in the order of the ranges.
 template <class Body>
 void for_parts(int64_t count, int64_t tile, const Body& body) {
-  constexpr int64_t kTilesPerThread = 4;  // Fewer would not repay a thread's own sums.
+  // Parts add their sums one after another, each in about the time of so many rows.
+  constexpr double kRowsPerTurn = 128;
   const int64_t tiles = ceil_div(count, tile);
-  const int64_t parts = std::min<int64_t>(omp_get_max_threads(), ceil_div(tiles, kTilesPerThread));
+  const auto worthwhile =
+      static_cast<int64_t>(std::ceil(std::sqrt(static_cast<double>(count) / kRowsPerTurn)));
+  const int64_t parts = std::min({int64_t{omp_get_max_threads()}, tiles, worthwhile});
   const auto row_of = [&](int64_t part) { return std::min(tiles * part / parts * tile, count); };
   const auto in_turn = [](const auto& action) {
 #pragma omp ordered

@@ -41,9 +41,9 @@ class Sums {
       const auto* const words = in_place ? reinterpret_cast<const float*>(x(first)) : words_.data();
       const int64_t step_bytes = (in_place ? op_.x.stride : pitch_) * int64_t{sizeof(float)};
       for (int64_t head = 0; head < op_.x.heads; ++head) {
-        panels_[head].template multiply<true>(
-            {words + head * op_.x.width, op_.x.width, sizeof(float), step_bytes},
-            floats(weight_, head * depth_), vectors_ * Vector::kLanes, lookahead_);
+        panels_[head].multiply({words + head * op_.x.width, op_.x.width, sizeof(float), step_bytes},
+                               true, floats(weight_, head * depth_), vectors_ * Vector::kLanes,
+                               lookahead_);
       }
     }
   }
@@ -51,11 +51,17 @@ class Sums {
   void add_to_result() {
     const float scale = op_.output == nullptr ? 1 : op_.dropout.scale();
     for (int64_t column = 0; column < columns_; ++column) {
-      const int64_t head = column / op_.out_width, within = column % op_.out_width;
-      op_.grad_bias[column] += scale * floats(bias_, head)[within];
-      for (int64_t k = 0; k < op_.x.width; ++k) {
-        op_.grad_weight[column * op_.x.width + k] +=
-            scale * floats(weight_, head * depth_ + k)[within];
+      op_.grad_bias[column] +=
+          scale * floats(bias_, column / op_.out_width)[column % op_.out_width];
+    }
+    constexpr int64_t kBlock = 32;  // Rows of the transposed sums that stay in the cache.
+    for (int64_t first = 0; first < op_.x.width; first += kBlock) {
+      for (int64_t column = 0; column < columns_; ++column) {
+        const int64_t head = column / op_.out_width, within = column % op_.out_width;
+        for (int64_t k = first; k < std::min(first + kBlock, op_.x.width); ++k) {
+          op_.grad_weight[column * op_.x.width + k] +=
+              scale * floats(weight_, head * depth_ + k)[within];
+        }
       }
     }
   }

@@ -22,8 +22,12 @@ struct Sizes {
 template <class Test>
 void for_each_case(const Test& test) {
   at_each_simd_width([&] {
-    for (const Sizes sizes :
-         {Sizes{1, 1, 1, 1}, {301, 3, 5, 3}, {131, 1, 117, 87}, {1030, 2, 18, 16}}) {
+    for (const Sizes sizes : {Sizes{1, 1, 1, 1},
+                              {301, 3, 5, 3},
+                              {131, 1, 117, 87},
+                              {1030, 2, 18, 16},
+                              {7, 1, 1031, 5},
+                              {7, 1, 5, 1031}}) {
       SCOPED_TRACE(sizes.rows);
       test(float{}, Dtype::kFloat32, sizes);
       if (has_products(Dtype::kBFloat16)) test(BFloat16{}, Dtype::kBFloat16, sizes);

@@ -14,9 +14,8 @@ from torch import Tensor
 from stoker._native import layers
 from stoker.nn.ops.native import empty, read, write
 
-# The kernels first rearrange the weight, which takes enough rows to repay. Its gradient is summed
-# by each thread in the L2 cache.
-_MOST_BYTES, _BYTES_PER_ROW, _MOST_BYTES_SUMMED = 4 << 20, 8 << 10, 640 << 10
+# The kernels first rearrange the weight, which takes enough rows to repay.
+_MOST_BYTES, _BYTES_PER_ROW = 8 << 20, 4 << 10
 _TILE_VALUES = 1 << 20
 
 
@@ -58,7 +57,7 @@ def backward(
     grad, own = grad.contiguous(), suits_kernels(weight, x.size(0))
     # Skipping what ReLU stops pays at any size.
     sparse = out is not None and x.dtype == torch.float32 and weight.numel() > 0
-    if summed := sparse or (own and weight.nbytes <= _MOST_BYTES_SUMMED):
+    if summed := sparse or own:
         sums = write(grad_weight), write(grad_bias)
         layers.weight_gradient(read(x), read(out), read(grad), dropout, *sums)
     if own and grad_x is not None:
@@ -80,7 +79,7 @@ def backward(
 
 
 def suits_kernels(weight: Tensor, rows: int) -> bool:
-    most_bytes = min(_MOST_BYTES, _BYTES_PER_ROW * max(rows, 8))
+    most_bytes = min(_MOST_BYTES, _BYTES_PER_ROW * max(rows, 16))
     bfloat16 = weight.dtype == torch.bfloat16 and layers.multiplies_bfloat16()
     return (bfloat16 or weight.dtype == torch.float32) and 0 < weight.nbytes <= most_bytes
 
