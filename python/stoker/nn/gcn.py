@@ -20,6 +20,7 @@ from stoker.nn.functional import (
     aggregates_first,
     finish,
     linear,
+    precision,
 )
 from stoker.nn.ops.aggregate import at_targets
 from stoker.nn.rows import Rows, gathered
@@ -68,7 +69,8 @@ class GCNConv(FusedConv, torch_geometric.nn.GCNConv):
         weight = weight_of(self.lin, x)
         if aggregates_first(x, block, self.out_channels):
             return aggregate_linear(x, block, weight, self.bias, then)
-        return finish(aggregate(linear(gathered(x), weight), block).flatten(1), self.bias, then)
+        projected = linear(gathered(x, precision(x)), weight)
+        return finish(aggregate(projected, block).flatten(1), self.bias, then)
 
     def _whole_graph(self, edge_index: Tensor, edge_weight: OptTensor, nodes: int) -> Block:
         if edge_weight is not None:

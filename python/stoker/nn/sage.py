@@ -17,6 +17,7 @@ from stoker.nn.functional import (
     aggregates_first,
     finish,
     linear,
+    precision,
 )
 from stoker.nn.rows import Rows, gathered
 from stoker.sampling.layout import Extent
@@ -48,7 +49,7 @@ class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
 
     def convolve(self, x: Rows, block: Block, then: Activation | None) -> Tensor:
         if self.project or self.normalize or not aggregates_first(x, block, self.out_channels):
-            x = gathered(x)
+            x = gathered(x, precision(x))
             return self._bipartite(x, x[: block.num_targets], block, then)
         neighbours = self.lin_l
         weight = weight_of(neighbours, x)
