@@ -17,7 +17,7 @@ if(STOKER_SANITIZE)
   add_compile_options(-fsanitize=${STOKER_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${STOKER_SANITIZE})
 endif()
-# Functions that pass SIMD vectors are inlined, so no ABI is crossed.
+# No SIMD vector is passed by value between two instruction sets.
 set(stoker_warnings
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi>
     $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${STOKER_WERROR}>>:-Werror>)

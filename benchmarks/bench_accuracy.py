@@ -18,7 +18,8 @@ from benchmarks.table import Row, print_table
 from stoker._native.engine.core import has_bfloat16_unit
 from stoker.training.settings import Settings
 
-# From DGL's examples/pytorch/graphsage/node_classification.py. The fanout starts at the seeds.
+# From examples/pytorch/graphsage/node_classification.py at DGL's commit 1cd92f0. The fanout here
+# starts at the seeds.
 STANDARD: dict[str, Any] = {
     "fanout": [5, 10, 15],
     "batch_size": 1024,
@@ -78,6 +79,9 @@ def compare(name: str) -> Iterator[Row]:
 
     standard, result = run("dgl", STANDARD)
     yield Row(f"{name} to {target:.0%}: DGL, its standard recipe", result)
+
+    if math.isinf(standard):
+        return
 
     def row(label: str, environment: str, recipe: dict[str, Any], wanted: float = 0) -> Row:
         seconds, result = run(environment, recipe)

@@ -62,7 +62,9 @@ template <class Void, class A>
 RowsOf<Void> rows_of(const A& array) {
   const auto size = [&](size_t axis) { return static_cast<int64_t>(array.shape(axis)); };
   const int64_t heads = array.ndim() == 3 ? size(1) : 1;
-  return {array.data(), dtype_of(array), size(0), heads, size(array.ndim() - 1), array.stride(0)};
+  // The array is contiguous, but with a single row it may state any stride.
+  const int64_t width = size(array.ndim() - 1);
+  return {array.data(), dtype_of(array), size(0), heads, width, heads * width};
 }
 
 template <class A>
@@ -348,6 +350,7 @@ void stoker::bindings::bind_layers(nb::module_& m) {
   m.def("activate_backward", &rectify_backward);
   m.def("first_layer", &fuse);
   m.def("multiplies_bfloat16", [] { return has_products(Dtype::kBFloat16); });
+  m.def("multiplies_float32", [] { return has_products(Dtype::kFloat32); });
   m.def("linear", &project);
   m.def("input_gradient", &project_backward);
   m.def("weight_gradient", &sum_weight_gradient);

@@ -65,6 +65,13 @@ class Step(unittest.TestCase):
                     their_call=lambda model: model(data.x, data.edge_index)[SEEDS],
                 )
 
+    def test_a_last_hop_follows_a_graph_that_is_on_the_gpu(self):
+        data, model = graph().cuda(), stoker.nn.GraphSAGE(20, 32, 3, 5).cuda()
+        short = batch_of(data, last_hop=stoker.LastHop(data))
+        assert_same_results(
+            model, model, call=forward_on(short), their_call=forward_on(batch_of(data))
+        )
+
     def test_deterministic_algorithms_repeat_every_bit(self):
         torch.use_deterministic_algorithms(True, warn_only=True)
         call = forward_on(batch_of(graph(), device="cuda"))

@@ -21,6 +21,7 @@ from stoker.runtime.pickling import Portable, portable_fields
 from stoker.runtime.stages import Staged, StagedLoader, observers
 from stoker.runtime.tensors import as_ids, check_ids
 from stoker.sampling.graph import PlacedGraph
+from stoker.sampling.last_hop import LastHop
 from stoker.sampling.sample import Request, Sample
 from stoker.sampling.sampler import Sampler
 from stoker.table import Table
@@ -122,6 +123,10 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
     def plan(self) -> str:
         """A line on where the graph's parts are kept."""
         return self._graph.placement(self.data).describe()
+
+    @property
+    def last_hop(self) -> LastHop | None:
+        return self._graph.rules.options.last_hop
 
     def tables(self) -> dict[str, Table]:
         """The tables that a homogeneous graph's attributes are read from, by name."""

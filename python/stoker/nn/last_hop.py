@@ -36,14 +36,16 @@ def known_rows(batch: Data, x: Rows, first: Any, num_layers: int) -> Known:
         raise refusal("the first layer does not take a fixed mean or sum of x")
     if wanted != aggr:
         raise InputError(f'the first layer needs LastHop(data, "{wanted}"), but this is "{aggr}"')
-    if not layout.nodes:
-        raise refusal("its edges have changed since")
+    if not layout.x_is_graphs:
+        raise refusal("its x or its edges have changed since, or it was pickled")
     if num_layers != len(layout.nodes):
         raise refusal(f"the model has {num_layers} layers for {len(layout.nodes)} hops")
     if isinstance(x, Tensor) and x.requires_grad:
         raise refusal("x needs a gradient")
     rows = batch._store.get(KEYS[aggr])
-    if rows is None:
+    if rows is not None:
+        rows = rows.to(edges.device)
+    else:
         ids = layout.ids_on(edges.device)
         assert ids is not None
         rows = StoredRows(batch[f"{KEYS[aggr]}_table"], ids, torch.float32)

@@ -71,6 +71,8 @@ class SampledGNN(basic_gnn.BasicGNN):
         cache: bool = False,
     ) -> Tensor:
         """Every node's output, from one-hop batches. At fanout -1 it is the whole graph's."""
+        if getattr(loader, "last_hop", None) is not None:
+            raise last_hop.refusal("inference needs every layer's neighbours")
         if type(self).inference_per_layer is not basic_gnn.BasicGNN.inference_per_layer:
             out: Tensor = super().inference(loader, device, embedding_device, progress_bar, cache)
             return out
@@ -92,8 +94,6 @@ class SampledGNN(basic_gnn.BasicGNN):
 
     def one_layer(self, index: int, x: Rows, batch: Data, *, activated: bool = True) -> Tensor:
         """One layer's output for the seeds of a one-hop batch, whose nodes have the inputs x."""
-        if last_hop.aggr_of(batch):
-            raise last_hop.refusal("inference needs every layer's neighbours")
         conv, seeds = cast(FusedConv, self.convs[index]), batch.batch_size
         if _may_convolve(conv, x, batch.edge_index) and self._is_unobserved():
             block = conv.block_of(batch, _extents(batch, x, 1)[0])

@@ -94,7 +94,8 @@ class Assembler:
         offsets = (
             None if edges is None or sample.offsets is None else sample.offsets.to(edges.device)
         )
-        return Layout(*hops, offsets, sample.node_ids[0], self._degrees)
+        shortened = self._rules.options.last_hop is not None
+        return Layout(*hops, offsets, sample.node_ids[0], self._degrees, x_is_graphs=shortened)
 
     def _slice(self, slot: Slot, sample: Sample) -> Any:
         if slot in sample.columns:

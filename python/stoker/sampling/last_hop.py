@@ -2,7 +2,8 @@
 
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import Any
 
 import torch
@@ -17,14 +18,15 @@ from stoker.placement.budget import edges_in, survey
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
 from stoker.runtime.progress import Progress, silent
-from stoker.runtime.tensors import as_tensor
+from stoker.runtime.tensors import as_byte_rows, as_tensor
 from stoker.table import Table
+from stoker.table.chunks import fill
 from stoker.table.files import collected
 
 KEYS = {aggr: f"last_hop_{aggr}" for aggr in ("mean", "sum", "gcn")}
 """The name of a batch's rows for each aggregator."""
 
-_NODES_TO_GLANCE_AT = 128
+_ROWS_TO_GLANCE_AT = 128
 _FEWEST_BYTES_AT_ONCE = 16 << 20
 _NODES_PER_CALL = 1 << 15
 
@@ -55,31 +57,55 @@ class LastHop(Portable):
             raise InputError("LastHop needs a homogeneous graph")
         (csc,) = source.topology.values()
         x: Any = (data.attributes_to_pyg() if isinstance(data, Graph) else data).x
-        table = _table_of(x)
+        if (table := _table_of(x)).home.collective:
+            raise InputError("LastHop must read all of x; make it before x is distributed")
         room = (survey(None, memory).memory - edges_in([csc]).nbytes) // survey().local
         sums = _Sums(csc, table, aggr, threads or core.usable_cores())
         self.aggr = aggr
         self.rows: Tensor | Table = collected(sums.in_blocks(room, progress), table.shape)
         """In float32. A large array maps a temporary file, and is placed as a store's would be."""
         self._edges, self._features = _digest_of_edges(csc), _digest_of_rows(table)
-        self._watched = (weakref.ref(x), x._version) if _has_version(x) else None
+        # What is known to have those digests, so that it need not be read again.
+        self._same_edges: _Seen | None = _Seen(csc.neighbors)
+        self._same_features: _Seen | None = _Seen(x)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_watched": None}
+        return super().__getstate__() | {"_same_edges": None, "_same_features": None}
 
     def __repr__(self) -> str:
         return f"LastHop({self.aggr!r}, {list(self.rows.shape)})"
 
     def require_edges(self, csc: Csc) -> None:
-        if _digest_of_edges(csc) != self._edges:
+        seen = self._same_edges and self._same_edges.is_still(csc.neighbors)
+        if not seen and _digest_of_edges(csc) != self._edges:
             raise InputError("last_hop was computed on other edges; make a LastHop of this graph")
 
     def require_features(self, x: Any) -> None:
-        """It goes by a tensor's version and by a few rows, as reading all would cost a pass."""
-        table, watched = _table_of(x), self._watched
-        written = watched and watched[0]() is x and getattr(x, "_version", None) != watched[1]
-        if written or not (table.home.collective or _digest_of_rows(table) == self._features):
+        """Those that are spread over ranks are taken on trust, as no rank can read them alone."""
+        table = _table_of(x)
+        if table.home.collective or (self._same_features and self._same_features.is_still(x)):
+            return
+        if _digest_of_rows(table) != self._features:
             raise InputError("x has changed since last_hop was computed; make a new LastHop")
+        self._same_features = _Seen(x)
+
+
+class _Seen:
+    """An array as it was, by its identity, its version and a few of its rows."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self._state = weakref.ref(array), self._state_of(array)
+
+    def is_still(self, array: Any) -> bool:
+        return self._array() is array and self._state_of(array) == self._state
+
+    @staticmethod
+    def _state_of(array: Any) -> tuple[object, int]:
+        table = array if isinstance(array, Table) else Table.over(as_tensor(array))
+        step = max(1, table.shape[0] // _ROWS_TO_GLANCE_AT)
+        rows = table.gather(torch.arange(0, table.shape[0], step, device="cpu"))
+        version = array.version if isinstance(array, Table) else _version_of(array)
+        return version, zlib.crc32(as_byte_rows(rows.cpu()).numpy().data)
 
 
 class _Sums:
@@ -127,14 +153,16 @@ class _Sums:
         resident = x.resident(torch.device("cpu"))
         if len(nodes) == x.shape[0] and resident is not None and x.dtype == torch.float32:
             return resident
-        rows, first = torch.empty(len(nodes), x.shape[1], dtype=torch.float32, device="cpu"), 0
-        for stored in x.stored_rows(x.format, nodes):
-            piece = Table.over(stored.cpu(), x.format)
-            rows[first : first + len(stored)] = piece.gather(
-                torch.arange(len(stored), device="cpu")
-            )
-            first += len(stored)
+        rows = torch.empty(len(nodes), x.shape[1], dtype=torch.float32, device="cpu")
+        fill(rows, _values(x, nodes))
         return rows
+
+
+def _values(x: Table, nodes: range) -> Iterator[Tensor]:
+    """Rows in float32, a few at a time."""
+    for stored in x.stored_rows(x.format, nodes):
+        ids = torch.arange(len(stored), device="cpu")
+        yield Table.over(stored.cpu(), x.format).gather(ids, torch.float32)
 
 
 def _table_of(x: Any) -> Table:
@@ -145,21 +173,17 @@ def _table_of(x: Any) -> Table:
     return x if isinstance(x, Table) else Table.over(as_tensor(x))
 
 
-def _has_version(x: object) -> bool:
-    return isinstance(x, Tensor) and not x.is_inference()
+def _version_of(array: object) -> int | None:
+    return array._version if isinstance(array, Tensor) and not array.is_inference() else None
 
 
-def _some_of(count: int) -> Tensor:
-    return torch.arange(0, count, max(1, count // _NODES_TO_GLANCE_AT), device="cpu")
+def _digest(arrays: Iterable[Tensor]) -> int:
+    return reduce(lambda crc, array: zlib.crc32(array.numpy().data, crc), arrays, 0)
 
 
 def _digest_of_rows(x: Table) -> tuple[int, ...]:
-    rows = x.gather(_some_of(x.shape[0])).to("cpu", torch.float32)
-    return *x.shape, zlib.crc32(rows.numpy().data)
+    return *x.shape, _digest(_values(x, range(x.shape[0])))
 
 
-def _digest_of_edges(csc: Csc) -> tuple[int, ...]:
-    """It does not depend on the order of a node's edges."""
-    nodes = _some_of(csc.num_destinations)
-    ends = zip(csc.offsets[nodes].tolist(), csc.offsets[nodes + 1].tolist(), strict=True)
-    return csc.num_edges, *(int(csc.neighbors[begin:end].sum()) for begin, end in ends)
+def _digest_of_edges(csc: Csc) -> int:
+    return _digest([csc.offsets, csc.neighbors])

@@ -50,6 +50,8 @@ class Layout(NamedTuple):
     """Each node's position in the graph: `n_id`, unless the graph has an attribute so named."""
     degrees: Degrees | None = None
     """Of the whole graph."""
+    x_is_graphs: bool = False
+    """Whether `x` is known to be as the graph has it. Only a batch with a last hop keeps track."""
 
     def extents(self, whole: Extent, num_layers: int, num_whole: int = 0) -> list[Extent]:
         """For each layer, the rows that the next one reads: the last computes only the seeds.
@@ -135,6 +137,7 @@ class _Claim(NamedTuple):
     edge_index: Any
     version: int | None
     ids_are_n_id: bool
+    x: tuple[Any, int | None] | None
 
     @classmethod
     def of(cls, layout: Layout, attributes: dict[str, Any]) -> Self:
@@ -142,19 +145,27 @@ class _Claim(NamedTuple):
             attributes.get("edge_index"),
             layout.node_ids is attributes.get("n_id"),
         )
+        x = _stamp(attributes.get("x")) if layout.x_is_graphs else None
         if isinstance(edges, Tensor) and not edges.is_inference():
-            return cls(layout, edges, edges._version, ids_are_n_id)
+            return cls(layout, edges, edges._version, ids_are_n_id, x)
         # Nothing could reveal a write to an inference tensor, so its order is not relied on.
-        return cls(layout._replace(offsets=None), edges, None, ids_are_n_id)
+        return cls(layout._replace(offsets=None), edges, None, ids_are_n_id, x)
 
     def on(self, attributes: dict[str, Any]) -> Layout:
         edges: Any = attributes.get("edge_index")
         if edges is self.edge_index and (self.version is None or self.version == edges._version):
-            return self.layout
+            if self.x is None:
+                return self.layout
+            x, version = _stamp(attributes.get("x"))
+            return self.layout._replace(x_is_graphs=x is self.x[0] and version == self.x[1])
         # Whatever changed the edges may have renumbered the nodes, as `subgraph` does.
         ids = self.layout.node_ids
         ids = attributes.get("n_id", ids) if self.ids_are_n_id else ids
         return Layout(node_ids=ids, degrees=self.layout.degrees)
+
+
+def _stamp(x: Any) -> tuple[Any, int | None]:
+    return x, x._version if isinstance(x, Tensor) and not x.is_inference() else None
 
 
 class _Copyable:

@@ -70,6 +70,8 @@ class Table:
         self.nbytes = home.num_rows * form.nbytes
         self.borrowed = home.lent is not None
         """Whether nobody chose its location, so that a loader may."""
+        self.version = 0
+        """How many times `scatter` has written to it."""
         self.cache: Cache | None = None
         room = cache_bytes // form.nbytes if form.nbytes and home.cacheable else 0
         self.cache_rows = min(room, home.num_rows, MOST_CACHED_ROWS)
@@ -110,6 +112,7 @@ class Table:
         if self.cache:
             self.cache.write(ids, stored)
         self.home.write(ids, stored)
+        self.version += 1
         self._outwait_kernels()
 
     def fill_cache(self, visits: Tensor | NDArray[Any]) -> None:

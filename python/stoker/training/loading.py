@@ -45,8 +45,13 @@ def with_stored_features(graph: Graph, settings: Settings, device: torch.device)
 def with_last_hop(
     graph: Graph, aggr: str, settings: Settings, device: torch.device, progress: Progress
 ) -> tuple[Graph, LastHop]:
-    """`with_stored_features`, and their aggregates, which are kept alike and share any cache."""
-    settings = replace(settings, cache=settings.cache and parse_size(settings.cache, "cache") // 2)
+    """`with_stored_features`, and their aggregates, which are kept alike and share any cache.
+
+    Aggregates stay in float32, so beside features of another `--dtype` the loader places them.
+    """
+    if alike := settings.dtype is None:
+        half = settings.cache and parse_size(settings.cache, "cache") // 2
+        settings = replace(settings, cache=half)
     stored = with_stored_features(graph, settings, device)
     # A rank must read all of x, with the values that `--dtype` leaves.
     spread = settings.layout == "distributed"
@@ -54,7 +59,8 @@ def with_last_hop(
     source = with_stored_features(graph, whole, device) if spread else stored
     options: dict[str, Any] = {"threads": settings.threads, "memory": settings.memory}
     last_hop = LastHop(source, aggr, progress=progress, **options)
-    last_hop.rows = stored_features(last_hop.rows, graph, replace(settings, dtype=None), device)
+    if alike:
+        last_hop.rows = stored_features(last_hop.rows, graph, settings, device)
     return stored, last_hop
 
 

@@ -8,8 +8,8 @@
 
 namespace stoker::layers {
 
-// Whether these kernels serve a type, which all of an operation's matrices then have. They leave
-// bfloat16 to a CPU's AMX unit, through torch, if it has one.
+// Whether these kernels beat torch's at a type, which all of an operation's matrices then have.
+// They leave bfloat16 to a CPU's AMX unit, through torch, if it has one.
 bool has_products(Dtype dtype);
 
 // Each head of x times its weight, side by side, and then activated.

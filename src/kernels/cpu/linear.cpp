@@ -56,10 +56,15 @@ void project_back(const InputGradient op, Weight& weight, Tiles& tiles) {
 
 }  // namespace
 
-bool has_products(Dtype dtype) {
-  return dtype == Dtype::kFloat32 ||
-         (dtype == Dtype::kBFloat16 && simd_width() == SimdWidth::kAvx512 &&
-          bfloat16_unit() == BFloat16Unit::kAvx512);
+bool has_products([[maybe_unused]] Dtype dtype) {
+#ifdef __clang__
+  return false;  // Its `flatten` inlines one level only, which leaves the loops far slower than a
+                 // BLAS.
+#else
+  if (dtype == Dtype::kFloat32) return simd_width() >= SimdWidth::kAvx2;
+  return dtype == Dtype::kBFloat16 && simd_width() == SimdWidth::kAvx512 &&
+         bfloat16_unit() == BFloat16Unit::kAvx512;
+#endif
 }
 
 void linear(const Linear& op) {

@@ -7,10 +7,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import Tensor
 
 import stoker
 from oracles.batches import random_data, random_hetero_data
-from oracles.layers import assert_close, assert_same_results, results, twins
+from oracles.layers import assert_close, assert_same_results, twins
 from stoker import InputError, LastHop, LinkNeighborLoader, NeighborLoader, Table
 
 SEEDS = [0, 5, 0, 199, 17]
@@ -58,7 +59,7 @@ def test_dropout_autocast_pickling_and_compiling_change_nothing():
     long = first_batch(data, [3, 2, -1])
     for twin in (pickle.loads(pickle.dumps(loader)), copy.deepcopy(loader)):
         assert_same_on(model, short := next(iter(twin)), long)
-    assert_same_on(model, pickle.loads(pickle.dumps(short)), long)
+    assert_same_on(model, copy.deepcopy(short).clone().to("cpu"), long)
     with torch.autocast("cpu", torch.bfloat16):
         assert_same_on(model, short, long, tolerance=0.02)
     assert_close(torch.compile(model.eval(), backend="aot_eager")(short), model(long))
@@ -131,10 +132,16 @@ def test_a_batch_for_which_it_is_not_exact_is_refused():
     data, model = random_data(0), stoker.nn.GraphSAGE(5, 8, 2, 4)
     batch = first_batch(data, [3, -1], last_hop=LastHop(data))
     with pytest.raises(InputError, match="x needs a gradient"):
-        results(model, lambda model, x: model(batch.clone().update({"x": x})), [batch.x])
-    batch.edge_index = batch.edge_index[:, 1:]
-    with pytest.raises(InputError, match="edges have changed"):
-        model(batch)
+        model(batch.clone().requires_grad_("x"))
+    edits = [
+        lambda batch: batch.update({"edge_index": batch.edge_index[:, 1:]}),
+        lambda batch: batch.update({"x": 3 * batch.x}).clone(),
+        lambda batch: batch.apply_(Tensor.neg_, "x"),
+        lambda batch: pickle.loads(pickle.dumps(batch)),
+    ]
+    for edit in edits:
+        with pytest.raises(InputError, match="have changed since"):
+            model(edit(batch.clone()))
     with pytest.raises(InputError, match="inference"):
         model.inference(NeighborLoader(data, [-1], batch_size=50, last_hop=LastHop(data)))
     data.edge_weight = torch.rand(data.num_edges)
@@ -171,6 +178,24 @@ def test_changed_features_are_noticed(change):
     data.x = change(data.x)
     with pytest.raises(InputError, match="x has changed"):
         loader([0])
+
+
+def test_a_change_to_one_row_or_edge_is_noticed_but_a_copy_is_not():
+    data = random_data(0, 1000)
+    last_hop, other = LastHop(data), data.clone()
+    NeighborLoader(other, [-1], last_hop=last_hop)([0])
+    other.x = data.x.index_fill(0, torch.tensor(1), 0)
+    with pytest.raises(InputError, match="x has changed"):
+        NeighborLoader(other, [-1], last_hop=last_hop)([0])
+    other.edge_index[0, 5] += 1
+    with pytest.raises(InputError, match="other edges"):
+        NeighborLoader(other, [-1], last_hop=last_hop)
+    data.x = Table(data.x)
+    loader = NeighborLoader(data, [-1], last_hop=last_hop)
+    list(loader([0]))
+    data.x.scatter([1], torch.zeros(1, 5))
+    with pytest.raises(InputError, match="x has changed"):
+        iter(loader)
 
 
 def test_graphs_that_have_no_such_table():

@@ -253,6 +253,20 @@ def test_the_cpus_products_are_float64s(
         assert_close(*pair, tolerance)
 
 
+@pytest.mark.parametrize("name", ["SAGEConv", "GATConv", "GCNConv"])
+def test_a_single_row_may_have_any_stride(name):
+    edges = torch.zeros(2, 1, dtype=torch.long)
+    for x in (torch.randn(20, 1).T, torch.randn(9000, 20)[8999::9000], torch.randn(1, 90)[:, :20]):
+        assert_same_results(*twins(name, 20, 3), call=lambda conv, x=x: conv(x, edges))
+
+
+def test_the_gradient_of_a_bias_is_summed_in_float32():
+    bias = leaf(2)
+    out = linear(torch.ones(5000, 1, 1).half(), torch.ones(1, 2, 1).half(), bias, False, 0.0, None)
+    out.backward(torch.full_like(out, 20))
+    assert bias.grad.tolist() == [100_000, 100_000]
+
+
 def test_a_gradient_that_has_no_memory_is_zeros():
     x = leaf(5, 8)
     activate(x, None, 0.0, None).sgn().sum().backward()

@@ -38,6 +38,7 @@ def paddable(batch: Any) -> Layout:
 def form_of(batch: Data, layout: Layout) -> Hashable:
     """Equal among batches that differ only in what `PaddedBatch.load` copies."""
     form: list[object] = [len(layout.edges), layout.degrees, layout.node_ids is batch.get("n_id")]
+    form.append(layout.x_is_graphs)
     device = batch._store._mapping["edge_index"].device
     for key, value in batch._store._mapping.items():
         if key == "edge_index":
@@ -82,7 +83,8 @@ class PaddedBatch:
         self._offsets = edge_index.new_empty(nodes[-2] + 1)
         self._has_own_ids = layout.node_ids is not batch.get("n_id")
         self._ids = edge_index.new_empty(nodes[-1]) if self._has_own_ids else self._values["n_id"]
-        self.layout = Layout(tuple(nodes), tuple(edges), self._offsets, self._ids, layout.degrees)
+        known = self._ids, layout.degrees, layout.x_is_graphs
+        self.layout = Layout(tuple(nodes), tuple(edges), self._offsets, *known)
         self.load(batch, layout)
         self.fill(batch, layout)
 

@@ -1,9 +1,9 @@
 """A dense layer's products on the CPU.
 
-Stoker's kernels take the layers whose weight stays in the cache: in float32, and in bfloat16 with
-AVX-512 BF16. Torch takes the others, and so bfloat16 where its oneDNN has AMX. It gets the rows in
-tiles, so that the activation finds its input in the cache, and the gradient before it never exists
-whole.
+Stoker's kernels take the layers whose weight stays in the cache: in float32 with AVX2, and in
+bfloat16 with AVX-512 BF16. Torch takes the others, and so bfloat16 where its oneDNN has AMX. It
+gets the rows in tiles, so that the activation finds its input in the cache, and the gradient before
+it never exists whole.
 """
 
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ def backward(
     grad_bias = grad.new_zeros(grad.size(1), dtype=torch.float32)
     grad, own = grad.contiguous(), suits_kernels(weight, x.size(0))
     # Skipping what ReLU stops pays at any size.
-    sparse = out is not None and x.dtype == torch.float32 and weight.numel() > 0
+    sparse = out is not None and _is_own(weight) and weight.dtype == torch.float32
     if summed := sparse or own:
         sums = write(grad_weight), write(grad_bias)
         layers.weight_gradient(read(x), read(out), read(grad), dropout, *sums)
@@ -74,14 +74,21 @@ def backward(
             if not summed:
                 grad_weight[head] += before.T @ x[part, head]
         if for_bias and not summed:
-            grad_bias += tile.sum(0)
+            grad_bias += tile.sum(0, dtype=torch.float32)
     return grad_weight.to(weight.dtype), grad_bias
 
 
 def suits_kernels(weight: Tensor, rows: int) -> bool:
     most_bytes = min(_MOST_BYTES, _BYTES_PER_ROW * max(rows, 16))
-    bfloat16 = weight.dtype == torch.bfloat16 and layers.multiplies_bfloat16()
-    return (bfloat16 or weight.dtype == torch.float32) and 0 < weight.nbytes <= most_bytes
+    return _is_own(weight) and weight.nbytes <= most_bytes
+
+
+def _is_own(weight: Tensor) -> bool:
+    multiplies = {
+        torch.float32: layers.multiplies_float32,
+        torch.bfloat16: layers.multiplies_bfloat16,
+    }
+    return weight.numel() > 0 and weight.dtype in multiplies and multiplies[weight.dtype]()
 
 
 def _heads(matrix: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
