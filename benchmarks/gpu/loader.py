@@ -53,12 +53,13 @@ class TorchLoader:
 
 def loader_rows(size: Size) -> Iterator[Row]:
     loader = size.loader()
-    ours, plain = (
+    ours, labor, plain = (
         1000 * epoch_seconds(lambda _: None, batches, size) / len(loader)
-        for batches in (loader, TorchLoader(size))
+        for batches in (loader, size.loader(labor=True), TorchLoader(size))
     )
     result = f"{ours:.2f} ms; plain torch {plain:.2f} ms"
     yield Row("Sampling and gather, graph on the GPU", result, "under 1 ms", ours < 1)
+    yield Row("The same with LABOR", f"{labor:.2f} ms")
 
 
 def gather_rows(size: Size) -> Iterator[Row]:

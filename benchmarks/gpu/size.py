@@ -22,7 +22,7 @@ class Size:
     def store(self) -> Path:
         return workloads.store("products", self.scale)
 
-    def loader(self, gather: bool = True) -> stoker.NeighborLoader:
+    def loader(self, gather: bool = True, labor: bool = False) -> stoker.NeighborLoader:
         """Over the training nodes, with `x` and `y` alone."""
         graph = stoker.open(self.store())
         attributes = graph.nodes.attributes
@@ -36,6 +36,7 @@ class Size:
             seed=0,
             device="cuda",
             gather=gather,
+            labor=labor,
         )
 
 

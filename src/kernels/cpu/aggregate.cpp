@@ -1,5 +1,6 @@
 #include "kernels/common/aggregate.h"
 
+#include "kernels/cpu/dense.h"
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/ranges.h"
 #include "kernels/cpu/row_sums.h"
@@ -10,12 +11,14 @@ namespace {
 template <class Vector, class T>
 float dot(const T* left, const T* right, int64_t width) {
   const int64_t last = width - Vector::kLanes;
-  const auto product = [&](int64_t at) {
-    return Vector::load(left + at).lanes * Vector::load(right + at).lanes;
-  };
   // The last vector may overlap the one before it.
-  Vector sums = Vector{product(last)}.from_lane(round_up(last, Vector::kLanes) - last);
-  for (int64_t at = 0; at < last; at += Vector::kLanes) sums.lanes += product(at);
+  const int64_t overlap = round_up(last, Vector::kLanes) - last;
+  Vector sums{};
+  sums.add_products(Vector::load(left + last).from_lane(overlap),
+                    Vector::load(right + last).from_lane(overlap));
+  for (int64_t at = 0; at < last; at += Vector::kLanes) {
+    sums.add_products(Vector::load(left + at), Vector::load(right + at));
+  }
   return sums.total();
 }
 
@@ -40,6 +43,21 @@ void multiply(const EdgeProducts op, int64_t begin, int64_t end) {
   }
 }
 
+#ifdef __x86_64__
+// Reads each two bfloat16s as one word, which saves widening them.
+void multiply_pairs(EdgeProducts op) {
+  const int64_t values = op.num_edges * op.heads * op.x.width;
+  for (Rows* const rows : {&op.x, &op.y}) {
+    rows->width /= 2;
+    rows->stride /= 2;
+  }
+  deal_ranges(op.num_edges, values, [&](int64_t begin, int64_t end) {
+    simd::avx512_bf16(
+        [&]<class Vector>(std::type_identity<Vector>) { multiply<float, Vector>(op, begin, end); });
+  });
+}
+#endif
+
 }  // namespace
 
 void aggregate(const Aggregation& op) {
@@ -60,6 +78,12 @@ void aggregate(const Aggregation& op) {
 }
 
 void edge_products(const EdgeProducts& op) {
+#ifdef __x86_64__
+  if (op.x.dtype == Dtype::kBFloat16 && has_products(op.x.dtype) && op.x.width % 2 == 0 &&
+      op.x.width >= 2 * simd::kMostLanes) {
+    return multiply_pairs(op);
+  }
+#endif
   dispatch(op.x.dtype, [&]<class T>(T) {
     for_rows(op.num_edges, op.num_edges * op.heads * op.x.width, op.x.width,
              [&]<class Vector>(std::type_identity<Vector>, int64_t begin, int64_t end) {

@@ -52,7 +52,7 @@ class StreamWriter {
   static constexpr int64_t kBurst = 16 << 10;
 
   void write(const std::byte* row, int64_t bytes, std::byte* to) {
-    if (to != first_ + held_ || held_ + bytes > kBurst) {
+    if (to != first_ + held_ || held_ + bytes > limit_) {
       flush();
       first_ = to;
     }
@@ -70,12 +70,29 @@ class StreamWriter {
     const auto* const from = reinterpret_cast<const __m128i*>(burst_.data());
     auto* const to = reinterpret_cast<__m128i*>(first_);
     const int64_t count = std::exchange(held_, 0) / 16;
-    for (int64_t i = 0; i < count; ++i) _mm_stream_si128(to + i, _mm_load_si128(from + i));
+    int64_t i = 0;
+    const auto piece = [&] { _mm_stream_si128(to + i, _mm_load_si128(from + i)); };
+    if (wide_) {
+      for (; i < count && reinterpret_cast<uintptr_t>(to + i) % kLine != 0; ++i) piece();
+      i += stream_lines(from + i, to + i, count - i);
+    }
+    for (; i < count; ++i) piece();
+  }
+
+  // Returns how many of the pieces made whole lines.
+  [[gnu::target("avx512f")]] static int64_t stream_lines(const __m128i* from, __m128i* to,
+                                                         int64_t count) {
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4)
+      _mm512_stream_si512(reinterpret_cast<__m512i*>(to + i), _mm512_loadu_si512(from + i));
+    return i;
   }
 
   alignas(kLine) std::array<std::byte, kBurst> burst_;
   std::byte* first_ = nullptr;  // Where the burst goes.
   int64_t held_ = 0;
+  const bool wide_ = simd_width() == SimdWidth::kAvx512;
+  const int64_t limit_ = wide_ ? kBurst / 4 : kBurst;
 };
 #endif
 

@@ -11,9 +11,8 @@
 #include "kernels/cpu/simd.h"
 
 namespace stoker {
-namespace detail {
 
-// Ranges are dealt as threads come free, because degrees are uneven.
+// `for_ranges` without the SIMD. Ranges are dealt as threads come free, because degrees are uneven.
 template <class Body>
 void deal_ranges(int64_t count, int64_t values, const Body& body) {
   constexpr int64_t kValuesPerRange = 1 << 17;
@@ -24,13 +23,11 @@ void deal_ranges(int64_t count, int64_t values, const Body& body) {
     body(begin, std::min(begin + length, count));
 }
 
-}  // namespace detail
-
 // Calls `body(begin, end)` on ranges that cover [0, count), where `values` is how many values the
 // whole loop reads.
 template <class Body>
 void for_ranges(int64_t count, int64_t values, const Body& body) {
-  detail::deal_ranges(count, values, [&](int64_t begin, int64_t end) {
+  deal_ranges(count, values, [&](int64_t begin, int64_t end) {
     simd::widest([&](auto /*vector*/) { body(begin, end); });
   });
 }
@@ -38,7 +35,7 @@ void for_ranges(int64_t count, int64_t values, const Body& body) {
 // The same, but `body` first takes the type of a `Vector` that fits in a row of this width.
 template <class Body>
 void for_rows(int64_t count, int64_t values, int64_t width, const Body& body) {
-  detail::deal_ranges(count, values, [&](int64_t begin, int64_t end) {
+  deal_ranges(count, values, [&](int64_t begin, int64_t end) {
     const auto run = [&](auto vector) { body(vector, begin, end); };
     if (width < 4) return run(std::type_identity<simd::Vector<1>>{});
     simd::widest(run, width);

@@ -43,6 +43,8 @@ class RowSums {
  private:
   static constexpr int64_t kPanel = Vector::kLanes == 1 ? 1 : Vector::kLanes == 8 ? 8 : 4;
 
+  static constexpr int64_t kSharing = 4;
+
   struct Term {
     const T* row;
     int64_t edge;
@@ -59,7 +61,13 @@ class RowSums {
       for (int64_t v = 0; v < kPanel; ++v) {
         at[v] = std::min(column + v * Vector::kLanes, width - Vector::kLanes);
       }
-      for (int64_t first = 0; first < op_.heads; first += heads_each) {
+      int64_t first = 0;
+      if constexpr (Vector::kRegisters >= 2 * kSharing * kPanel) {
+        for (; op_.x.heads == 1 && first + kSharing <= op_.out.heads; first += kSharing) {
+          sum_sharing(terms, at, scale, target, first);
+        }
+      }
+      for (; first < op_.heads; first += heads_each) {
         typename Vector::Lanes sums[kPanel] = {};
         for (int64_t head = first; head < first + heads_each; ++head) {
           for (const auto [row, edge] : terms) {
@@ -69,13 +77,34 @@ class RowSums {
               sums[v] += weight * Vector::load(values + at[v]).lanes;
           }
         }
-        dispatch(op_.out.dtype, [&]<class Out>(Out) {
-          Out* const out = static_cast<Out*>(op_.out.data) + op_.out.start(target, first);
-#pragma GCC unroll 8
-          for (int64_t v = 0; v < kPanel; ++v) Vector{sums[v] * scale}.store(out + at[v]);
-        });
+        write(sums, at, scale, op_.out.start(target, first));
       }
     }
+  }
+
+  // Several heads that share each row, which is then read and widened once.
+  void sum_sharing(std::span<const Term> terms, const int64_t* at, float scale, int64_t target,
+                   int64_t first) const {
+    typename Vector::Lanes sums[kSharing][kPanel] = {};
+    for (const auto [row, edge] : terms) {
+      for (int64_t v = 0; v < kPanel; ++v) {
+        const Vector values = Vector::load(row + at[v]);
+        for (int64_t i = 0; i < kSharing; ++i)
+          sums[i][v] += op_.weight(edge, first + i) * values.lanes;
+      }
+    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kSharing; ++i)
+      write(sums[i], at, scale, op_.out.start(target, first + i));
+  }
+
+  void write(const typename Vector::Lanes* sums, const int64_t* at, float scale,
+             int64_t start) const {
+    dispatch(op_.out.dtype, [&]<class Out>(Out) {
+      Out* const out = static_cast<Out*>(op_.out.data) + start;
+#pragma GCC unroll 8
+      for (int64_t v = 0; v < kPanel; ++v) Vector{sums[v] * scale}.store(out + at[v]);
+    });
   }
 
   // Null stands for zeros.

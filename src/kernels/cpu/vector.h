@@ -62,6 +62,12 @@ void narrow(const Words& words, void* to) {
 }
 
 [[gnu::target("avx512f,avx512bf16")]] inline void add_pairs(Several<float, 16>::Type& sums,
+                                                            const Several<float, 16>::Type& left,
+                                                            const Several<float, 16>::Type& right) {
+  sums = _mm512_dpbf16_ps(sums, __m512bh(left), __m512bh(right));
+}
+
+[[gnu::target("avx512f,avx512bf16")]] inline void add_pairs(Several<float, 16>::Type& sums,
                                                             float pair,
                                                             const Several<float, 16>::Type& pairs) {
   sums = _mm512_dpbf16_ps(sums, __m512bh(pairs), __m512bh(_mm512_set1_ps(pair)));
@@ -140,6 +146,15 @@ struct alignas(kCount * sizeof(float)) Vector {
       add_pairs(lanes, word, other.lanes);
     } else {
       lanes += word * other.lanes;
+    }
+  }
+
+  // The same lane by lane.
+  void add_products(const Vector& left, const Vector& right) {
+    if constexpr (kPairs) {
+      add_pairs(lanes, left.lanes, right.lanes);
+    } else {
+      lanes += left.lanes * right.lanes;
     }
   }
 

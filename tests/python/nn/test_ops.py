@@ -260,6 +260,23 @@ def test_a_single_row_may_have_any_stride(name):
         assert_same_results(*twins(name, 20, 3), call=lambda conv, x=x: conv(x, edges))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("heads", "width"), [(4, 100), (9, 32), (5, 33)])
+def test_heads_that_share_their_rows(dtype, heads, width):
+    torch.manual_seed(0)
+    block = Block.of(awkward_edges(30, 20, 90), 30, 20)
+    x, weights = leaf(30, 1, width).to(dtype), leaf(len(block.sources), heads)
+    ours = aggregate(x, None, *edges_of(block), weights, *SUM, heads, dtype)
+    terms = weights[:, :, None] * x[block.sources].float()
+    theirs = torch.zeros(20, heads, width).index_add(0, block.targets, terms)
+    grad = torch.randn_like(ours)
+    results = (
+        [out, *torch.autograd.grad(out, (x, weights), grad.to(out))] for out in (ours, theirs)
+    )
+    for pair in zip(*results, strict=True):
+        assert_close(*pair, 1e-5 if dtype == torch.float32 else 0.02)
+
+
 def test_the_gradient_of_a_bias_is_summed_in_float32():
     bias = leaf(2)
     out = linear(torch.ones(5000, 1, 1).half(), torch.ones(1, 2, 1).half(), bias, False, 0.0, None)
