@@ -15,6 +15,7 @@ from stoker._native.engine.core import has_bfloat16_unit
 
 _QUICK: dict[str, Any] = {"warm_up": 5, "steps": 21}
 _SLOW: dict[str, Any] = {"warm_up": 2, "steps": 5}
+_ROUNDS = 5
 _ONCE: dict[str, Any] = {"warm_up": 0, "steps": 2}
 
 
@@ -36,6 +37,18 @@ def run(environment: str, model: str, *, tuned: bool = True, **options: Any) -> 
     return step
 
 
+def our_steps(model: str) -> dict[str, Step]:
+    """With each option, and with none. A shared machine drifts, so they take turns in rounds."""
+    options = (
+        ["", "gather", "labor"] + ["amp"] * has_bfloat16_unit() + ["last_hop"] * (model == "sage")
+    )
+    rounds = [
+        {name: run("stoker", model, **({name: True} if name else {}), **_QUICK) for name in options}
+        for _ in range(_ROUNDS)
+    ]
+    return {name: sorted(each[name] for each in rounds)[_ROUNDS // 2] for name in options}
+
+
 def fastest(environment: str, model: str, **options: Any) -> Step:
     """At the better of no workers and one, which on its own keeps up with these steps."""
     return min(run(environment, model, workers=workers, **options) for workers in (0, 1))
@@ -55,9 +68,10 @@ def share_of_peak(name: str, step: Step, dtype: torch.dtype) -> Row:
 
 def compare(
     model: str, name: str, length: dict[str, Any], over_dgl: float, over_float32: float
-) -> tuple[list[Row], Step]:
-    """The rows that both models have, and Stoker's step with `gather=False`."""
-    in_place, gathered = (run("stoker", model, gather=g, **_QUICK) for g in (False, True))
+) -> tuple[list[Row], dict[str, Step]]:
+    """The rows that both models have, and Stoker's steps."""
+    ours = our_steps(model)
+    in_place, gathered = ours[""], ours["gather"]
     dgl = min(
         fastest("dgl", model, graphbolt=False, **length),
         run("dgl", model, graphbolt=True, workers=0, **length),
@@ -77,23 +91,22 @@ def compare(
         Row(f"{name}: peak GiB: gather=False, True, PyG trimmed", peaks),
         Row(f"{name}: peak, gather=False over PyG", f"{share:.2f}", "at most 0.5", share <= 0.5),
     ]
-    rows.append(Row(f"{name}: labor=True", str(run("stoker", model, labor=True, **_QUICK))))
-    if not has_bfloat16_unit():
-        return [*rows, Row(f"{name}: autocast", "skipped: this CPU has no bfloat16")], in_place
-    half = run("stoker", model, amp=True, **_QUICK)
+    rows.append(Row(f"{name}: labor=True", str(ours["labor"])))
+    if (half := ours.get("amp")) is None:
+        return [*rows, Row(f"{name}: autocast", "skipped: this CPU has no bfloat16")], ours
     rows += [
         Row(f"{name}: autocast", str(half)),
         share_of_peak(name, half, torch.bfloat16),
         speed_up(f"{name}: autocast against float32", half, in_place, over_float32),
     ]
-    return rows, in_place
+    return rows, ours
 
 
 def main() -> None:
-    sage, ours = compare("sage", "SAGE", _QUICK, over_dgl=2, over_float32=1.8)
+    sage, steps = compare("sage", "SAGE", _QUICK, over_dgl=2, over_float32=1.8)
     blocks = fastest("pyg", "sage", blocks=True, **_QUICK)
     trimmed = run("pyg", "sage", blocks=False, workers=0, **_SLOW)
-    short = run("stoker", "sage", last_hop=True, **_QUICK)
+    ours, short = steps[""], steps["last_hop"]
     sage += [
         Row("SAGE: fanout 15,10,-1 with last_hop", str(short)),
         speed_up("SAGE: 15,10,-1 against 15,10,5", short, ours, 1),
