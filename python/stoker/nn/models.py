@@ -129,7 +129,7 @@ class SampledGNN(basic_gnn.BasicGNN):
         return self.lin(out) if hasattr(self, "lin") else out
 
     def _num_activated(self) -> int:
-        return self.num_layers - (self.jk_mode is None)
+        return self.num_layers - 1 if self.jk_mode is None else self.num_layers
 
     def _fused_activations(self) -> list[Activation | None]:
         """For each layer, what it can apply itself in place of `activate`."""
