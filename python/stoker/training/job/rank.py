@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -26,6 +27,7 @@ from stoker.training.settings import Settings
 T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
+_SECONDS_FOR_GLOO = 0.2
 # Gloo raises plain RuntimeErrors.
 _LOST_CONTACT = re.compile(r"gloo|timed out|timeout|connection (closed|reset)", re.IGNORECASE)
 
@@ -57,6 +59,9 @@ def joined(settings: Settings, device: torch.device) -> Iterator[None]:
         with _said_once(store):
             yield
         job_ranks().tell("finishing")
+        # Gloo's thread needs the GIL to free that call's tensors. In torch 2.4 a group's destructor
+        # joins it while holding the GIL, and nothing tells when it is done.
+        time.sleep(_SECONDS_FOR_GLOO)
         dist.destroy_process_group()
     except KeyboardInterrupt:
         os._exit(128 + signal.SIGINT)  # The launcher can only begin its own exit after this one.
