@@ -58,3 +58,8 @@ def check_ids(ids: Tensor, name: str, count: int, whole: str, unit: str) -> None
             f"{name}[{at}] is {int(flat[at])}, but {whole} has {count} {unit} "
             f"(ids 0 to {count - 1})"
         )
+
+
+def version_of(value: object) -> int | None:
+    """Torch's count of the writes to a tensor, if it keeps one."""
+    return value._version if isinstance(value, Tensor) and not value.is_inference() else None

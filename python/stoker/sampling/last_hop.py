@@ -18,7 +18,7 @@ from stoker.placement.budget import edges_in, survey
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
 from stoker.runtime.progress import Progress, silent
-from stoker.runtime.tensors import as_byte_rows, as_tensor
+from stoker.runtime.tensors import as_byte_rows, as_tensor, version_of
 from stoker.table import Table
 from stoker.table.chunks import fill
 from stoker.table.files import collected
@@ -39,6 +39,7 @@ class LastHop(Portable):
         aggr: That of the model's first layer: "mean" or "sum" for GraphSAGE, or "gcn".
         threads: By default, the cores this process may use.
         memory: Host memory to compute it in. A larger `x` is read in several passes.
+        progress: Internal, for the command line.
     """
 
     def __init__(
@@ -104,7 +105,7 @@ class _Seen:
         table = array if isinstance(array, Table) else Table.over(as_tensor(array))
         step = max(1, table.shape[0] // _ROWS_TO_GLANCE_AT)
         rows = table.gather(torch.arange(0, table.shape[0], step, device="cpu"))
-        version = array.version if isinstance(array, Table) else _version_of(array)
+        version = array.version if isinstance(array, Table) else version_of(array)
         return version, zlib.crc32(as_byte_rows(rows.cpu()).numpy().data)
 
 
@@ -171,10 +172,6 @@ def _table_of(x: Any) -> Table:
     if len(shape) != 2 or not shape[1] or not dense or getattr(x, "requires_grad", False):
         raise InputError("a last hop needs an x that is a dense matrix and needs no gradient")
     return x if isinstance(x, Table) else Table.over(as_tensor(x))
-
-
-def _version_of(array: object) -> int | None:
-    return array._version if isinstance(array, Tensor) and not array.is_inference() else None
 
 
 def _digest(arrays: Iterable[Tensor]) -> int:

@@ -19,6 +19,7 @@ from torch_geometric.data.storage import GlobalStorage
 
 from stoker.graph.topology import topology_of
 from stoker.runtime.errors import InputError
+from stoker.runtime.tensors import version_of
 from stoker.sampling.degrees import Degrees
 
 
@@ -165,7 +166,7 @@ class _Claim(NamedTuple):
 
 
 def _stamp(x: Any) -> tuple[Any, int | None]:
-    return x, x._version if isinstance(x, Tensor) and not x.is_inference() else None
+    return x, version_of(x)
 
 
 class _Copyable:
