@@ -7,8 +7,10 @@ from stoker.runtime import forking
 
 if TYPE_CHECKING:
     from stoker import nn, optim
+    from stoker.accelerating import accelerate
+    from stoker.collating import DataLoader
     from stoker.graph import Graph, open
-    from stoker.loader import LinkNeighborLoader, NeighborLoader
+    from stoker.loader import LinkNeighborLoader, NeighborLoader, NeighborSampler
     from stoker.monitor import gpus
     from stoker.nn.capture import capture
     from stoker.nn.embedding import Embedding
@@ -18,9 +20,11 @@ if TYPE_CHECKING:
     from stoker.sampling.last_hop import LastHop
     from stoker.table import Table
     from stoker.table.feature_store import FeatureStore
+    from stoker.training.predictor import Predictor
 
 __version__ = "0.1.0"
 __all__ = [
+    "DataLoader",
     "Embedding",
     "FeatureStore",
     "Graph",
@@ -28,7 +32,10 @@ __all__ = [
     "LastHop",
     "LinkNeighborLoader",
     "NeighborLoader",
+    "NeighborSampler",
+    "Predictor",
     "Table",
+    "accelerate",
     "capture",
     "gpus",
     "nn",
@@ -40,6 +47,7 @@ __all__ = [
 
 # Names load on first use, because torch takes seconds to import and `stoker gpus` needs none of it.
 _HOMES = {
+    "DataLoader": "collating",
     "Embedding": "nn.embedding",
     "FeatureStore": "table.feature_store",
     "Graph": "graph",
@@ -47,7 +55,10 @@ _HOMES = {
     "LastHop": "sampling.last_hop",
     "LinkNeighborLoader": "loader",
     "NeighborLoader": "loader",
+    "NeighborSampler": "loader",
+    "Predictor": "training.predictor",
     "Table": "table",
+    "accelerate": "accelerating",
     "capture": "nn.capture",
     "gpus": "monitor",
     "open": "graph",
