@@ -9,6 +9,7 @@ import re
 import shlex
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,8 @@ def stoker_arguments(command):
 
 def check_flags(cli, arguments):
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    if own[0] == "run":  # From the script on, the arguments are not Stoker's.
+        own = ["run", *takewhile(lambda word: word.startswith("-"), own[1:])]
     status, _, complaint = cli(*own, "--help")
     assert status == 0, complaint
 
@@ -65,7 +68,9 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
                 if block["excuse"]:
                     if arguments:
                         check_flags(cli, arguments)
-                elif arguments and not {"--", "--devices"} & set(arguments):
+                elif (
+                    arguments and not {"--", "--devices"} & set(arguments) and arguments[0] != "run"
+                ):
                     status, _, complaint = cli(*arguments)
                     assert status == 0, f"{command}: {complaint}"
                 else:  # It starts processes, so it gets one of its own.

@@ -1,0 +1,87 @@
+"""What was taken over and what was not, told on standard error."""
+
+import atexit
+import os
+import sys
+from collections import Counter
+from contextlib import suppress
+
+from stoker.accelerating.launch import SCRIPTS_PROCESS
+
+
+class Account:
+    """Each process has its own, and ends with it."""
+
+    def __init__(self) -> None:
+        self._taken: Counter[tuple[str, str]] = Counter()
+        self._left: dict[str, set[str]] = {}
+        self._rank: int | None = None
+        self._pid: int | None = os.getpid()
+        atexit.register(self.close)
+
+    def follow_forks(self) -> None:
+        from multiprocessing.util import register_after_fork
+
+        register_after_fork(self, Account._begin_in_a_fork)
+
+    def took(self, name: str, unit: str) -> None:
+        self._taken[name, unit] += 1
+        self._note_rank()
+
+    def left(self, name: str, why: str) -> None:
+        """Says why, the first time."""
+        if why not in (reasons := self._left.setdefault(name, set())):
+            reasons.add(why)
+            self._note_rank()
+            self._say(f"{name} stays PyG's: {why}")
+
+    def summary(self) -> str:
+        taken = [
+            f"{name} ({count:,} {unit}{'s' * (count > 1)})"
+            for (name, unit), count in self._taken.items()
+        ]
+        in_part = {name for name, _ in self._taken}
+        left = [name + " in part" * (name in in_part) for name in self._left]
+        return f"took over {', '.join(taken) or 'nothing'}" + (
+            f"; left to PyG: {', '.join(left)}" if left else ""
+        )
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        if self._pid == os.getpid():
+            if self._taken or self._left:
+                self._say(self.summary())
+            elif _runs_the_script():
+                self._say("took over nothing in the main process")
+        self._pid = None
+
+    def _begin_in_a_fork(self) -> None:
+        """Such a child may be a rank. It leaves without running `atexit`."""
+        from multiprocessing.util import Finalize
+
+        if self._pid is not None:
+            self._taken, self._left, self._pid = Counter(), {}, os.getpid()
+            Finalize(None, self.close, exitpriority=0)
+
+    def _note_rank(self) -> None:
+        """While there is a process group, since the script destroys it before its end."""
+        if self._rank is None:
+            import torch.distributed as dist
+
+            if dist.is_available() and dist.is_initialized():
+                self._rank = dist.get_rank()
+
+    def _say(self, message: str) -> None:
+        rank = os.environ.get("RANK") if self._rank is None else self._rank
+        speaker = "stoker" if rank is None else f"stoker, rank {rank}"
+        with suppress(OSError, ValueError, AttributeError):  # The script has closed the stream.
+            sys.stderr.write(f"{speaker}: {message}\n")  # One write, as ranks share it.
+
+
+def _runs_the_script() -> bool:
+    """Launchers and workers have nothing to account for."""
+    if "torch_geometric" in sys.modules:
+        from multiprocessing import parent_process
+
+        return parent_process() is None
+    return os.environ.get(SCRIPTS_PROCESS) == str(os.getpid())

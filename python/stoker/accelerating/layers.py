@@ -1,0 +1,109 @@
+"""Computes calls of PyG's layers with Stoker's kernels, where those are faster.
+
+A layer stays an object of PyG's class, with PyG's `forward`. So a pickle, TorchScript, `to_hetero`
+and `torch.compile` find nothing of Stoker's. For one call, an object of Stoker's class shares its
+attributes.
+"""
+
+import inspect
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+from torch_geometric import nn as pyg
+
+import stoker
+from stoker.accelerating.account import Account
+from stoker.accelerating.derivatives import with_second_derivatives
+from stoker.profiler.patches import Function, Patches
+
+# The fewest edges times features from which the kernels win. benchmarks/bench_run.py checks them.
+_LEAST_WORK: dict[type[Module], int] = {
+    pyg.GATConv: 150_000,
+    pyg.GCNConv: 150_000,
+    pyg.SAGEConv: 600_000,
+}
+_STEPS = ("forward", "message", "aggregate", "update", "edge_update")
+
+
+def take_over_layers(patches: Patches, account: Account) -> None:
+    for kind, least_work in _LEAST_WORK.items():
+        layer = _Layer(kind, least_work, account)
+        patches.wrap(kind, "_call_impl", layer.calling)
+        patches.wrap(kind, "__getstate__", layer.pickling)
+
+
+class _Layer:
+    """One of PyG's classes."""
+
+    def __init__(self, kind: type[Module], least_work: int, account: Account) -> None:
+        self._kind, self._least_work, self._account = kind, least_work, account
+        self._parameters = list(inspect.signature(kind.forward).parameters)[1:]
+        self._needs_second_derivatives = False
+
+    @cached_property
+    def _stokers(self) -> Any:
+        return getattr(stoker.nn, self._kind.__name__)
+
+    def calling(self, call: Function) -> Function:
+        def wrapper(layer: Module, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return call(layer, *args, **kwargs)
+            given = dict(zip(self._parameters, args, strict=False)) | kwargs
+            twin = object.__new__(self._stokers)
+            object.__setattr__(twin, "__dict__", vars(layer))
+            if why := self._why_not(layer, twin, given):
+                self._account.left(type(layer).__name__, why)
+                return call(layer, *args, **kwargs)
+            self._account.took(self._kind.__name__, "call")
+            out = call(twin, *args, **kwargs)
+            return with_second_derivatives(out, layer, given, self._give_up)
+
+        return wrapper
+
+    def pickling(self, get_state: Function) -> Function:
+        """Without the caches that Stoker's class keeps among the attributes."""
+
+        def wrapper(layer: Module) -> dict[str, Any]:
+            caches = vars(self._stokers).keys() - dir(self._kind)
+            return {key: value for key, value in get_state(layer).items() if key not in caches}
+
+        return wrapper
+
+    def _give_up(self) -> None:
+        self._needs_second_derivatives = True
+
+    def _why_not(self, layer: Any, twin: Any, given: dict[str, Any]) -> str | None:
+        from stoker.nn.stock import is_observed
+
+        kind, x, edge_index = self._kind, given.get("x"), given.get("edge_index")
+        if type(layer) is not kind:
+            return f"it is a subclass of {kind.__name__}"
+        if self._needs_second_derivatives:
+            return "the script takes second derivatives"
+        if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
+            return "it is being traced or transformed"
+        rows = [each for each in (x if isinstance(x, tuple | list) else [x]) if each is not None]
+        if not rows or any(type(each) not in (Tensor, Parameter) for each in (*rows, edge_index)):
+            return "its features or edges are not plain tensors"
+        if not rows[0].is_cpu:
+            return "Stoker's layers are known to be faster only on the CPU"
+        if rows[0].dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+            return "it does not compute in float32"
+        if given.get("return_attention_weights") is not None:
+            return "it returns its attention weights"
+        if is_observed(layer) or not all(_is_pygs(getattr(kind, name)) for name in _STEPS):
+            return "it has a hook, or a method was replaced"
+        if not twin.covers(rows[0], edge_index):
+            return "Stoker has no kernel for its aggregation, flow, hooks, mask or kind of input"
+        if edge_index.size(-1) * max(rows[0].size(1), layer.out_channels) < self._least_work:
+            return "on so few edges Stoker's is no faster"
+        return None
+
+
+def _is_pygs(method: Function) -> bool:
+    return hasattr(method, "__code__") and method.__globals__["__name__"].startswith(
+        "torch_geometric."
+    )
