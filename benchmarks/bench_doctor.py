@@ -1,57 +1,139 @@
 """What profiling adds to a step, and what diagnosing a large trace takes."""
 
 import json
+import math
+import random
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from benchmarks.bench_monitor import cost_of
 from benchmarks.table import Row, print_table
+from stoker.profiler.timeline import STEPS_IN_A_TALLY
 
 _TRACE_BYTES = 500_000_000
-_WARM_UP_STEPS = 10
+_SETTLING_STEPS = 2  # Python specialises its code anew after hooks come or go
+_PLANTED_SECONDS = 100e-6
+_READING_SECONDS = 4
 
 
-def overhead(device: str, width: int, batch_size: int, rounds: int = 40, steps: int = 80) -> Row:
-    """Rounds with and without the profiler take turns, and each pair gives one difference.
+class _Turn(NamedTuple):
+    """Seconds a step."""
 
-    The timed part of 80 steps holds at least one reading of the host and the GPUs.
+    whole: float
+    rest: float
+
+
+class _Arithmetic:
+    """Adds up the time inside torch's own work, within whatever the profiler puts around it."""
+
+    seconds = 0.0
+
+    def timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            self.begin()
+            result = function(*args, **kwargs)
+            self.end()
+            return result
+
+        return wrapper
+
+    def begin(self, *_: object) -> None:
+        self.seconds -= time.perf_counter()
+
+    def end(self, *_: object) -> None:
+        self.seconds += time.perf_counter()
+
+
+def overhead(device: str, width: int, batch_size: int, rounds: int = 200) -> list[Row]:
+    """Each round has three short turns, in a random order: plain, profiled, and with a
+    planted cost of 1%, which shows what the method resolves. One profiler lasts through all.
+
+    On a shared machine the arithmetic varies by 10% from one turn to the next, which would bury
+    the difference. So the figure is of the rest of the step, where all of the profiler's code runs,
+    from caches that the arithmetic has emptied. Whole steps are compared too, as a check. The
+    monitor's thread reads too seldom for a turn, so all of its CPU time is added.
     """
     import torch
 
     import stoker
+    from stoker.profiler.tracker import Tracker
 
     layers = [m for _ in range(10) for m in (torch.nn.Linear(width, width), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    steps = _SETTLING_STEPS + STEPS_IN_A_TALLY  # so that each turn times one tally
     batches: Any = [torch.randn(batch_size, width, device=device)] * steps
-    loader = torch.utils.data.DataLoader(batches, batch_size=None)
+    loader, tracker = torch.utils.data.DataLoader(batches, batch_size=None), Tracker()
+    arithmetic = _Arithmetic()
+    for layer in layers:
+        layer.forward = arithmetic.timed(layer.forward)  # type: ignore[method-assign]
+    optimizer.register_step_pre_hook(arithmetic.begin)
+    optimizer.register_step_post_hook(arithmetic.end)
 
-    def step_seconds(profiled: bool) -> float:
-        ends = []
-        with stoker.profile() if profiled else nullcontext():
-            for batch in loader:
-                optimizer.zero_grad()
-                with stoker.scope("model") if profiled else nullcontext():
-                    loss = model(batch.to(device)).sum()
-                loss.backward()
-                optimizer.step()
-                loss.item()
-                ends.append(time.perf_counter())
-        timed = ends[_WARM_UP_STEPS:]
-        return (timed[-1] - timed[0]) / (len(timed) - 1)  # a mean: some work comes in batches
+    def take(turn: str) -> _Turn:
+        marks = []
+        if turn == "profiled":
+            tracker.start()
+        for batch in loader:
+            optimizer.zero_grad()
+            with stoker.scope("model") if turn == "profiled" else nullcontext():
+                loss = model(batch.to(device)).sum()
+            loss.backward()
+            optimizer.step()
+            arithmetic.timed(loss.item)()  # where a GPU is waited for
+            until = time.perf_counter() + _PLANTED_SECONDS * (turn == "planted")
+            while (now := time.perf_counter()) < until:
+                pass
+            marks.append(_Turn(now, now - arithmetic.seconds))
+        tracker.abandon()
+        ends = zip(marks[-1], marks[_SETTLING_STEPS - 1], strict=True)
+        return _Turn(*((last - first) / STEPS_IN_A_TALLY for last, first in ends))
 
-    orders = [(False, True), (True, False)] * (rounds // 2)
-    pairs = [{profiled: step_seconds(profiled) for profiled in order} for order in orders]
-    step = median(pair[False] for pair in pairs)
-    added = median(pair[True] - pair[False] for pair in pairs)
-    result = f"{added * 1e6:.0f} µs on {step * 1e3:.1f} ms; {added / 0.01:.1%} of 10 ms"
-    return Row(f"Profiling a step on {device}", result, "under 2% of 10 ms", added < 0.0002)
+    turns, shuffle = ("plain", "profiled", "planted"), random.Random(0).sample
+    with patch("torch.autograd.backward", arithmetic.timed(torch.autograd.backward)):
+        times = [{turn: take(turn) for turn in shuffle(turns, 3)} for _ in range(rounds)]
+    assert tracker.steps == rounds * steps
+
+    def added(turn: str) -> tuple[float, str]:
+        rest, error = _median_and_error([one[turn].rest - one["plain"].rest for one in times])
+        whole, wider = _median_and_error([one[turn].whole - one["plain"].whole for one in times])
+        return rest, (
+            f"{rest * 1e6:.0f} ± {error * 1e6:.0f} µs "
+            f"(by whole steps, {whole * 1e6:.0f} ± {wider * 1e6:.0f})"
+        )
+
+    step = median(one["plain"].whole for one in times)
+    (hooks, text), readings = added("profiled"), _share_of_a_core_for_readings()
+    share = hooks / 0.01 + readings
+    result = f"{text} on {step * 1e3:.1f} ms; with the readings, {share:.1%} of 10 ms"
+    return [
+        Row(f"Profiling a step on {device}", result, "under 2% of 10 ms", share < 0.02),
+        Row(f"The same measure of a planted {_PLANTED_SECONDS * 1e6:.0f} µs", added("planted")[1]),
+    ]
+
+
+def _median_and_error(values: list[float]) -> tuple[float, float]:
+    """The error is half of the median's 95% interval, which holds for any distribution."""
+    ordered = sorted(values)
+    outside = max(0, math.floor(len(values) / 2 - 0.98 * math.sqrt(len(values))))
+    return median(values), (ordered[-1 - outside] - ordered[outside]) / 2
+
+
+def _share_of_a_core_for_readings() -> float:
+    import stoker
+
+    with stoker.profile():
+        time.sleep(0.25)  # for the first reading, and for torch's threads to stop spinning
+        before = time.process_time()
+        time.sleep(_READING_SECONDS)
+        return (time.process_time() - before) / _READING_SECONDS
 
 
 def _events() -> Iterator[dict[str, Any]]:
@@ -87,4 +169,4 @@ def large_trace() -> Row:
 
 if __name__ == "__main__":
     # The trace comes first, as a child's peak memory starts from its parent's.
-    print_table([large_trace(), overhead("cpu", width=256, batch_size=256)])
+    print_table([large_trace(), *overhead("cpu", width=256, batch_size=256)])

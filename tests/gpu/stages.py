@@ -104,9 +104,9 @@ def sanitizer(size, out):
 
 def doctor(size, out):
     if size is SMALL:
-        yield overhead("cuda", width=8, batch_size=8, rounds=2, steps=12)
+        yield from overhead("cuda", width=8, batch_size=8, rounds=2)
     else:
-        yield overhead("cuda", width=2048, batch_size=1024, rounds=4)
+        yield from overhead("cuda", width=2048, batch_size=1024, rounds=30)
         torch.cuda.empty_cache()  # The doctor would report this process as crowding its scripts.
         for fault, blamed, saved in test_doctor.shares():
             yield Row(f"Doctor, {fault}", f"blamed for {blamed:.0%}; its fix saves {saved:.0%}")

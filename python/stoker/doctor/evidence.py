@@ -92,6 +92,7 @@ class Evidence:
             if profile.period is not None and len(profile.period) != 2:
                 raise InputError("the run is damaged: a profile's period is not a start and an end")
         timings = [part.timing for part in evidence.profiles] + [t.timing for t in evidence.traces]
+        timings += [part.evaluation.timing for part in evidence.profiles if part.evaluation]
         if any(seconds < -_ROUNDING for timing in timings for seconds in timing.stages.values()):
             raise InputError("the run is damaged: a stage takes less than no time")
         return evidence

@@ -14,7 +14,7 @@ from stoker.monitor.schema import build
 from stoker.runtime.atomic import staged_file
 from stoker.runtime.errors import InputError
 
-_VERSION = 1
+_VERSION = 2  # 1 lacks some keys, and counts validation batches among its steps
 _COUNTERS = ("utilization.gpu", "memory.used", "power.draw", "cpu.utilization")
 
 
@@ -74,7 +74,7 @@ def _read_json(stream: JsonStream) -> Evidence:
         if key == "distributedInfo":
             rank = build(int, int(value.get("rank", 0)), "its rank")
         elif key == "stoker":
-            if value["format"] != _VERSION:
+            if value["format"] not in (1, _VERSION):
                 raise InputError(f"this run has format {value['format']!r:.20}; upgrade Stoker")
             return Evidence.from_dict(value)
     if not found:

@@ -13,6 +13,7 @@ from stoker.doctor.files import read_evidence
 from stoker.monitor.command import run_watched
 from stoker.monitor.live import Sampler
 from stoker.monitor.readings import Snapshot
+from stoker.monitor.schema import build
 from stoker.profiler.summary import Profile
 from stoker.profiler.timeline import Span
 from stoker.runtime.errors import InputError
@@ -48,7 +49,8 @@ def _environment(folder: str, steps: int | None) -> dict[str, str]:
 def _collect(folder: Path, evidence: Evidence) -> None:
     """One profile for each rank: launchers and helpers import torch too, and train less."""
     found = {
-        path: Profile.from_dict(json.loads(path.read_text())) for path in folder.glob("*.profile")
+        path: build(Profile, json.loads(path.read_text()), "a profile")
+        for path in folder.glob("*.profile")
     }
     ranks: dict[int, Path] = {}
     for path in sorted(

@@ -31,6 +31,10 @@ def timing_lines(timing: Timing, *, show_rank: bool = False) -> Iterator[str]:
         yield f"{rank}{timing.milliseconds():.1f} ms a step{clock}, over {steps}"
     else:
         yield f"{rank}{timing.seconds:.2f} s{clock}, with no steps marked"
+    yield from _stage_lines(timing)
+
+
+def _stage_lines(timing: Timing) -> Iterator[str]:
     for stage in stages_of([timing]):
         share = timing.share(stage)
         figures = f"{timing.milliseconds(stage):9.2f} ms {share:6.1%}"
@@ -39,6 +43,12 @@ def timing_lines(timing: Timing, *, show_rank: bool = False) -> Iterator[str]:
 
 
 def detail_lines(profile: Profile) -> Iterator[str]:
+    if profile.evaluation and (timing := profile.evaluation.timing).seconds:
+        yield (
+            f"Validation and test: {timing.milliseconds():.1f} ms a batch, over {timing.steps:,} "
+            f"batch{'es' * (timing.steps != 1)}; {timing.seconds / profile.seconds:.0%} of the time"
+        )
+        yield from _stage_lines(timing)
     if profile.model_device:
         batches = f", batches arrive on {profile.batch_device}" if profile.batch_device else ""
         yield f"The model is on {profile.model_device}{batches}"

@@ -105,8 +105,8 @@ def _forward(tracker: Listener, call: Function) -> Function:
     def wrapper(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal in_a_module
         if (
-            is_dynamo_compiling()
-            or in_a_module
+            in_a_module
+            or is_dynamo_compiling()
             or timeline.stage not in ("other", "forward", "optimizer")
             or timeline.thread != get_ident()
         ):
@@ -127,7 +127,6 @@ def _backward(tracker: Listener, backward: Function) -> Function:
     """DDP waits for its all-reduces in a callback at the end of the pass. Callbacks run in order,
     so one queued at the very start marks where computing ends and that wait begins."""
     timeline = tracker.timeline
-    timed = _staged(tracker, "backward", within=("other", "optimizer"))(backward)
 
     def gradients_ready() -> None:
         if timeline.stage == "backward":
@@ -137,14 +136,23 @@ def _backward(tracker: Listener, backward: Function) -> Function:
         torch.autograd.Variable._execution_engine.queue_callback(gradients_ready)
 
     def wrapper(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or not tracker.reduces or timeline.thread != get_ident():
-            return timed(tensors, *args, **kwargs)
-        tracker.reduces = False
-        tracker.reductions += 1
-        if not (isinstance(tensors, Tensor) and tensors.requires_grad):
-            return timed(tensors, *args, **kwargs)
-        with tensors.register_hook(queue):
-            return timed(tensors, *args, **kwargs)
+        if (
+            is_dynamo_compiling()
+            or timeline.stage not in ("other", "optimizer", "backward")
+            or timeline.thread != get_ident()
+        ):
+            return backward(tensors, *args, **kwargs)
+        outer = tracker.enter("backward")
+        try:
+            if tracker.reduces:
+                tracker.reduces = False
+                tracker.reductions += 1
+                if isinstance(tensors, Tensor) and tensors.requires_grad:
+                    with tensors.register_hook(queue):
+                        return backward(tensors, *args, **kwargs)
+            return backward(tensors, *args, **kwargs)
+        finally:
+            tracker.leave(outer)
 
     return wrapper
 

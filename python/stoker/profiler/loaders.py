@@ -1,37 +1,58 @@
 """Times the waits for any `DataLoader`, and what its batches cost where that can be seen."""
 
+import sys
 from collections import deque
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from inspect import isfunction
 from threading import get_ident
 from time import perf_counter, thread_time
 from typing import Any
 
-import torch
+from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
-from torch.utils.data import DataLoader, dataloader
+from torch.utils.data import DataLoader, IterableDataset, dataloader
 
 from stoker.profiler.listener import Listener
 from stoker.profiler.patches import Function, Patches
 from stoker.profiler.summary import TRACE_RANGE, Loader
+from stoker.profiler.timeline import Totals
 from stoker.runtime.stages import BatchStages, Stage, Staged, StagedLoader, observers
+
+_KINDS = {"NeighborLoader": "pyg", "LinkNeighborLoader": "pyg", "DataLoader": "graphs"}
+
+
+@dataclass
+class _Pass:
+    loader: Loader
+    """Its settings alone: each of the totals counts in a copy."""
+    batch_size: int = 0
+    part: str | None = None
+    """What the next wait is, as far as no inner part claims it."""
+    later_part: str | None = None
+    samples_left: int = sys.maxsize
+
+    def next_size(self) -> int:
+        size = min(self.batch_size, self.samples_left)
+        self.samples_left -= size
+        return size
 
 
 class LoaderWatch:
     def __init__(self, tracker: Listener) -> None:
-        self._tracker = tracker
+        self._tracker, self._timeline = tracker, tracker.timeline
         self._loaders: dict[str, Loader] = {}  # by their settings, as some are rebuilt each epoch
-        self._of_iterator: dict[int, Loader] = {}
-        self._current = Loader()
-        self._unstarted: set[int] = set()
+        self._passes: dict[int, _Pass] = {}  # by their iterators
+        self._earlier_pass = _Pass(Loader())  # for any that began before the profile did
+        self._current = self._earlier_pass.loader
         self._in_parts = 0.0
-        self._closing = 0.0  # the time to end a pass, which costs the steps only if another follows
         self._unread: deque[tuple[Loader, str, Stage]] = deque()
 
     def hook(self, patches: Patches) -> None:
         self._patches = patches
         patches.wrap(dataloader._BaseDataLoaderIter, "__next__", self._next)
-        for iterator in Staged.__subclasses__():  # For passes that began before the profile did.
+        for iterator in Staged.__subclasses__():
             patches.wrap(iterator, "__next__", self._next)
         observers.append(self._note)
         patches.on_undo(lambda: observers.remove(self._note))
@@ -41,17 +62,9 @@ class LoaderWatch:
             unvisited += kind.__subclasses__()
         patches.wrap(DataLoader, "__init__", self._init)
 
-    def restart(self) -> None:
-        """Forgets the warm-up."""
-        self._unread.clear()
-        for loader in self._loaders.values():
-            loader.batches = loader.queued = 0
-            loader.waited = loader.computed = 0
-            loader.part_seconds, loader.part_bytes = {}, {}
-
-    def slowest(self) -> Loader | None:
+    def slowest(self, totals: Totals) -> Loader | None:
         self._read_parts()
-        return deepcopy(max(self._loaders.values(), key=lambda one: one.waited, default=None))
+        return deepcopy(max(totals.loaders.values(), key=lambda one: one.waited, default=None))
 
     def _hook_class(self, kind: type) -> None:
         if "__iter__" in vars(kind):
@@ -60,7 +73,7 @@ class LoaderWatch:
             self._patches.wrap(kind, "filter_fn", lambda function: self._part("gather", function))
 
     def _is_watched(self) -> bool:
-        timeline = self._tracker.timeline
+        timeline = self._timeline
         return (
             not is_dynamo_compiling()
             and timeline.stage == "other"
@@ -72,7 +85,7 @@ class LoaderWatch:
 
         def wrapper(source: DataLoader[Any], /, *args: Any, **kwargs: Any) -> None:
             initialise(source, *args, **kwargs)
-            if self._tracker.timeline.thread is not None:
+            if self._timeline.thread is not None:
                 for kind in type(source).__mro__:
                     if issubclass(kind, DataLoader):
                         self._hook_class(kind)
@@ -85,12 +98,8 @@ class LoaderWatch:
                 return begin(source)
             loader = _describe(source)
             loader = self._loaders.setdefault(repr(loader), loader)
-            iterator = self._wait(loader, begin, source, part="start")
-            _add(loader, "start", self._closing)
-            self._closing = 0
-            self._of_iterator[id(iterator)] = loader
-            if loader.workers:
-                self._unstarted.add(id(iterator))
+            iterator = self._wait(loader, begin, source, "start")
+            self._passes[id(iterator)] = _pass_over(source, loader)
             if isfunction(getattr(type(iterator), "__next__", None)):
                 kind = next(kind for kind in type(iterator).__mro__ if "__next__" in vars(kind))
                 self._patches.wrap(kind, "__next__", self._next)
@@ -106,13 +115,10 @@ class LoaderWatch:
         def wrapper(iterator: Any) -> Any:
             if not self._is_watched():
                 return advance(iterator)
-            loader = self._of_iterator.get(id(iterator)) or self._loaders.setdefault("", Loader())
-            part = "workers" if loader.workers else "dataset" if loader.kind == "torch" else None
-            if id(iterator) in self._unstarted:
-                self._unstarted.remove(id(iterator))
-                part = "start"
-            batch = self._wait(loader, advance, iterator, part)
-            loader.batches += 1
+            pass_ = self._passes.get(id(iterator), self._earlier_pass)
+            batch = self._wait(pass_.loader, advance, iterator, pass_.part)
+            pass_.part = pass_.later_part
+            self._timeline.entries.append((_add_batch, (pass_.loader, pass_.next_size())))
             self._tracker.see_batch(batch)
             return batch
 
@@ -124,54 +130,84 @@ class LoaderWatch:
         self._current, self._in_parts = loader, 0.0
         start, cpu = perf_counter(), thread_time()
         try:
-            if not torch._C._autograd._profiler_enabled():
+            if not profiler._is_profiler_enabled:
                 return call(argument)
-            with torch.profiler.record_function(TRACE_RANGE):
+            with profiler.record_function(TRACE_RANGE):
                 return call(argument)
         except StopIteration:
-            part = None
-            self._closing = perf_counter() - start
+            part = "start"  # of the next pass; after the last, no step counts this wait
             raise
         finally:
-            waited = perf_counter() - start
-            loader.waited += waited
-            loader.computed += thread_time() - cpu
-            if part:
-                _add(loader, part, waited - self._in_parts)
+            wait = loader, perf_counter() - start, thread_time() - cpu, part, self._in_parts
+            self._timeline.entries.append((_add_wait, wait))
             self._tracker.leave(outer)
 
     def _part(self, name: str, function: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self._tracker.timeline.thread != get_ident():
+            if self._timeline.stage != "loader" or self._timeline.thread != get_ident():
                 return function(*args, **kwargs)
             start, claimed = perf_counter(), self._in_parts
             result = function(*args, **kwargs)
             own = perf_counter() - start - (self._in_parts - claimed)
             self._in_parts += own
-            _add(self._current, name, own)
+            self._timeline.entries.append((_add_part, (self._current, name, own)))
             return result
 
         return wrapper
 
     def _note(self, batch: BatchStages) -> None:
-        if self._tracker.timeline.thread == get_ident():
-            self._current.queued += batch.queue_depth
-            self._unread += ((self._current, name, stage) for name, stage in batch.stages.items())
-            self._read_parts()
+        if self._timeline.stage == "loader" and self._timeline.thread == get_ident():
+            self._timeline.entries.append((self._add_stages, (self._current, batch)))
+
+    def _add_stages(self, totals: Totals, settings: Loader, batch: BatchStages) -> None:
+        loader = _counted_in(totals, settings)
+        loader.queued += batch.queue_depth
+        self._unread += ((loader, name, stage) for name, stage in batch.stages.items())
+        self._read_parts()
 
     def _read_parts(self) -> None:
-        timeline = self._tracker.timeline
         while self._unread:
             loader, name, stage = self._unread[0]
-            if stage.events and not (timeline.can_read_events() and stage.events[1].query()):
+            if stage.events and not (self._timeline.can_read_events() and stage.events[1].query()):
                 return
             self._unread.popleft()
-            _add(loader, name, stage.duration())
+            loader.part_seconds[name] = loader.part_seconds.get(name, 0) + stage.duration()
             loader.part_bytes[name] = loader.part_bytes.get(name, 0) + stage.nbytes
 
 
-def _add(loader: Loader, part: str, seconds: float) -> None:
-    loader.part_seconds[part] = loader.part_seconds.get(part, 0) + seconds
+def _counted_in(totals: Totals, settings: Loader) -> Loader:
+    return totals.loaders.get(id(settings)) or totals.loaders.setdefault(
+        id(settings), deepcopy(settings)
+    )
+
+
+def _add_batch(totals: Totals, settings: Loader, samples: int) -> None:
+    loader = _counted_in(totals, settings)
+    loader.batches += 1
+    loader.samples += samples
+
+
+def _add_wait(
+    totals: Totals, settings: Loader, waited: float, cpu: float, part: str | None, claimed: float
+) -> None:
+    loader = _counted_in(totals, settings)
+    loader.waited += waited
+    loader.computed += cpu
+    if part:
+        _add_part(totals, settings, part, waited - claimed)
+
+
+def _add_part(totals: Totals, settings: Loader, part: str, seconds: float) -> None:
+    parts = _counted_in(totals, settings).part_seconds
+    parts[part] = parts.get(part, 0) + seconds
+
+
+def _pass_over(source: DataLoader[Any], loader: Loader) -> _Pass:
+    part = "workers" if loader.workers else None if loader.kind in ("pyg", "stoker") else "dataset"
+    pass_ = _Pass(loader, source.batch_size or 0, "start" if loader.workers else part, part)
+    with suppress(TypeError, NotImplementedError):  # it has no length
+        pass_.samples_left = len(source.sampler)  # type: ignore[arg-type]
+    return pass_
 
 
 def _describe(source: DataLoader[Any]) -> Loader:
@@ -179,13 +215,15 @@ def _describe(source: DataLoader[Any]) -> Loader:
     if isinstance(source, StagedLoader):
         return Loader(name, "stoker", backend=source.backend)
     # By name, since importing PyG would cost a script without it seconds.
-    lineage = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
-    samples = lineage & {("torch_geometric", f"{kind}NeighborLoader") for kind in ("", "Link")}
+    lineage = [
+        k.__name__ for k in type(source).__mro__ if k.__module__.startswith("torch_geometric.")
+    ]
     return Loader(
         name,
-        "pyg" if samples else "torch",
+        next((_KINDS[ancestor] for ancestor in lineage if ancestor in _KINDS), "torch"),
         workers=source.num_workers,
         pin_memory=source.pin_memory,
         persistent_workers=source.persistent_workers,
         prefetch_factor=source.prefetch_factor,
+        iterable=isinstance(source.dataset, IterableDataset),
     )

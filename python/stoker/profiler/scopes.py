@@ -33,7 +33,7 @@ class scope(ContextDecorator):
         if torch := sys.modules.get("torch"):
             if torch.compiler.is_dynamo_compiling():
                 return
-            if torch._C._autograd._profiler_enabled():
+            if torch.autograd.profiler._is_profiler_enabled:
                 marker = torch.profiler.record_function(name).__enter__()
                 endings.append((marker.__exit__, (None, None, None)))
             if torch.cuda.is_initialized():

@@ -1,7 +1,6 @@
 """What one process's profile comes to: plain data, which can be saved and diagnosed anywhere."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 STAGES = ("loader", "copy", "forward", "backward", "optimizer", "communication", "other")
 TRACE_RANGE = "stoker: waiting for the loader"
@@ -32,11 +31,10 @@ class Timing:
         seconds = self.seconds if stage is None else self.stages.get(stage, 0)
         return 1000 * seconds / max(self.steps, 1)
 
-    def portion(self, stage: str) -> str:
+    def portion(self, stage: str, unit: str = "step") -> str:
         whole = f"{self.milliseconds():,.1f} ms"
-        return (
-            f"{self.milliseconds(stage):,.1f} ms of {f'each {whole} step' if self.steps else whole}"
-        )
+        whole = f"each {whole} {unit}" if self.steps else whole
+        return f"{self.milliseconds(stage):,.1f} ms of {whole}"
 
 
 @dataclass
@@ -45,13 +43,17 @@ class Loader:
 
     name: str = "DataLoader"
     kind: str = "torch"
-    """ "torch", "pyg" for PyG's neighbour loaders, or "stoker"."""
+    """ "torch", "pyg" for PyG's neighbour loaders, "graphs" for its `DataLoader`, or "stoker"."""
     workers: int = 0
     pin_memory: bool = False
     persistent_workers: bool = False
     prefetch_factor: int | None = None
     backend: str | None = None
+    iterable: bool = False
+    """Whether its data set is a stream, which each worker would read whole."""
     batches: int = 0
+    samples: int = 0
+    """0 without a `batch_size`."""
     waited: float = 0
     computed: float = 0
     """The CPU seconds of the waiting thread: far below `waited` if it sleeps or reads disks."""
@@ -59,6 +61,16 @@ class Loader:
     part_bytes: dict[str, int] = field(default_factory=dict)
     queued: int = 0
     """The queue's depth, summed over batches."""
+
+
+@dataclass
+class Evaluation:
+    """Validation and the test: the batches that no backward pass followed."""
+
+    batches: int
+    timing: Timing
+    """Its steps are batches, without those of the warm-up."""
+    loader: Loader | None = None
 
 
 @dataclass
@@ -75,13 +87,14 @@ class Memory:
 @dataclass
 class Profile:
     timing: Timing = field(default_factory=Timing)
-    """Without warm-up, unless the run had nothing else."""
+    """Of training, without its warm-up; in a run that had nothing else, of those."""
     steps: int = 0
     period: list[float] | None = None
     """When `timing` began and ended, in seconds since the epoch."""
     scopes: dict[str, float] = field(default_factory=dict)
     gpu_scopes: dict[str, float] = field(default_factory=dict)
     loader: Loader | None = None
+    evaluation: Evaluation | None = None
     memory: Memory | None = None
 
     torch_version: str = ""
@@ -103,10 +116,7 @@ class Profile:
     error: str | None = None
     """The kind of exception that ended the run, as `failure.failure_of` gives it."""
 
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> Self:
-        profile = cls(**data)
-        profile.timing = Timing(**data["timing"])
-        profile.loader = data["loader"] and Loader(**data["loader"])
-        profile.memory = data["memory"] and Memory(**data["memory"])
-        return profile
+    @property
+    def seconds(self) -> float:
+        """Of all that was timed."""
+        return self.timing.seconds + (self.evaluation.timing.seconds if self.evaluation else 0)

@@ -2,6 +2,8 @@
 
 The thread is always in exactly one stage, so a single mark ends one interval and starts the next.
 On a GPU each mark is also a CUDA event, which is read some steps later, once it has been reached.
+A mark runs just after the model's arithmetic has emptied the caches, where a Python call costs
+microseconds. So it only appends, and the sums are made for many steps at once.
 """
 
 import threading
@@ -12,10 +14,10 @@ from dataclasses import dataclass, field
 from time import perf_counter, sleep, time
 from typing import Any, NamedTuple, Protocol
 
-from stoker.profiler.summary import Timing
+from stoker.profiler.summary import Loader, Timing
 
 _MOST_SPANS = 100_000
-_STEPS_IN_A_TALLY = 8  # after each step this code would run from cold caches
+STEPS_IN_A_TALLY = 16
 _MOST_MARKS_IN_A_STEP = 2_000  # bounds the memory of a loop whose steps are not recognised
 _PATIENCE_SECONDS = 10  # a stream that waits for a dead rank never drains
 _POLL_SECONDS = 0.002
@@ -47,6 +49,7 @@ class Span(NamedTuple):
 class Totals:
     host: Timing = field(default_factory=Timing)
     gpu: Timing = field(default_factory=lambda: Timing(on_gpu=True))
+    loaders: dict[int, Loader] = field(default_factory=dict)
 
     def best(self) -> Timing:
         return self.gpu if self.gpu.steps else self.host
@@ -54,14 +57,18 @@ class Totals:
 
 _Interval = tuple[str, tuple[str, ...], float, float, Event | None]
 """A stage, the open scopes, its start and end on the host, and the event at its end."""
-_Step = tuple[list[_Interval], Totals | None, int]
-"""Its intervals, the totals that they go to, and how many steps they count for."""
+_Entry = tuple[Callable[..., None], tuple[Any, ...]]
+"""A function that adds something to totals, and its arguments after those."""
+_Step = tuple[list[_Interval], list[_Entry], Totals | None, int]
+"""Its intervals and entries, the totals that they go to, and how many steps they count for."""
 
 
 class Timeline:
     def __init__(self) -> None:
         self.thread: int | None = threading.get_ident()
         self.stage = "other"
+        self.since = perf_counter()
+        """When the last switch was."""
         self.totals = Totals()
         """Steps are added here as they end. Swap it to keep some apart."""
         self.gpu_clock: GpuClock | None = None
@@ -69,8 +76,9 @@ class Timeline:
         self.scopes: dict[str, float] = defaultdict(float)
         self.gpu_scopes: dict[str, float] = defaultdict(float)
         self.spans: list[tuple[str, str, float, float]] = []
+        self.entries: list[_Entry] = []
+        """For the totals that the present step turns out to belong to."""
         self._open_scopes: tuple[str, ...] = ()
-        self._since = perf_counter()
         self._step: list[_Interval] = []
         self._ended: list[_Step] = []
         self._unread: deque[_Step] = deque()
@@ -81,8 +89,8 @@ class Timeline:
         """Returns the stage that it leaves."""
         left, now = self.stage, perf_counter()
         event = self.gpu_clock.mark() if self.gpu_clock else None
-        self._step.append((left, self._open_scopes, self._since, now, event))
-        self.stage, self._since = stage, now
+        self._step.append((left, self._open_scopes, self.since, now, event))
+        self.stage, self.since = stage, now
         if self.on_leave:
             self.on_leave(left)
         if len(self._step) > _MOST_MARKS_IN_A_STEP:
@@ -94,21 +102,28 @@ class Timeline:
         self.stage = stage
 
     def open_scope(self, name: str) -> float:
-        self.switch(self.stage)
+        if self.gpu_clock:
+            self.switch(self.stage)
         self._open_scopes += (name,)
-        return self._since
+        return perf_counter()
 
     def close_scope(self, name: str, start: float) -> None:
-        self.switch(self.stage)
-        at = len(self._open_scopes) - 1 - self._open_scopes[::-1].index(name)
-        self._open_scopes = self._open_scopes[:at] + self._open_scopes[at + 1 :]
+        if self.gpu_clock:
+            self.switch(self.stage)
+        now, names = perf_counter(), self._open_scopes
+        if names[-1] == name:
+            self._open_scopes = names[:-1]
+        else:  # as generators may
+            at = names.index(name)
+            self._open_scopes = names[:at] + names[at + 1 :]
         if name not in self._open_scopes:
-            self.scopes[name] += self._since - start
-        self._add_span("scopes", name, start, self._since)
+            self.scopes[name] += now - start
+        if len(self.spans) < _MOST_SPANS:
+            self.spans.append(("scopes", name, start, now))
 
-    def end_step(self) -> None:
-        """Ends the step at the last switch."""
-        self._close(self.totals, steps=1)
+    def end_step(self, apart: Totals | None = None, steps: int = 1) -> None:
+        """Ends the step at the last switch. A part of a step counts for 0."""
+        self._close(apart or self.totals, steps)
 
     def skip(self) -> None:
         """Leaves the time since the last step out of the totals."""
@@ -118,18 +133,25 @@ class Timeline:
     def tally(self) -> None:
         """Adds the ended steps to their totals, and those that the GPU has finished to its own."""
         for step in self._ended:
-            intervals, totals, steps = step
-            for stage, _, start, end, _ in intervals:
-                if totals:
-                    totals.host.stages[stage] = totals.host.stages.get(stage, 0) + end - start
-                self._add_span("stages", stage, start, end)
+            intervals, entries, totals, steps = step
+            if (room := _MOST_SPANS - len(self.spans)) > 0:
+                self.spans += [
+                    ("stages", stage, start, end)
+                    for stage, _, start, end, _ in intervals
+                    if stage != "other"
+                ][:room]
             if totals:
+                stages = totals.host.stages
+                for stage, _, start, end, _ in intervals:
+                    stages[stage] = stages.get(stage, 0) + end - start
                 totals.host.steps += steps
+                for add, arguments in entries:
+                    add(totals, *arguments)
             if intervals and intervals[-1][-1]:
                 self._unread.append(step)
         self._ended.clear()
         while self._unread and self.can_read_events() and _is_reached(self._unread[0]):
-            intervals, totals, steps = self._unread.popleft()
+            intervals, _, totals, steps = self._unread.popleft()
             for interval in intervals:
                 self._read_event(interval, totals)
             if totals:
@@ -157,9 +179,9 @@ class Timeline:
         ]
 
     def _close(self, totals: Totals | None, steps: int) -> None:
-        intervals, self._step = self._step, []
-        self._ended.append((intervals, totals, steps))
-        if len(self._ended) >= _STEPS_IN_A_TALLY:
+        self._ended.append((self._step, self.entries, totals, steps))
+        self._step, self.entries = [], []
+        if len(self._ended) >= STEPS_IN_A_TALLY:
             with suppress(RuntimeError):  # from a failed kernel, which the script will hear of
                 self.tally()
 
@@ -176,11 +198,8 @@ class Timeline:
             totals.gpu.stages[stage] = totals.gpu.stages.get(stage, 0) + seconds
         for name in set(scopes):
             self.gpu_scopes[name] += seconds
-        self._add_span("GPU", stage, start, self._gpu_time)
-
-    def _add_span(self, track: str, name: str, start: float, end: float) -> None:
-        if name != "other" and len(self.spans) < _MOST_SPANS:
-            self.spans.append((track, name, start, end))
+        if stage != "other" and len(self.spans) < _MOST_SPANS:
+            self.spans.append(("GPU", stage, start, self._gpu_time))
 
 
 def _is_reached(step: _Step) -> bool:

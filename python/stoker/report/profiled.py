@@ -10,7 +10,7 @@ from stoker.doctor.rules import diagnose
 from stoker.monitor.live import Sampler
 from stoker.profiler.breakdown import detail_lines, timing_lines
 from stoker.profiler.failure import failure_of
-from stoker.profiler.summary import Profile
+from stoker.profiler.summary import Profile, Timing
 from stoker.profiler.tracker import Tracker
 from stoker.report import export
 
@@ -56,10 +56,19 @@ class Run:
         return "\n".join([*timing_lines(profile.timing), *detail_lines(profile)])
 
     def summary(self) -> dict[str, Any]:
-        """`steps`, and in seconds `stages` (per step) and `scopes` (in all)."""
+        """`steps`, and in seconds `stages` (per step) and `scopes` (in all).
+
+        Where validation or a test ran beside training, `evaluation` has its `batches` and `stages`.
+        """
         profile = self._profile()
-        stages = {name: profile.timing.milliseconds(name) / 1000 for name in profile.timing.stages}
-        return {"steps": profile.steps, "stages": stages, "scopes": profile.scopes}
+        summary = {
+            "steps": profile.steps,
+            "stages": _each(profile.timing),
+            "scopes": profile.scopes,
+        }
+        if apart := profile.evaluation:
+            summary["evaluation"] = {"batches": apart.batches, "stages": _each(apart.timing)}
+        return summary
 
     def findings(self) -> list[dict[str, Any]]:
         """As in `stoker doctor --json`, the most costly first."""
@@ -87,6 +96,10 @@ class Run:
         job = Job(pids=[process.pid for process in host.job] if host else [])
         spans = self._started().timeline.spans_since_epoch()
         return Evidence(readings, [profile], job=job, spans={profile.timing.rank: spans})
+
+
+def _each(timing: Timing) -> dict[str, float]:
+    return {stage: timing.milliseconds(stage) / 1000 for stage in timing.stages}
 
 
 def profile() -> Run:

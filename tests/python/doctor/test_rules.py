@@ -8,7 +8,7 @@ from stoker.doctor.evidence import Evidence, Job, Machine, Trial
 from stoker.doctor.rules import diagnose
 from stoker.monitor.history import Readings
 from stoker.monitor.readings import Gpu, Host, MigDevice, NvLink, Process, Snapshot
-from stoker.profiler.summary import Loader, Memory, Profile, Timing
+from stoker.profiler.summary import Evaluation, Loader, Memory, Profile, Timing
 
 GIB = 2**30
 HEALTHY = {
@@ -78,6 +78,10 @@ def ranks(*stages, **facts):
 def waiting(share, host=None, **loader):
     stages = {"loader": share / (1 - share)}
     return ran(stages=stages, host=host, loader=Loader(**{"waited": 1} | loader))
+
+
+def validating(**stages):
+    return Evaluation(10, Timing(0, 10, stages), Loader(waited=1))
 
 
 def memory(allocated, reserved, retries=0, **facts):
@@ -153,7 +157,30 @@ CASES = [
         waiting(0.5, {"cpu.utilization": 99, "cpu.cores": 4}, workers=4),
         ran(),
     ),
-    ("input-bound", "gpu_memory=", waiting(0.5, kind="stoker", part_seconds={"gather": 1}), ran()),
+    (
+        "input-bound",
+        "gpu_memory=",
+        waiting(0.5, name="NeighborLoader", kind="stoker", part_seconds={"gather": 1}),
+        ran(),
+    ),
+    (
+        "input-bound",
+        "`stoker.DataLoader`",
+        waiting(0.5, kind="graphs", part_seconds={"collate": 2, "dataset": 1}),
+        waiting(0.1, kind="graphs"),
+    ),
+    (
+        "input-bound",
+        "pre_transform",
+        waiting(0.5, kind="stoker", part_seconds={"dataset": 1}),
+        ran(),
+    ),
+    (
+        "input-bound",
+        "take 50% of the time, and wait for their loader for 32.0 ms of each 100.0 ms batch",
+        ran(evaluation=validating(loader=0.32, forward=0.68)),
+        ran(evaluation=validating(loader=0.17)),
+    ),
     ("memory-pressure", "expandable_segments", memory(30, 79, retries=3), memory(30, 60)),
     ("memory-pressure", "forward 75.0 GiB", memory(75, 79, retries=1), memory(75, 79)),
     (
@@ -222,6 +249,12 @@ CASES = [
         ranks({WAIT: 0.5}, {"loader": 0.5}),
         ranks({WAIT: 0.15}, {"loader": 0.15}),
     ),
+    (
+        "straggler",
+        'rank 0, which spends 50.0 ms in "validation"',
+        Evidence(profiles=[profile(evaluation=validating(forward=0.5)), profile(1, {WAIT: 0.5})]),
+        ranks({}, {}, evaluation=validating(forward=0.5)),
+    ),
     ("clock-throttled", "cooling", seen(gpu({REASONS: 0x20})), seen(gpu(IDLE | {REASONS: 0x25}))),
     (
         "clock-throttled",
@@ -269,6 +302,12 @@ def test_a_rule_fires_and_its_near_miss_is_quiet(id_, words, fault, near_miss):
     assert finding.id == id_ and words in f"{finding.evidence} {finding.fix}"
     assert alarms(near_miss) == []
     assert diagnose(Evidence.from_dict(fault.to_dict())) == diagnose(fault)
+
+
+@pytest.mark.parametrize("part", ["collate", "dataset"])
+def test_stokers_loader_of_graphs_is_not_advised_to_those_who_use_it(part):
+    [finding] = alarms(waiting(0.5, kind="stoker", part_seconds={part: 1}))
+    assert "stoker.DataLoader" not in finding.fix and "num_neighbors" not in finding.fix
 
 
 def test_the_full_idle_gpu_on_a_rented_server():

@@ -103,6 +103,86 @@ def test_evaluation_is_no_progress_where_there_is_an_optimiser():
     assert (run._tracker.steps, run._tracker.progress()) == (5, 0)
 
 
+class Timed(nn.Linear):
+    """A forward pass takes 2 s while it learns and otherwise 20 s, and a backward pass 3 s."""
+
+    def __init__(self, spend):
+        super().__init__(2, 2)
+        self.register_forward_hook(lambda *_: spend(2 if torch.is_grad_enabled() else 20))
+        self.weight.register_hook(lambda _: spend(3))
+
+
+def without_zeros(stages):
+    return {stage: seconds for stage, seconds in stages.items() if seconds}
+
+
+@pytest.mark.parametrize(("accumulated", "steps"), [(1, 12), (3, 4)])
+def test_validation_is_counted_apart_from_training(spend, tmp_path, accumulated, steps):
+    """One loader serves both, validation comes first too, and it may cut into an accumulation."""
+    model = Timed(spend)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    loader = DataLoader(range(7), 2, collate_fn=lambda _: spend(1) or torch.ones(2))
+
+    @torch.no_grad()
+    def validate():
+        for batch in loader:
+            model(batch)
+
+    with stoker.profile() as run:
+        validate()
+        for epoch in range(3):
+            for index, batch in enumerate(loader, 4 * epoch + 1):
+                model(batch).sum().backward()
+                if index % accumulated == 0:
+                    optimizer.step()
+            validate()
+    summary, found = run.summary(), profile_of(run)
+    assert (summary["steps"], summary["evaluation"]["batches"]) == (steps, 16)
+    each = {"loader": accumulated, "forward": 2 * accumulated, "backward": 3 * accumulated}
+    assert without_zeros(summary["stages"]) == each
+    assert without_zeros(summary["evaluation"]["stages"]) == {"loader": 1, "forward": 20}
+    assert found.timing.steps == steps - 2
+    assert (found.loader.batches, found.loader.samples) == {1: (10, 17), 3: (6, 10)}[accumulated]
+    assert found.evaluation.loader.batches == found.evaluation.timing.steps
+    assert "Validation and test: 21000.0 ms a batch" in str(run)
+    run.save(tmp_path / "run.json")
+    assert read_evidence(tmp_path / "run.json").profiles == [found]
+
+
+def test_validation_on_a_whole_graph_is_apart_but_a_teacher_is_not(spend):
+    model, teacher, x = Timed(spend), Timed(spend).eval(), torch.ones(2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with stoker.profile() as run:
+        for _ in range(5):
+            with torch.no_grad():
+                target = teacher(x)
+            (model(x) - target).sum().backward()
+            optimizer.step()
+    assert "evaluation" not in run.summary()
+    assert without_zeros(run.summary()["stages"]) == {"forward": 22, "backward": 3}
+
+    with stoker.profile() as run:
+        for _ in range(5):
+            model(x).sum().backward()
+            optimizer.step()
+            with torch.no_grad():
+                model(x)
+    summary = run.summary()
+    assert (summary["steps"], summary["evaluation"]["batches"]) == (5, 5)
+    assert without_zeros(summary["stages"]) == {"forward": 2, "backward": 3}
+    assert without_zeros(summary["evaluation"]["stages"]) == {"forward": 20}
+
+
+def test_gradients_from_autograd_grad_make_steps_too():
+    model = nn.Linear(2, 2, bias=False)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with stoker.profile() as run:
+        for batch in DataLoader(torch.ones(5, 2)):
+            [model.weight.grad] = torch.autograd.grad(model(batch).sum(), model.weight)
+            optimizer.step()
+    assert (run._tracker.trained, run._tracker.evaluated) == (5, 0)
+
+
 def test_a_forked_worker_is_not_timed():
     loader = DataLoader(
         [0],
@@ -210,7 +290,7 @@ def test_accumulation_without_no_sync_is_counted(tmp_path):
 def test_sampling_loaders_are_told_apart(name):
     data = Data(edge_index=torch.tensor([[0], [1]]), num_nodes=2)
     kinds = [_describe(getattr(home, name)(data, [1])).kind for home in (pyg, stoker)]
-    assert kinds == ["pyg", "stoker"] and _describe(pyg.DataLoader([data])).kind == "torch"
+    assert kinds == ["pyg", "stoker"] and _describe(pyg.DataLoader([data])).kind == "graphs"
 
 
 def test_stokers_loader_adds_its_stages_and_a_whole_graph_is_noticed():

@@ -11,6 +11,7 @@ _LEAST_WAIT_MILLISECONDS = 1.0  # a worker takes almost this long to hand over a
 _SATURATED_CPU_PERCENT = 85
 _MOST_WORKERS = 32
 
+_OWNERS = {"pyg": "PyG's ", "graphs": "PyG's ", "stoker": "Stoker's "}
 _PARTS = {
     "dataset": "reading the dataset",
     "collate": "collating",
@@ -22,6 +23,10 @@ _PARTS = {
     "workers": "waiting for its workers",
     "start": "starting each pass",
 }
+_ON_DEMAND = (
+    "Graphs that are built or transformed on demand cannot be packed: do that work once, with "
+    "`pre_transform=` or `list(dataset)`, unless it is random."
+)
 
 
 def input_bound(evidence: Evidence) -> Finding | None:
@@ -30,17 +35,34 @@ def input_bound(evidence: Evidence) -> Finding | None:
     if not timings:
         return None
     timing = timings[(len(timings) - 1) // 2]
-    share = timing.share("loader")
-    if share < _WAITING_SHARE or timing.milliseconds("loader") < _LEAST_WAIT_MILLISECONDS:
-        return None
+    profile = next((p for p in evidence.profiles if p.timing is timing), None)
     who = "The GPU has nothing to do" if timing.on_gpu else "Training waits"
-    text = f"{who} for {timing.portion('loader')}, until the loader gives a batch."
-    loader = next((p.loader for p in evidence.profiles if p.timing is timing), None)
+    if _waits(timing, share := timing.share("loader")):
+        text = f"{who} for {timing.portion('loader')}, until the loader gives a batch."
+        return _finding(evidence, share, text, timing, profile.loader if profile else None)
+    if profile and (apart := profile.evaluation) and profile.seconds:
+        share = apart.timing.stages.get("loader", 0) / profile.seconds
+        if _waits(apart.timing, share):
+            text = (
+                f"Validation and the test take {apart.timing.seconds / profile.seconds:.0%} of the "
+                f"time, and wait for their loader for {apart.timing.portion('loader', 'batch')}."
+            )
+            return _finding(evidence, share, text, apart.timing, apart.loader)
+    return None
+
+
+def _waits(timing: Timing, share: float) -> bool:
+    return share >= _WAITING_SHARE and timing.milliseconds("loader") >= _LEAST_WAIT_MILLISECONDS
+
+
+def _finding(
+    evidence: Evidence, share: float, text: str, timing: Timing, loader: Loader | None
+) -> Finding:
     if loader is None:
         return costing(share, "input-bound", text, _fix_from_a_trace(evidence, timing))
     part = max(loader.part_seconds, key=loader.part_seconds.__getitem__, default=None)
     if part and (seconds := sum(loader.part_seconds.values())):
-        owner = {"pyg": "PyG's ", "stoker": "Stoker's "}.get(loader.kind, "The ")
+        owner = _OWNERS.get(loader.kind, "The ")
         workers = "" if loader.kind == "stoker" else f", with num_workers={loader.workers},"
         text += (
             f" {owner}{loader.name}{workers} spends {loader.part_seconds[part] / seconds:.0%} "
@@ -55,6 +77,14 @@ def _fix(evidence: Evidence, timing: Timing, loader: Loader, part: str | None) -
             f"Replace it with `stoker.{'Link' * ('Link' in loader.name)}NeighborLoader(..., "
             'device="cuda")`, which takes the same arguments and samples and gathers on the GPU.'
         )
+    if loader.kind == "graphs" and not loader.iterable:
+        fix = (
+            "Replace it with `stoker.DataLoader`, which takes the same arguments, packs the graphs "
+            "once and collates them in C++; `stoker run train.py` does so with no edit."
+        )
+        return fix if part == "collate" else f"{fix} {_ON_DEMAND}"
+    if loader.kind == "stoker" and "Neighbor" not in loader.name:
+        return _ON_DEMAND if part == "dataset" else "Give the loader more cores with `threads=`."
     if loader.kind == "stoker":
         if part == "exchange":
             return "Give the distributed table a larger `cache=`, or store its rows in float16."

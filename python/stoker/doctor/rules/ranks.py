@@ -1,11 +1,13 @@
 """Do ranks wait for each other? The rank that waits least for its collectives is the slowest, so
 its wait is the cost of communicating, and what the others wait beyond that is its fault."""
 
+from dataclasses import replace
 from statistics import median
 
 from stoker.doctor.evidence import Evidence
 from stoker.doctor.finding import Finding, costing
 from stoker.profiler.breakdown import LABELS
+from stoker.profiler.summary import Timing
 
 _COMMUNICATION_SHARE = 0.2
 _STRAGGLER_SHARE = 0.15
@@ -13,9 +15,9 @@ _ACCUMULATING_REDUCTIONS = 1.5  # for each update
 
 
 def straggler(evidence: Evidence) -> Finding | None:
-    if len(evidence.timings) < 2:
+    if len(timings := _with_validation(evidence)) < 2:
         return None
-    slow, *others = sorted(evidence.timings, key=lambda timing: timing.share("communication"))
+    slow, *others = sorted(timings, key=lambda timing: timing.share("communication"))
 
     def excess(stage: str) -> float:
         return slow.share(stage) - median(other.share(stage) for other in others)
@@ -26,7 +28,8 @@ def straggler(evidence: Evidence) -> Finding | None:
     usual = median(other.milliseconds(stage) for other in others)
     fixes = {
         "loader": "Give every rank an equal share of the data, and this one more `num_workers`",
-        "other": "Move what only this rank does (logging, checkpoints, validation) out of the step",
+        "other": "Move what only this rank does (logging, checkpoints) out of the step",
+        "validation": "Give every rank a share of the validation set, or validate less often",
     }
     default = "Balance the batches' sizes, and look for held-down clocks with `stoker gpus`"
     return costing(
@@ -37,6 +40,15 @@ def straggler(evidence: Evidence) -> Finding | None:
         f"{usual:.1f} ms.",
         f"{fixes.get(stage, default)}.",
     )
+
+
+def _with_validation(evidence: Evidence) -> list[Timing]:
+    """As a stage of the step, since the other ranks wait in their steps for one that validates."""
+    apart = {p.timing.rank: p.evaluation.timing.seconds for p in evidence.profiles if p.evaluation}
+    return [
+        replace(timing, stages=timing.stages | {"validation": apart.get(timing.rank, 0)})
+        for timing in evidence.timings
+    ]
 
 
 def communication_bound(evidence: Evidence) -> Finding | None:

@@ -22,10 +22,10 @@ def _start_agent() -> None:
         assert spec is not None and spec.loader is not None
         sys.modules["stoker"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["stoker"])
-    from stoker.profiler.agent import Agent
+    from stoker.profiler.agent import Watcher
 
     steps = os.environ.get("STOKER_DOCTOR_STEPS")
-    Agent(Path(os.environ["STOKER_DOCTOR_FOLDER"]), int(steps) if steps else None)
+    Watcher(Path(os.environ["STOKER_DOCTOR_FOLDER"]), int(steps) if steps else None)
 
 
 class _AfterTorch:
