@@ -47,6 +47,7 @@ nav:
       - reference/python.md
       - reference/commands.md
       - reference/loaders.md
+      - reference/time.md
       - reference/models.md
       - reference/import-edges.md
       - reference/import-nodes.md

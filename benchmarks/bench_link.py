@@ -25,7 +25,7 @@ def agreement() -> Iterator[Row]:
     )
     differing = [case for case in theirs if ours[case] != theirs[case]]
     result = "; ".join([f"{len(theirs) - len(differing)} of {len(theirs)} cases", *differing])
-    yield Row("Batches equal to PyG's at fanout -1", result, "all", not differing)
+    yield Row("Batches equal to PyG's at fanout -1, and by `last`", result, "all", not differing)
 
 
 def sampling() -> Iterator[Row]:

@@ -100,6 +100,37 @@ def cnr_2000() -> Path | None:
     return _cached("cnr-2000", make) if source.exists() else None
 
 
+def timed_products() -> Path:
+    """The products' edges at random times, by destination and time, and its training nodes too."""
+
+    def make() -> Arrays:
+        folder, random = products(), np.random.default_rng(0)
+        edges, seeds = np.load(folder / "edge_index.npy"), np.load(folder / "train.npy")
+        year = 365 * 24 * 3600
+        times = random.integers(year, size=edges.shape[1])
+        times += edges[1] * year  # The sources are in no order, so sorting the times is enough.
+        times.sort()
+        times %= year
+        seed_times = random.integers(year // 2, year, size=len(seeds))
+        return {"edge_index": edges, "time": times, "train": seeds, "train_time": seed_times}
+
+    return _cached("products-timed", make)
+
+
+def college_msg() -> Path | None:
+    """The real messages in both directions, and each one's sender just before it, or None."""
+    source = REAL_GRAPHS / "college-msg" / "CollegeMsg.txt.gz"
+
+    def make() -> Arrays:
+        senders, receivers, sent = np.loadtxt(source, np.int64).T
+        edges, times = np.hstack([[senders, receivers], [receivers, senders]]), np.tile(sent, 2)
+        order = np.lexsort([times, edges[1]])
+        arrays = {"edge_index": edges.take(order, 1), "time": times[order]}
+        return arrays | {"train": senders.copy(), "train_time": sent - 1}
+
+    return _cached("college-msg", make) if source.exists() else None
+
+
 def load(folder: Path | str, name: str) -> Any:
     """An array in a tensor of torch's own, as a script that reads a data set would hold it."""
     import torch

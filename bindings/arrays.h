@@ -33,6 +33,12 @@ std::span<T> span_of(const nb::ndarray<T, Traits...>& array) {
   return {array.data(), array.size()};
 }
 
+// Empty for None.
+template <class T, class... Traits>
+std::span<T> span_of(const std::optional<nb::ndarray<T, Traits...>>& array) {
+  return array ? span_of(*array) : std::span<T>();
+}
+
 inline Ids ids_of(const AnyArray& array) {
   if (array.dtype() == nb::dtype<int32_t>()) return static_cast<const int32_t*>(array.data());
   if (array.dtype() == nb::dtype<int64_t>()) return static_cast<const int64_t*>(array.data());

@@ -1,5 +1,6 @@
-"""Prints one library's batches at fanout -1, as sets of nodes and edges per hop."""
+"""Prints one library's batches at fanout -1 and by time, as sets of nodes and edges per hop."""
 
+import copy
 import json
 import sys
 from importlib import import_module
@@ -37,9 +38,25 @@ def describe(batch: Data | HeteroData) -> dict[str, Any]:
         counts = store.get("num_sampled_edges")
         columns += [store.e_id] if counts else []  # PyG gives a merged edge any of its ids.
         found[f"{relation} edges"] = by_hop(torch.stack(columns, 1).tolist(), counts)
-        for key in {"edge_label_index", "edge_label", "input_id"} & set(store):
+        for key in {"edge_label_index", "edge_label", "edge_label_time", "input_id"} & set(store):
             found[f"{relation} {key}"] = store[key].tolist()
     return found
+
+
+def by_time(library: Any, key: str, cases: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
+    """The latest two neighbours, with many ties."""
+    results = {}
+    for name, (loader, graph, *inputs) in cases.items():
+        data, random = copy.copy(graph), np.random.RandomState(4)
+        for store in data.node_stores if key == "time" else data.edge_stores:
+            count = store.num_nodes if key == "time" else store.num_edges
+            store[key] = torch.from_numpy(random.randint(20, size=count))
+        given = inputs[0][1] if isinstance(data, HeteroData) else inputs[0]
+        times = torch.from_numpy(random.randint(20, size=given.size(-1)))
+        when = {"input_time" if loader is library.NeighborLoader else "edge_label_time": times}
+        options = {"time_attr": key, "temporal_strategy": "last", "batch_size": 8, **when}
+        results[f"{name} by {key}"] = list(map(describe, loader(data, [2] * 3, *inputs, **options)))
+    return results
 
 
 def main(module: str) -> None:
@@ -64,6 +81,8 @@ def main(module: str) -> None:
         for name, (loader, data, *inputs) in cases.items()
         for kind in kinds
     }
+    for key in ("time", "edge_time"):
+        results |= by_time(library, key, cases)
     print(json.dumps(results))
 
 

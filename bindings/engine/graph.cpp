@@ -34,6 +34,14 @@ void view(CscView* self, int64_t num_sources, const Array<const int64_t>& offset
                      edge_ids ? ids_of(*edge_ids) : Ids()};
 }
 
+using OptionalTimes = std::optional<HostArray<const int64_t>>;
+
+Times times_of(const CscView& csc, const OptionalTimes& edges, const OptionalTimes& sources) {
+  STOKER_ASSERT(!edges || std::ssize(span_of(edges)) == csc.num_edges);
+  STOKER_ASSERT(!sources || std::ssize(span_of(sources)) == csc.num_sources);
+  return {span_of(edges).data(), span_of(sources).data()};
+}
+
 void add(const CscView& csc, const HostArray<const float>& x, int64_t first_source,
          const std::optional<HostArray<const float>>& scales, bool one_loop,
          const HostArray<float>& out, int64_t first_destination, int threads) {
@@ -68,10 +76,25 @@ void stoker::bindings::bind_graph(nb::module_& m) {
       "weigh_edges",
       [](const CscView& csc, const HostArray<const double>& weights,
          const HostArray<int64_t>& cumulative, int threads) {
-        weigh_edges(csc, span_of(weights),
-                    {reinterpret_cast<uint64_t*>(cumulative.data()), cumulative.size()}, threads);
+        return weigh_edges(csc, span_of(weights),
+                           {reinterpret_cast<uint64_t*>(cumulative.data()), cumulative.size()},
+                           threads);
       },
       "csc"_a, "weights"_a, "cumulative"_a.noconvert(), "threads"_a, unlocked);
+  m.def(
+      "is_in_time_order",
+      [](const CscView& csc, const OptionalTimes& edges, const OptionalTimes& sources,
+         int threads) { return is_in_time_order(csc, times_of(csc, edges, sources), threads); },
+      "csc"_a, "of_edges"_a.none(), "of_sources"_a.none(), "threads"_a, unlocked);
+  m.def(
+      "order_by_time",
+      [](const CscView& csc, const OptionalTimes& edges, const OptionalTimes& sources,
+         const HostArray<int64_t>& times, const HostArray<int64_t>& positions, int threads) {
+        order_by_time(csc, times_of(csc, edges, sources), span_of(times), span_of(positions),
+                      threads);
+      },
+      "csc"_a, "of_edges"_a.none(), "of_sources"_a.none(), "times"_a.noconvert(),
+      "positions"_a.noconvert(), "threads"_a, unlocked);
   m.def("add_neighbors", &add, "csc"_a, "x"_a.noconvert(), "first_source"_a, "scales"_a.none(),
         "one_loop"_a, "out"_a.noconvert(), "first_destination"_a, "threads"_a, unlocked);
   m.def(

@@ -12,8 +12,11 @@ namespace {
 
 using IdArrays = std::vector<Array<const int64_t>>;
 
-Request request_of(const IdArrays& seeds, const IdArrays& excluded, uint64_t key) {
-  Request request{.key = key};
+using OptionalArray = std::optional<Array<const int64_t>>;
+
+Request request_of(const IdArrays& seeds, const IdArrays& excluded, uint64_t key,
+                   const OptionalArray& times) {
+  Request request{.key = key, .times = span_of(times)};
   for (const auto& array : seeds) request.seeds.push_back(span_of(array));
   for (const auto& array : excluded) request.excluded.push_back(span_of(array));
   return request;
@@ -81,23 +84,27 @@ void stoker::bindings::bind_loader(nb::module_& m) {
       .def(
           "__init__",
           [](EdgeSet* self, int source, int destination, const CscView& csc,
-             std::vector<int64_t> fanouts, const std::optional<Array<const int64_t>>& weights,
-             const std::optional<Array<const int32_t>>& repeats) {
-            new (self)
-                EdgeSet{source,
-                        destination,
-                        csc,
-                        std::move(fanouts),
-                        weights ? reinterpret_cast<const uint64_t*>(weights->data()) : nullptr,
-                        repeats ? reinterpret_cast<const uint32_t*>(repeats->data()) : nullptr};
+             std::vector<int64_t> fanouts, const OptionalArray& weights,
+             const std::optional<Array<const int32_t>>& repeats, const OptionalArray& times) {
+            new (self) EdgeSet{source,
+                               destination,
+                               csc,
+                               std::move(fanouts),
+                               reinterpret_cast<const uint64_t*>(span_of(weights).data()),
+                               reinterpret_cast<const uint32_t*>(span_of(repeats).data()),
+                               span_of(times).data()};
           },
           "source"_a, "destination"_a, "csc"_a, "fanouts"_a,
           "cumulative_weights"_a.noconvert().none(), "repeats"_a.noconvert().none(),
-          nb::keep_alive<1, 4>(), nb::keep_alive<1, 6>(), nb::keep_alive<1, 7>());
+          "times"_a.noconvert().none(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 6>(),
+          nb::keep_alive<1, 7>(), nb::keep_alive<1, 8>());
+  nb::class_<TimeRules>(m, "TimeRules")
+      .def(nb::init<bool, bool, std::optional<int64_t>>(), "strict"_a, "last"_a, "window"_a.none());
   nb::class_<SamplingPlan>(m, "SamplingPlan")
-      .def(nb::init<std::vector<int64_t>, std::vector<EdgeSet>, int, bool, bool, bool, bool>(),
+      .def(nb::init<std::vector<int64_t>, std::vector<EdgeSet>, int, bool, bool, bool, bool,
+                    std::optional<TimeRules>>(),
            "num_nodes"_a, "edge_sets"_a, "hops"_a, "replace"_a, "disjoint"_a, "induced"_a,
-           "labor"_a, nb::keep_alive<1, 3>());
+           "labor"_a, "time"_a.none(), nb::keep_alive<1, 3>());
   nb::class_<Column>(m, "Column")
       .def(nb::init<TableView, Encoding, bool, size_t>(), "table"_a, "encoding"_a, "per_edge"_a,
            "set"_a, nb::keep_alive<1, 2>());
@@ -115,10 +122,11 @@ void stoker::bindings::bind_loader(nb::module_& m) {
       .def(
           "sample",
           [](Sampler& sampler, const IdArrays& seeds, const IdArrays& excluded, uint64_t key,
-             const std::vector<Column>& columns, BufferPool& pool) {
-            return tuple_of(sample_here(sampler, request_of(seeds, excluded, key), columns, pool));
+             const OptionalArray& times, const std::vector<Column>& columns, BufferPool& pool) {
+            return tuple_of(
+                sample_here(sampler, request_of(seeds, excluded, key, times), columns, pool));
           },
-          "seeds"_a, "excluded"_a, "key"_a, "columns"_a, "pool"_a);
+          "seeds"_a, "excluded"_a, "key"_a, "times"_a.none(), "columns"_a, "pool"_a);
 
   nb::class_<Pipeline>(m, "Pipeline")
       .def(
@@ -131,10 +139,11 @@ void stoker::bindings::bind_loader(nb::module_& m) {
           nb::keep_alive<1, 3>())
       .def(
           "submit",
-          [](Pipeline& pipeline, const IdArrays& seeds, const IdArrays& excluded, uint64_t key) {
-            pipeline.submit(request_of(seeds, excluded, key));
+          [](Pipeline& pipeline, const IdArrays& seeds, const IdArrays& excluded, uint64_t key,
+             const OptionalArray& times) {
+            pipeline.submit(request_of(seeds, excluded, key, times));
           },
-          "seeds"_a, "excluded"_a, "key"_a)
+          "seeds"_a, "excluded"_a, "key"_a, "times"_a.none())
       .def("take", [](Pipeline& pipeline) { return tuple_of(wait_for(pipeline)); })
       .def("ready", &Pipeline::ready);
 
@@ -153,18 +162,19 @@ void stoker::bindings::bind_loader(nb::module_& m) {
       .def_prop_ro("tally_bytes", &DeviceSampler::tally_bytes)
       .def(
           "workspace_bytes",
-          [](const DeviceSampler& sampler, const IdArrays& seeds) {
-            return sampler.workspace_bytes(request_of(seeds, {}, 0));
+          [](const DeviceSampler& sampler, const IdArrays& seeds, const OptionalArray& times) {
+            return sampler.workspace_bytes(request_of(seeds, {}, 0, times));
           },
-          "seeds"_a.noconvert())
+          "seeds"_a.noconvert(), "times"_a.noconvert().none())
       .def(
           "enqueue",
           [](DeviceSampler& sampler, const IdArrays& seeds, const IdArrays& excluded, uint64_t key,
-             const Array<uint8_t>& workspace) {
-            sampler.enqueue(request_of(seeds, excluded, key),
+             const OptionalArray& times, const Array<uint8_t>& workspace) {
+            sampler.enqueue(request_of(seeds, excluded, key, times),
                             std::as_writable_bytes(span_of(workspace)));
           },
-          "seeds"_a.noconvert(), "excluded"_a.noconvert(), "key"_a, "workspace"_a.noconvert())
+          "seeds"_a.noconvert(), "excluded"_a.noconvert(), "key"_a, "times"_a.noconvert().none(),
+          "workspace"_a.noconvert())
       .def(
           "finish",
           [](DeviceSampler& sampler, const HostArray<const uint8_t>& tallies) {
@@ -182,8 +192,7 @@ void stoker::bindings::bind_loader(nb::module_& m) {
           "write_edges",
           [](const DeviceSampler& sampler, size_t set, const Array<int64_t>& index,
              const Array<int64_t>& ids, const std::optional<Array<int64_t>>& offsets) {
-            sampler.write_edges(set, span_of(index), span_of(ids),
-                                offsets ? span_of(*offsets) : std::span<int64_t>());
+            sampler.write_edges(set, span_of(index), span_of(ids), span_of(offsets));
           },
           "edge_set"_a, "index"_a.noconvert(), "ids"_a.noconvert(), "offsets"_a.noconvert().none());
 }

@@ -59,6 +59,9 @@ struct Graph {
     std::string relation;
     int destination = 0;
     CscView csc;
+    // For an `EdgeSet` with time, if the store keeps an order by time; otherwise `times` is null.
+    CscView by_time;
+    const int64_t* times = nullptr;
   };
 
   std::vector<Nodes> node_sets;

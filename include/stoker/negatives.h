@@ -15,6 +15,9 @@ struct Candidates {
   Ids nodes;  // Empty for 0 to count - 1.
   // From `weigh_edges`, for draws in proportion to weight; null for uniform ones.
   const uint64_t* cumulative_weights = nullptr;
+  // Null, or the nodes' times, in ascending order. A negative then has a node that is no later than
+  // itself, or else the oldest.
+  const int64_t* times = nullptr;
 };
 
 // It owns no memory, and any number of threads may draw from it at once.
@@ -25,14 +28,15 @@ struct NegativePlan {
   std::vector<CscView> rejected;
 };
 
-// Both throw `InputError` if next to every pair is rejected.
+// Both throw `InputError` if next to every pair is rejected. Where candidates have times, negative
+// i has the time at i modulo their number.
 
 // Draws both ends of each pair.
 void draw_pairs(const NegativePlan& plan, uint64_t key, std::span<int64_t> sources,
-                std::span<int64_t> destinations);
+                std::span<int64_t> destinations, std::span<const int64_t> times = {});
 
 // Draws destination i for the source at i modulo their number.
 void draw_destinations(const NegativePlan& plan, uint64_t key, std::span<const int64_t> sources,
-                       std::span<int64_t> destinations);
+                       std::span<int64_t> destinations, std::span<const int64_t> times = {});
 
 }  // namespace stoker

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,7 @@ struct NeighborLists {
   CscView csc;
   const uint64_t* cumulative_weights = nullptr;
   const uint32_t* repeats = nullptr;
+  const int64_t* times = nullptr;
   std::shared_ptr<const void> owner;  // Of the arrays.
 };
 
@@ -42,8 +44,17 @@ struct EdgeSet {
   const uint64_t* cumulative_weights = nullptr;
   // For LABOR, from `mark_repeats`; null if no edge repeats another.
   const uint32_t* repeats = nullptr;
-  // For the CPU: stands in for those two and the arrays of `csc`, which then gives only sizes.
+  // From `order_by_time`, whose order `csc` must have; null if the edges are there at all times.
+  const int64_t* times = nullptr;
+  // For the CPU: stands in for those three and the arrays of `csc`, which then gives only sizes.
   const NeighborSource* neighbors = nullptr;
+};
+
+// Which edges a seed's subgraph may take, at every hop: those that are no later than the seed.
+struct TimeRules {
+  bool strict = false;            // Nor those of the seed's own time.
+  bool last = false;              // Draws only from the latest of them, as many as the fanout.
+  std::optional<int64_t> window;  // Nor those that are earlier than the seed by more than this.
 };
 
 // Every option of a sampler. It owns no graph memory: that must outlive every sampler made from the
@@ -56,6 +67,7 @@ struct SamplingPlan {
   bool disjoint = false;  // Each seed grows a subgraph of its own.
   bool induced = false;   // Gives every edge among the sampled nodes, not the edges followed.
   bool labor = false;  // A hop's nodes agree on common neighbours. Not with weights or `replace`.
+  std::optional<TimeRules> time;  // Needs `disjoint`.
 };
 
 struct Request {
@@ -65,6 +77,8 @@ struct Request {
   // An edge between such a pair is dropped if it is drawn.
   std::vector<std::span<const int64_t>> excluded;
   uint64_t key = 0;  // Decides every draw.
+  // If the plan has time: that of each seed, counted over all node sets.
+  std::span<const int64_t> times;
 };
 
 struct SampleSizes {

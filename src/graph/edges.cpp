@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "core/random.h"
@@ -13,7 +14,18 @@
 namespace stoker {
 namespace {
 
-constexpr double kHeaviest = 1 << 30;
+[[noreturn]] void throw_damaged(int64_t node) {
+  throw InputError(concat("the graph is damaged: the edges of node ", node,
+                          " are out of range; check its store with `stoker info --verify`"));
+}
+
+int64_t time_of(const CscView& csc, Times times, int64_t node, int64_t edge) {
+  int64_t time = INT64_MIN;
+  if (times.of_edges != nullptr) time = times.of_edges[csc.edge_ids ? csc.edge_ids[edge] : edge];
+  if (times.of_sources == nullptr) return time;
+  if (!in_range(csc.neighbors[edge], csc.num_sources)) throw_damaged(node);
+  return std::max(time, times.of_sources[csc.neighbors[edge]]);
+}
 
 // Calls `body(node, begin, end)` for each destination. Each range of them has its own copy of it.
 template <class Body>
@@ -34,18 +46,55 @@ void for_each_node(const CscView& csc, int threads, const Body& original) {
 
 }  // namespace
 
-void weigh_edges(const CscView& csc, std::span<const double> weights,
+bool weigh_edges(const CscView& csc, std::span<const double> weights,
                  std::span<uint64_t> cumulative, int threads) {
   STOKER_ASSERT(std::ssize(weights) == csc.num_edges && cumulative.size() == weights.size() + 1);
   cumulative[0] = 0;
+  std::atomic<bool> distinct = true;
   for_each_node(csc, threads, [&](int64_t /*node*/, int64_t begin, int64_t end) {
     if (begin == end) return;
     const double heaviest = *std::max_element(&weights[begin], weights.data() + end);
+    const double scale = 0x1p62 / static_cast<double>(end - begin);
+    double lightest = 0;
     for (int64_t e = begin; e < end; ++e) {
-      cumulative[e + 1] = static_cast<uint64_t>(std::max(1.0, weights[e] / heaviest * kHeaviest));
+      cumulative[e + 1] = static_cast<uint64_t>(std::max(1.0, weights[e] / heaviest * scale));
+      if (cumulative[e + 1] > 1) continue;
+      if (lightest != 0 && lightest != weights[e]) distinct = false;
+      lightest = weights[e];
     }
   });
   std::partial_sum(cumulative.begin(), cumulative.end(), cumulative.begin());
+  return distinct;
+}
+
+bool is_in_time_order(const CscView& csc, Times times, int threads) {
+  std::atomic<bool> ordered = true;
+  for_each_node(csc, threads, [&](int64_t node, int64_t begin, int64_t end) {
+    int64_t previous = INT64_MIN;
+    for (int64_t e = begin; e < end && ordered.load(std::memory_order_relaxed); ++e) {
+      const int64_t time = time_of(csc, times, node, e);
+      if (time < std::exchange(previous, time)) ordered = false;
+    }
+  });
+  return ordered;
+}
+
+void order_by_time(const CscView& csc, Times times, std::span<int64_t> sorted_times,
+                   std::span<int64_t> positions, int threads) {
+  STOKER_ASSERT(sorted_times.size() == positions.size());
+  const int64_t first = csc.offsets[0];
+  auto body = [&, edges = std::vector<std::pair<int64_t, int64_t>>()](int64_t node, int64_t begin,
+                                                                      int64_t end) mutable {
+    if (first < 0 || begin < first || end - first > std::ssize(positions)) throw_damaged(node);
+    edges.clear();
+    for (int64_t e = begin; e < end; ++e) edges.emplace_back(time_of(csc, times, node, e), e);
+    if (!std::ranges::is_sorted(edges)) std::ranges::sort(edges);
+    for (int64_t at = begin - first; const auto& [time, position] : edges) {
+      sorted_times[at] = time;
+      positions[at++] = position;
+    }
+  };
+  for_each_node(csc, threads, body);
 }
 
 bool mark_repeats(const CscView& csc, std::span<uint32_t> repeats, int threads) {

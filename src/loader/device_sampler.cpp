@@ -104,13 +104,16 @@ class DeviceSampler::State {
       space.edges.push_back(
           {carver.take<int32_t>(count), carver.take<int32_t>(count), carver.take<int64_t>(count)});
     }
+    int64_t widest_frontier = 0;
     int64_t widest = 0;
     for (size_t i = 0; i < capacities_.size(); ++i) {
-      widest = std::max({widest, capacities_[i], space.frontier_capacities[i]});
+      widest_frontier = std::max(widest_frontier, space.frontier_capacities[i]);
+      widest = std::max({widest, capacities_[i], widest_frontier});
     }
     if (widest >= kMostSampled) throw_too_large();
     const int64_t scan = scan_scratch_bytes(stream_, widest + 1);
     space.scratch = {
+        carver.take<Neighborhood>(widest_frontier),
         carver.take<int64_t>(widest + 1),
         carver.take<int64_t>(widest + 1),
         carver.take<int64_t>(widest),
@@ -134,8 +137,8 @@ class DeviceSampler::State {
     for (size_t set = 0; set < node_sets_; ++set) {
       const auto seeds = request.seeds[set];
       if (!seeds.empty() && plan_.num_nodes[set] == 0) throw_damaged();
-      start_nodes(stream_, seeds, plan_.num_nodes[set], plan_.disjoint ? tickets : -1,
-                  space_.nodes[set], &space_.tallies[1 + set]);
+      start_nodes(stream_, seeds, plan_.num_nodes[set], keys_of(plan_), tickets, space_.nodes[set],
+                  &space_.tallies[1 + set]);
       nodes.push_back(&space_.tallies[1 + set]);
       tickets += std::ssize(seeds);
     }
@@ -190,7 +193,7 @@ class DeviceSampler::State {
 
   void write_nodes(size_t set, std::span<int64_t> ids, std::span<int64_t> groups) const {
     STOKER_ASSERT(groups.size() == (plan_.disjoint ? ids.size() : 0));
-    copy_nodes(stream_, space_.nodes.at(set), plan_.num_nodes[set], ids, groups);
+    copy_nodes(stream_, space_.nodes.at(set), keys_of(plan_), ids, groups);
   }
 
   void write_edges(size_t set, std::span<int64_t> index, std::span<int64_t> ids,

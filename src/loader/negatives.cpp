@@ -17,6 +17,14 @@ namespace {
 constexpr uint64_t kNegativesFork = UINT64_MAX;
 constexpr int64_t kMostDraws = 1 << 16;
 
+// Those that negative `index` may have.
+Candidates present(Candidates all, std::span<const int64_t> times, size_t index) {
+  if (all.times == nullptr) return all;
+  STOKER_ASSERT(!times.empty());
+  all.count = last_not_above(all.times, all.count, times[index % times.size()]) + 1;
+  return all;
+}
+
 int64_t draw(const Candidates& from, Random random, uint64_t counter) {
   const uint64_t* const starts = from.cumulative_weights;
   const int64_t index =
@@ -37,12 +45,15 @@ bool has_edge(const CscView& csc, int64_t source, int64_t destination) {
 }
 
 std::pair<int64_t, int64_t> draw_negative(const NegativePlan& plan, uint64_t key, size_t index,
-                                          std::optional<int64_t> given) {
+                                          std::optional<int64_t> given,
+                                          std::span<const int64_t> times) {
   const Random random = Random(key).fork(kNegativesFork).fork(index);
   STOKER_ASSERT(plan.destinations.count > 0 && (given || plan.sources.count > 0));
+  const Candidates sources = present(plan.sources, times, index);
+  const Candidates destinations = present(plan.destinations, times, index);
   for (int64_t attempt = 0; attempt < kMostDraws; ++attempt) {
-    const int64_t source = given ? *given : draw(plan.sources, random, 2 * attempt);
-    const int64_t destination = draw(plan.destinations, random, 2 * attempt + 1);
+    const int64_t source = given ? *given : draw(sources, random, 2 * attempt);
+    const int64_t destination = draw(destinations, random, 2 * attempt + 1);
     const auto rejects = [&](const CscView& csc) { return has_edge(csc, source, destination); };
     if (std::ranges::none_of(plan.rejected, rejects)) return {source, destination};
   }
@@ -54,18 +65,18 @@ std::pair<int64_t, int64_t> draw_negative(const NegativePlan& plan, uint64_t key
 }  // namespace
 
 void draw_pairs(const NegativePlan& plan, uint64_t key, std::span<int64_t> sources,
-                std::span<int64_t> destinations) {
+                std::span<int64_t> destinations, std::span<const int64_t> times) {
   STOKER_ASSERT(sources.size() == destinations.size());
   for (size_t i = 0; i < sources.size(); ++i) {
-    std::tie(sources[i], destinations[i]) = draw_negative(plan, key, i, std::nullopt);
+    std::tie(sources[i], destinations[i]) = draw_negative(plan, key, i, std::nullopt, times);
   }
 }
 
 void draw_destinations(const NegativePlan& plan, uint64_t key, std::span<const int64_t> sources,
-                       std::span<int64_t> destinations) {
+                       std::span<int64_t> destinations, std::span<const int64_t> times) {
   STOKER_ASSERT(!sources.empty() || destinations.empty());
   for (size_t i = 0; i < destinations.size(); ++i) {
-    destinations[i] = draw_negative(plan, key, i, sources[i % sources.size()]).second;
+    destinations[i] = draw_negative(plan, key, i, sources[i % sources.size()], times).second;
   }
 }
 

@@ -30,6 +30,7 @@ struct Job {
     for (auto* spans : {&request.seeds, &request.excluded}) {
       for (auto& span : *spans) span = arrays.emplace_back(span.begin(), span.end());
     }
+    request.times = arrays.emplace_back(request.times.begin(), request.times.end());
   }
 };
 

@@ -1,12 +1,16 @@
 #include "loader/plan.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "stoker/error.h"
 
 namespace stoker {
 
 void check_plan(const SamplingPlan& plan) {
+  if (plan.time && (!plan.disjoint || plan.time->window.value_or(0) < 0)) {
+    throw InputError("a plan with time must be disjoint, and its window must not be negative");
+  }
   const int64_t node_sets = std::ssize(plan.num_nodes);
   for (const EdgeSet& set : plan.edge_sets) {
     if (!in_range(set.source, node_sets) || !in_range(set.destination, node_sets) ||
@@ -17,6 +21,9 @@ void check_plan(const SamplingPlan& plan) {
     if (plan.labor && (plan.replace || set.cumulative_weights != nullptr)) {
       throw InputError(
           "labor draws uniformly and without replacement; leave out replace and weights");
+    }
+    if (set.times != nullptr && !plan.time) {
+      throw InputError("an edge set has times, but the plan has no rules for time");
     }
     if (std::ssize(set.fanouts) != plan.hops) {
       throw InputError(concat("an edge set has ", set.fanouts.size(), " fanouts for ", plan.hops,
@@ -40,14 +47,22 @@ void check_request(const SamplingPlan& plan, const Request& request) {
   int64_t seeds = 0;
   for (const auto& set : request.seeds) seeds += std::ssize(set);
   if (seeds > kMostSampled) throw_too_large();
-  for (const int64_t num_nodes : plan.num_nodes) {
-    if (plan.disjoint && num_nodes > INT64_MAX / std::max<int64_t>(seeds, 1)) throw_too_large();
+  if (plan.disjoint && seeds > INT64_MAX >> keys_of(plan).node_bits) throw_too_large();
+  if (std::ssize(request.times) != (plan.time ? seeds : 0)) {
+    throw InputError("a request needs a time for each seed if the plan has time, and else none");
   }
 }
 
 void throw_too_large() {
   throw InputError(concat("a batch would hold more than ", kMostSampled,
                           " nodes or edges; lower the batch size or the fanouts"));
+}
+
+NodeKeys keys_of(const SamplingPlan& plan) {
+  if (!plan.disjoint) return {};
+  uint64_t bits = 0;
+  for (const int64_t count : plan.num_nodes) bits |= count;
+  return {std::min<int>(std::bit_width(bits), NodeKeys::kNoGroups - 1)};
 }
 
 Expansion expansion_of(const SamplingPlan& plan, const Request& request, int round,
@@ -61,8 +76,13 @@ Expansion expansion_of(const SamplingPlan& plan, const Request& request, int rou
                Random(request.key).fork(round).bits(plan.edge_sets.size() + set.source),
                set.repeats},
       .random = Random(request.key).fork(round).fork(edge_set),
-      .keys = {set.csc.num_sources, set.csc.num_destinations, plan.disjoint},
+      .keys = keys_of(plan),
       .inducing = inducing};
+  if (plan.time) {
+    expansion.horizon = {set.times, request.times.data(), plan.time->strict,
+                         plan.time->window.value_or(Horizon::kNoWindow),
+                         plan.time->last ? expansion.draw.fanout : kAllNeighbors};
+  }
   // A seed is expanded in the first hop only, unless another seed's subgraph reaches it.
   if (!request.excluded.empty() && (round == 0 || inducing || plan.disjoint)) {
     const auto pairs = request.excluded[edge_set];

@@ -13,6 +13,8 @@ void check_request(const SamplingPlan& plan, const Request& request);
 
 [[noreturn]] void throw_too_large();
 
+NodeKeys keys_of(const SamplingPlan& plan);
+
 // A sample grows in rounds, each of which expands every edge set in turn: one round per hop over
 // the nodes that the last one found, then, if induced, one over all nodes.
 inline int num_rounds(const SamplingPlan& plan) {

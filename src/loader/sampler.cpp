@@ -15,11 +15,9 @@ namespace stoker {
 class Sampler::State {
  public:
   State(SamplingPlan plan, std::shared_ptr<BufferPool> pool)
-      : plan_(std::move(plan)), pool_(std::move(pool)) {
+      : plan_(std::move(plan)), keys_(keys_of(plan_)), pool_(std::move(pool)) {
     check_plan(plan_);
-    for (const int64_t count : plan_.num_nodes) {
-      nodes_.emplace_back(plan_.disjoint ? INT64_MAX : count, *pool_);
-    }
+    for (const int64_t count : plan_.num_nodes) nodes_.emplace_back(count, *pool_, keys_);
     while (edges_.size() < plan_.edge_sets.size()) edges_.emplace_back(*pool_);
   }
 
@@ -56,7 +54,7 @@ class Sampler::State {
           throw InputError(concat("a seed is ", key, ", but the graph has ", count,
                                   " nodes (ids 0 to ", count - 1, ")"));
         }
-        if (plan_.disjoint) key += group++ * count;
+        key = keys_.of_seed(key, group++);
       }
       nodes_[set].start(keys);
       sizes.nodes.push_back({std::ssize(keys)});
@@ -96,12 +94,13 @@ class Sampler::State {
     }
     const auto keys = nodes_[edges.destination].keys().first(frontier.end).subspan(frontier.begin);
     std::vector<int64_t> nodes(keys.begin(), keys.end());
-    for (int64_t& node : nodes) node = expansion.keys.destination_of(node);
+    for (int64_t& node : nodes) node = keys_.node_of(node);
     const NeighborLists lists = edges.neighbors->fetch(nodes);
     STOKER_ASSERT(lists.csc.num_destinations == std::ssize(nodes) &&
                   lists.csc.num_sources == edges.csc.num_sources);
     expansion.draw.cumulative_weights = lists.cumulative_weights;
     expansion.draw.repeats = lists.repeats;
+    expansion.horizon.times = lists.times;
     return expand_from(FetchedNeighbors{lists.csc, frontier.begin}, set, expansion, frontier);
   }
 
@@ -141,8 +140,8 @@ class Sampler::State {
     nodes.groups = pool_->acquire(nodes.ids.size());
     int64_t* group = nodes.groups.as<int64_t>().data();
     for (int64_t& key : nodes.ids.as<int64_t>()) {
-      *group++ = key / plan_.num_nodes[set];
-      key %= plan_.num_nodes[set];
+      *group++ = keys_.group_of(key);
+      key = keys_.node_of(key);
     }
     return nodes;
   }
@@ -162,6 +161,7 @@ class Sampler::State {
   }
 
   const SamplingPlan plan_;
+  const NodeKeys keys_;
   const std::shared_ptr<BufferPool> pool_;
   std::vector<NodeList> nodes_;
   std::vector<EdgeList> edges_;

@@ -178,8 +178,38 @@ class Parser {
       edges.attributes = columns_of(*attributes, edges.neighbors.shape[0], "edges");
     }
     give_roles(set, edges.attributes, true);
+    if (const auto entry = set.find_value("timeline")) edges.timeline = timeline_of(*entry, edges);
     add_metadata(set, kReserved);
     manifest_.edge_sets.push_back(std::move(edges));
+  }
+
+  Timeline timeline_of(const Json& entry, const Edges& edges) {
+    const auto name = [&](const char* key, const Columns& columns) -> std::optional<std::string> {
+      const auto found = entry.find_value(key);
+      if (!found) return {};
+      require(columns.contains(found->text()), "a timeline follows ", found->shown(),
+              ", which is no attribute");
+      const Array& times = columns.at(found->text()).array;
+      require_vector(times, times.type == kInt64, "int64");
+      return found->text();
+    };
+    const auto vector = [&](const char* key, bool may_be_narrow) -> std::optional<Array> {
+      const auto found = entry.find_value(key);
+      if (!found) return {};
+      Array array = array_of(*found);
+      const bool narrow = may_be_narrow && array.type == ScalarType::of<int32_t>();
+      require_vector(array, narrow || array.type == kInt64,
+                     may_be_narrow ? "int32 or int64" : "int64", edges.neighbors.shape[0]);
+      return array;
+    };
+    Timeline timeline{name("of_edges", edges.attributes),
+                      name("of_sources", manifest_.node_sets[edges.source].attributes),
+                      vector("times", false), vector("neighbors", true), vector("edge_ids", true)};
+    const bool moved = timeline.neighbors.has_value();
+    require(moved == timeline.edge_ids.has_value() &&
+                (timeline.times || (timeline.of_edges && !timeline.of_sources && !moved)),
+            "a timeline lacks one of its arrays");
+    return timeline;
   }
 
   int node_type(const Json& name) const {

@@ -68,6 +68,16 @@ struct Nodes {
   std::vector<std::string> class_names;
 };
 
+// An edge set in the order of the times that the attributes of these names give it. An array is
+// absent where the edge set's own is the same.
+struct Timeline {
+  std::optional<std::string> of_edges;
+  std::optional<std::string> of_sources;
+  std::optional<Array> times;
+  std::optional<Array> neighbors;
+  std::optional<Array> edge_ids;
+};
+
 struct Edges {
   int source = 0;  // Node sets, by index.
   std::string relation;
@@ -75,6 +85,7 @@ struct Edges {
   Array offsets;
   Array neighbors;
   Columns attributes;
+  std::optional<Timeline> timeline;
 };
 
 struct Manifest {

@@ -33,12 +33,28 @@ class Mapper {
                       .num_destinations = ends[stored.target].num_nodes,
                       .num_edges = neighbors.shape[0],
                       .offsets = map<int64_t>(stored.offsets).data(),
-                      .neighbors = neighbors.type.bits == 64 ? Ids(map<int64_t>(neighbors).data())
-                                                             : Ids(map<int32_t>(neighbors).data())};
-    return {{attributes_of(stored.attributes)}, stored.source, stored.relation, stored.target, csc};
+                      .neighbors = ids_of(neighbors)};
+    Graph::Edges edges{{attributes_of(stored.attributes)},
+                       stored.source,
+                       stored.relation,
+                       stored.target,
+                       csc,
+                       csc};
+    if (const auto& line = stored.timeline) {
+      edges.times =
+          map<int64_t>(line->times ? *line->times
+                                   : stored.attributes.at(line->of_edges.value_or("")).array)
+              .data();
+      if (line->neighbors) edges.by_time.neighbors = ids_of(*line->neighbors);
+      if (line->edge_ids) edges.by_time.edge_ids = ids_of(*line->edge_ids);
+    }
+    return edges;
   }
 
  private:
+  Ids ids_of(const store::Array& array) {
+    return array.type.bits == 64 ? Ids(map<int64_t>(array).data()) : map<int32_t>(array).data();
+  }
   std::vector<Attribute> attributes_of(const store::Columns& columns) {
     std::vector<Attribute> attributes;
     for (const auto& [name, column] : columns) {

@@ -2,12 +2,14 @@
 
 import itertools
 import unittest
+from dataclasses import replace
 
 import torch
 
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from oracles.ranks import on_ranks
 from oracles.simulator import needs_gpu
+from oracles.times import with_times
 from stoker import NeighborLoader, Table
 
 OPTIONS = {"batch_size": 256, "shuffle": True, "seed": 1}
@@ -30,6 +32,28 @@ class SamplerKernels(unittest.TestCase):
                 assert_same_batches(
                     loader, NeighborLoader(data, fanouts, seeds, **OPTIONS, **options)
                 )
+
+    def test_batches_by_time_are_the_cpus(self):
+        variants = [{}, {"temporal_strategy": "last", "strict_time": True}]
+        variants += [{"time_window": 6, "weight_attr": "edge_weight"}]
+        graphs = [(random_data(0, 600, 9000), None), (random_hetero_data(0), "user")]
+        for (data, seeds), options in itertools.product(graphs, variants):
+            with self.subTest(options=options):
+                for store in with_times(data, 0).edge_stores:
+                    store.edge_weight = store.edge_attr[:, 0].relu()
+                options = {"time_attr": ["time", "edge_time"], **OPTIONS, **options}
+                loader = NeighborLoader(data, [5, 3], seeds, device="cuda", **options)
+                self.assertEqual(loader.backend, "cuda")
+                assert_same_batches(loader, NeighborLoader(data, [5, 3], seeds, **options))
+
+    def test_a_transformed_output_is_gathered_on_the_gpu(self):
+        def reverse(out):
+            return replace(out, row=out.row.flip(0), col=out.col.flip(0), edge=out.edge.flip(0))
+
+        data, options = random_data(0), {"transform_sampler_output": reverse, **OPTIONS}
+        batches = list(NeighborLoader(data, [3, 2], device="cuda", **options))
+        self.assertTrue(batches[0].x.is_cuda and batches[0].input_id.is_cuda)
+        assert_same_batches(batches, NeighborLoader(data, [3, 2], **options))
 
     def test_gathers_are_the_cpus(self):
         dtypes = None, "float16", "bfloat16", "int8"

@@ -1,7 +1,7 @@
 """Graphs as Stoker holds them, and their ways to and from PyG and the store."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
 from stoker.store.columns import NODE_NAMES, Role
+from stoker.store.timeline import USUAL_TIMES
 
 __all__ = ["EdgeSet", "EdgeType", "Graph", "NodeSet", "open"]
 
@@ -85,7 +86,14 @@ class Graph(Portable):
     def source(self) -> Source:
         """Return the sets' sizes and edges, without their attributes."""
         counts = {name: nodes.num_nodes for name, nodes in self.node_sets.items()}
-        return Source(self.heterogeneous, counts, {t: self.topology(t) for t in self.edge_sets})
+        sets = self.edge_sets.items()
+        return Source(
+            self.heterogeneous,
+            counts,
+            {name: self.topology(name) for name, _ in sets},
+            {name: edges.timeline for name, edges in sets if edges.timeline},
+            frozenset(key for _, edges in sets for key in edges.attributes),
+        )
 
     def to_pyg(self) -> Data | HeteroData:
         """Return the graph as PyG holds it. `edge_index` and widened Tables take new memory.
@@ -115,9 +123,17 @@ class Graph(Portable):
             data[key] = value
         return data
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a store, in one step. A store at `path` is replaced; anything else is an error."""
-        stored.save(path, (self.node_sets, self.edge_sets, self.heterogeneous, self.metadata))
+    def save(
+        self, path: str | os.PathLike[str], time_attr: str | Sequence[str] = USUAL_TIMES
+    ) -> None:
+        """Write a store, in one step. A store at `path` is replaced; anything else is an error.
+
+        Args:
+            time_attr: The store also keeps its edges' order by these times, if it has them, so
+                that a loader with this `time_attr` need not sort.
+        """
+        parts = self.node_sets, self.edge_sets, self.heterogeneous, self.metadata
+        stored.save(path, parts, [time_attr] if isinstance(time_attr, str) else time_attr)
 
     def __repr__(self) -> str:
         sets = f", node_sets={list(self.node_sets)}" if self.heterogeneous else ""

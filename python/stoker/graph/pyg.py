@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
+from torch_geometric.typing import TensorFrame
 
 from stoker.graph import provenance
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, Parts
@@ -84,6 +85,8 @@ def _dim(storage: BaseStorage, key: str) -> int:
 def _reorder(value: Any, order: Tensor, dim: int) -> Any:
     if isinstance(value, Table):
         return value.gather(order)
+    if isinstance(value, TensorFrame):
+        return value[order.long()]
     if isinstance(value, Tensor):
         return value.index_select(dim, order.to(value.device))
     return [value[position] for position in order.tolist()]

@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from stoker.graph.remote import Remote
+from stoker.graph.timeline import Timeline
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
@@ -77,6 +79,7 @@ class EdgeSet(Portable, Columns):
     """Attributes that are not tensors with a row per edge."""
     schema: dict[str, Column] = field(default_factory=dict)
     """Roles and kinds, where PyG's names for the attributes do not give them."""
+    timeline: Timeline | None = None
 
     usual_names = EDGE_NAMES
 
@@ -94,5 +97,7 @@ Parts = tuple[dict[str, NodeSet], dict[EdgeType, EdgeSet], bool, dict[str, Any]]
 
 
 def widened(value: Any) -> Any:
-    """Return a Table's rows as a tensor, and anything else as it is."""
-    return value.gather(torch.arange(value.shape[0])) if isinstance(value, Table) else value
+    """Return the rows of a Table or a Remote as a tensor, and anything else as it is."""
+    return (
+        value.gather(torch.arange(value.shape[0])) if isinstance(value, Table | Remote) else value
+    )

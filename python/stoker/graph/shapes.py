@@ -1,5 +1,6 @@
 """Tells by their shapes, as PyG does, which attributes follow nodes and which follow edges."""
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,10 @@ def count_node_types(data: HeteroData) -> dict[str, int]:
 
 
 def split_attributes(
-    storage: BaseStorage, num_nodes: int | None = None, num_edges: int | None = None
+    storage: BaseStorage,
+    num_nodes: int | None = None,
+    num_edges: int | None = None,
+    edge_keys: Container[str] = (),
 ) -> Attributes:
     """Sorts keys by length, and by name where nodes and edges are as many.
 
@@ -61,7 +65,7 @@ def split_attributes(
         # PyG counts the nodes by `x`, so it alone can follow nothing else.
         if key == "x" and None not in (length, num_nodes) and not per_node:
             raise InputError(f"x has {length} rows, but the graph has {num_nodes} nodes")
-        if per_edge and (not per_node or "edge" in key or key == "e_id"):
+        if per_edge and (not per_node or "edge" in key or key == "e_id" or key in edge_keys):
             found.edge.append(key)
         elif per_node:
             found.node.append(key)

@@ -12,6 +12,7 @@ from stoker.graph import provenance
 from stoker.graph.reverses import reverse_types
 from stoker.graph.sets import EdgeType
 from stoker.graph.shapes import Attributes, count_node_types, count_nodes, split_attributes
+from stoker.graph.timeline import Timeline
 from stoker.graph.topology import Csc, topology_of
 from stoker.runtime.errors import InputError
 from stoker.store.manifest import EDGE_TYPE, NODE_TYPE
@@ -35,6 +36,9 @@ class Source:
     heterogeneous: bool
     num_nodes: dict[str, int]
     topology: dict[EdgeType, Csc]
+    timelines: dict[EdgeType, Timeline] = field(default_factory=dict)
+    edge_keys: frozenset[str] = frozenset()
+    """In a homogeneous graph, attributes that are known to follow the edges."""
     node_types: list[str] = field(init=False)
     edge_types: list[EdgeType] = field(init=False)
 
@@ -57,12 +61,25 @@ class Source:
         nodes = list(self.num_nodes.values())
         edges = [csc.num_edges for csc in self.topology.values()]
         if not self.heterogeneous:
-            yield Stop(data._store, 0, 0, split_attributes(data._store, nodes[0], edges[0]))
+            yield Stop(
+                data._store, 0, 0, split_attributes(data._store, nodes[0], edges[0], self.edge_keys)
+            )
             return
         for number, store in enumerate(self.node_stores(data)):
             yield Stop(store, number, None, split_attributes(store, num_nodes=nodes[number]))
         for number, links in enumerate(self.edge_stores(data)):
             yield Stop(links, None, number, split_attributes(links, num_edges=edges[number]))
+
+    def require_sets_of(self, data: PygData) -> None:
+        """For attributes that come from another object than the edges did."""
+        typed = isinstance(data, HeteroData)
+        counts = count_node_types(data) if typed else {NODE_TYPE: count_nodes(data._store)}
+        if typed != self.heterogeneous or (
+            counts != self.num_nodes if typed else counts[NODE_TYPE] not in self.num_nodes.values()
+        ):
+            raise InputError(
+                f"the sampler's graph has the nodes {self.num_nodes}, but data has {counts}"
+            )
 
     def node_set_of(self, node_type: str | None) -> int:
         """The type may be left out where there is only one."""
@@ -93,6 +110,17 @@ def template_of(data: PygData) -> PygData:
         for key in ("num_edges", "num_sampled_nodes", "num_sampled_edges"):
             del store[key]
     return template
+
+
+def as_class(data: PygData, kind: Any) -> PygData:
+    """A new `kind` that shares all the attributes of `data`."""
+    base = HeteroData if isinstance(data, HeteroData) else Data
+    other: PygData = kind()
+    if not isinstance(other, base):
+        raise InputError(f"custom_cls is {kind!r}, but this graph needs a {base.__name__}")
+    for store in data.stores:
+        (other.stores[0] if store._key is None else other[store._key]).update(store)
+    return other
 
 
 def read_source(data: Any, threads: int | None = None) -> Source:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -12,6 +12,8 @@ from torch import Tensor
 from stoker._native.engine.store import MAX_DEPTH
 from stoker._native.engine.table import Encoding
 from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
+from stoker.graph.timeline import Timeline
+from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import derive
 from stoker.store.columns import Column, Columns
@@ -26,6 +28,7 @@ from stoker.store.manifest import (
     Nodes,
 )
 from stoker.store.reader import read_store
+from stoker.store.timeline import with_timelines
 from stoker.store.writer import StoreWriter, write_store
 from stoker.table import Table
 from stoker.table.format import RowFormat
@@ -37,7 +40,7 @@ _Mapped = dict[int, Tensor]
 """By the `id` of the manifest's entry."""
 
 
-def save(path: str | os.PathLike[str], graph: Parts) -> None:
+def save(path: str | os.PathLike[str], graph: Parts, time_names: Sequence[str]) -> None:
     node_sets, edge_sets, heterogeneous, metadata = graph
     with write_store(path, replace=True) as store:
         nodes = [
@@ -63,7 +66,8 @@ def save(path: str | os.PathLike[str], graph: Parts) -> None:
             )
             for edge_type, edges in edge_sets.items()
         ]
-        store.describe(Manifest(nodes, edges, heterogeneous, _write_metadata(store, metadata)))
+        contents = Manifest(nodes, edges, heterogeneous, _write_metadata(store, metadata))
+        store.describe(with_timelines(store, contents, time_names))
 
 
 def load(path: str | os.PathLike[str]) -> Parts:
@@ -88,10 +92,31 @@ def load(path: str | os.PathLike[str]) -> Parts:
             _attributes(mapped, edges.attributes),
             _metadata(mapped, edges.metadata),
             edges.schema,
+            _timeline(mapped, edges, contents, store.digest),
         )
         for edges in contents.edge_sets
     }
     return node_sets, edge_sets, contents.heterogeneous, _metadata(mapped, contents.metadata)
+
+
+def _timeline(mapped: _Mapped, edges: Edges, contents: Manifest, digest: str) -> Timeline | None:
+    if (line := edges.timeline) is None:
+        return None
+    sources = next(nodes for nodes in contents.node_sets if nodes.name == edges.source)
+    of_edges = None if line.of_edges is None else edges.attributes[line.of_edges]
+    of_sources = None if line.of_sources is None else sources.attributes[line.of_sources]
+    csc = Csc(
+        sources.num_nodes,
+        mapped[id(edges.offsets)],
+        mapped[id(line.neighbors or edges.neighbors)],
+        mapped.get(id(line.edge_ids)),
+        times=mapped[id(line.times or of_edges)],
+    )
+    numbers = list(mapped)
+    made_from = edges.offsets, edges.neighbors, of_edges, of_sources
+    return Timeline(
+        csc, tuple(None if a is None else (digest, numbers.index(id(a))) for a in made_from)
+    )
 
 
 def _schema(part: Columns) -> dict[str, Column]:

@@ -29,6 +29,8 @@ class Csc(Portable):
     cumulative_weights: Tensor | None = None
     repeats: Tensor | None = None
     """For LABOR, a bit for each edge that joins the same two nodes as an earlier one."""
+    times: Tensor | None = None
+    """Of each edge, if a destination's edges are instead in the order of these."""
 
     @property
     def num_destinations(self) -> int:
@@ -44,7 +46,7 @@ class Csc(Portable):
 
     @property
     def _optional(self) -> tuple[Tensor | None, ...]:
-        return self.edge_ids, self.cumulative_weights, self.repeats
+        return self.edge_ids, self.cumulative_weights, self.repeats, self.times
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Csc":
         optional = (a if a is None else move(a) for a in self._optional)
@@ -55,7 +57,8 @@ class Csc(Portable):
         positions = kept.nonzero().view(-1)
         edge_ids = positions if self.edge_ids is None else self.edge_ids[positions]
         offsets = torch.searchsorted(positions, self.offsets)
-        return Csc(self.num_sources, offsets, self.neighbors[positions], edge_ids)
+        times = None if self.times is None else self.times[positions]
+        return Csc(self.num_sources, offsets, self.neighbors[positions], edge_ids, times=times)
 
     def edge_index(self) -> Tensor:
         """In the order of the input. Checked, since the edges may come from a damaged store."""

@@ -11,17 +11,24 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
+from torch_geometric.sampler import BaseSampler
 from torch_geometric.sampler.base import NumNeighbors
 
 from stoker._native.engine import loader as native
-from stoker.graph.source import PygData
+from stoker.graph import Graph
+from stoker.graph.source import PygData, as_class
+from stoker.graph.store_pair import StorePair
 from stoker.loader.dealing import Dealer, read_shares
+from stoker.loader.outputs import output_of, sample_of
+from stoker.loader.sampler import NeighborSampler
+from stoker.loader.seeds import Seeds
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable, portable_fields
 from stoker.runtime.stages import Staged, StagedLoader, observers
 from stoker.runtime.tensors import as_ids, check_ids
 from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.last_hop import LastHop
+from stoker.sampling.options import Options, Resources
 from stoker.sampling.sample import Request, Sample
 from stoker.sampling.sampler import Sampler
 from stoker.table import Table
@@ -71,20 +78,59 @@ class Pass(Staged, Iterator[PygData]):
 
 
 class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
-    """Replaces a `DataLoader`'s workers with the engine. Subclasses say what its inputs mean."""
+    """Replaces a `DataLoader`'s workers with the engine. Subclasses read its inputs."""
 
-    data: PygData
+    data: Any
     transform: Callable[[Any], Any] | None
 
+    transform_sampler_output: Callable[[Any], Any] | None
+    custom_cls: Any
+    input_data: Any
+
+    def _read(
+        self, data: Any, asked: dict[str, Any], resources: Resources, sampler: Any
+    ) -> tuple[PygData, Any]:
+        """Called first. Gives the graph's attributes, and what stands where PyG keeps its sampler.
+
+        `asked` has the arguments of `Options`. As in PyG, a `sampler` brings its own instead.
+        """
+        self._pair = StorePair(*data) if isinstance(data, tuple | list) else None
+        data = self._pair.read() if self._pair else data
+        self._foreign = None
+        if sampler is None:
+            self._graph, data = PlacedGraph.read(data, Options(**asked), resources)
+            return data, SamplerFacts(self._graph.rules.options.num_neighbors)
+        if not isinstance(sampler, BaseSampler):
+            raise InputError(
+                f"neighbor_sampler is {sampler!r:.60}, but must be one of PyG's BaseSampler"
+            )
+        for name in ("labor", "last_hop", "time_window", "strict_time"):
+            if asked[name] is not None and asked[name] is not False:
+                raise InputError(f"a neighbor_sampler decides what is sampled; leave out {name}")
+        if type(sampler) is NeighborSampler and sampler.sample_direction == "forward":
+            self._graph = sampler.placed_for(resources)
+            data = data.attributes_to_pyg() if isinstance(data, Graph) else data
+            self._graph.source.require_sets_of(data)
+        else:
+            self._foreign = sampler
+            self._graph, data = PlacedGraph.read(data, Options([]), resources)
+        return data, sampler
+
     def _use(
-        self, graph: PlacedGraph, seed: int | None, gather: bool, options: dict[str, Any]
+        self, data: Any, seeds: Seeds, seed: int | None, gather: bool, options: dict[str, Any]
     ) -> None:
         """Called once the `DataLoader` is set up, with the options that it was given."""
-        if self.batch_sampler is None:
-            raise NotImplementedError("Stoker does not implement batch_size=None")
+        graph = self._graph
+        graph.rules.options.require_no_last_hop(
+            transform=self.transform is not None,
+            transform_sampler_output=self.transform_sampler_output is not None,
+        )
         del self.collate_fn  # PyG binds it here, in a cycle that would delay freeing the graph.
+        if self._pair:
+            self.data = data
+        self._attributes()  # Checks `custom_cls`.
+        self._seeds = seeds
         self.gather = gather
-        self._graph = graph
         self._seed = None if seed is None else operator.index(seed) % 2**64
         self._shuffle = bool(options.get("shuffle"))
         self._users_order = any(
@@ -102,27 +148,15 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         vars(inputs).update(portable_fields(vars(inputs)))
         return state
 
-    def _request(self, positions: Tensor, key: int) -> Request:
-        """The request for the inputs at these positions."""
-        raise NotImplementedError
-
-    def _label(self, batch: PygData, sample: Sample, device: torch.device | None) -> None:
-        """Tells the batch which inputs it is for."""
-        raise NotImplementedError
-
-    def _work(self, positions: Tensor) -> Tensor:
-        """What each of these inputs is expected to cost, for dealing them among ranks."""
-        return torch.ones_like(positions)
-
     @property
     def backend(self) -> str:
         """What really samples: "cpu" or "cuda"."""
-        return self._graph.placement(self.data).plan.backend
+        return self._graph.placement(self._attributes()).plan.backend
 
     @property
     def plan(self) -> str:
         """A line on where the graph's parts are kept."""
-        return self._graph.placement(self.data).describe()
+        return self._graph.placement(self._attributes()).describe()
 
     @property
     def last_hop(self) -> LastHop | None:
@@ -130,7 +164,10 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
 
     def tables(self) -> dict[str, Table]:
         """The tables that a homogeneous graph's attributes are read from, by name."""
-        return {slot.key: table for slot, table in self._graph.placement(self.data).tables.items()}
+        return {
+            slot.key: table
+            for slot, table in self._graph.placement(self._attributes()).tables.items()
+        }
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch of the loader's `seed`."""
@@ -157,7 +194,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         requests = self._requests(dealer, seed, epoch, self._positions(seed, epoch))
         self._graph.forget()  # A pass can afford to find the changes that leave no mark.
         sampler = self._sampler(dealer, seed)
-        return self._pass(sampler, sampler.stream(requests))
+        return self._pass(sampler, requests, sampler.stream)
 
     def collate_fn(self, index: Any) -> PygData:
         """One batch for the inputs at these positions; `loader(index)` comes here. Thread-safe."""
@@ -166,10 +203,26 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
             call, self._calls = self._calls, self._calls + 1
         key = native.batch_key(seed, _CALLS, 0 if self._seed is None else call)
         request, sampler = self._request(self._checked(index), key), self._sampler(dealer, seed)
-        return next(self._pass(sampler, map(sampler.sample, [request])))
+
+        def draw(requests: Iterator[Request], bare: bool) -> Iterator[Sample]:
+            return (sampler.sample(request, bare) for request in requests)
+
+        return next(self._pass(sampler, iter([request]), draw))
 
     def filter_fn(self, out: PygData) -> PygData:
         return out
+
+    def _attributes(self) -> PygData:
+        data: PygData = self._pair.read() if self._pair else self.data
+        return as_class(data, self.custom_cls) if self.custom_cls else data
+
+    def _request(self, positions: Tensor, key: int) -> Request:
+        given = self.input_data[positions]
+        return (
+            Request([], key, inputs={"given": given})
+            if self._foreign
+            else self._seeds.request(given, key)
+        )
 
     def _draw_seed(self) -> int:
         if self._seed is not None:
@@ -186,14 +239,42 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
 
         # A transform may read or replace `x`, so it must be there.
         gather = bool(self.gather) or self.transform is not None
-        return self._graph.sampler(self.data, gather, trials)
+        return self._graph.sampler(self._attributes(), gather, None if self._foreign else trials)
 
-    def _pass(self, sampler: Sampler, samples: Iterator[Sample]) -> Pass:
+    def _pass(
+        self,
+        sampler: Sampler,
+        requests: Iterator[Request],
+        draw: Callable[[Iterator[Request], bool], Iterator[Sample]],
+    ) -> Pass:
+        if self._foreign:
+            samples: Iterator[Sample] = (self._ask(sampler, request) for request in requests)
+        else:  # Rows that were gathered ahead might not be those of a transformed sample.
+            samples = draw(requests, self.transform_sampler_output is not None)
         return Pass(samples, lambda sample: self._finish(sampler, sample), self.__len__)
 
+    def _ask(self, sampler: Sampler, request: Request) -> Sample:
+        assert self._foreign is not None
+        output = self._seeds.ask(self._foreign, request.inputs.pop("given"))
+        return self._returned(sampler, output, request.inputs, self._foreign.edge_permutation)
+
+    def _returned(
+        self, sampler: Sampler, output: Any, inputs: dict[str, Any], permutation: Any = None
+    ) -> Sample:
+        if self.transform_sampler_output is not None:
+            output = self.transform_sampler_output(output)
+        sample = sample_of(output, sampler.source, self._seeds.fields, sampler.device, permutation)
+        sample.inputs = inputs | sample.inputs
+        return sample
+
     def _finish(self, sampler: Sampler, sample: Sample) -> PygData:
+        if sample.own:
+            self._seeds.regroup(sample)
+            if self.transform_sampler_output is not None:
+                output = output_of(sample, sampler.source, self._seeds.fields)
+                sample = self._returned(sampler, output, sample.inputs)
         batch = sampler.assemble(sample)
-        self._label(batch, sample, sampler.device)
+        self._label(batch, sample.inputs, sampler.device)
         if "global_batch_size" in sample.inputs:
             batch.global_batch_size = sample.inputs["global_batch_size"]
         if self.transform is not None:
@@ -203,12 +284,19 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
             batch = batch.apply(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
         return batch
 
+    def _label(self, batch: PygData, inputs: dict[str, Any], device: torch.device | None) -> None:
+        self._seeds.label(batch, inputs)
+
     def _requests(
         self, dealer: Dealer, seed: int, epoch: int, batches: Iterator[Tensor]
     ) -> Iterator[Request]:
         ranks = dealer.ranks
         for index, step in enumerate(batches):
-            mine = dealer.mine(step, self._work(step)) if ranks.size > 1 else step
+            mine = (
+                dealer.mine(step, self._seeds.work(self.input_data[step]))
+                if ranks.size > 1
+                else step
+            )
             request = self._request(
                 mine, native.batch_key(seed, epoch, index * ranks.size + ranks.rank)
             )
@@ -218,8 +306,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
 
     def _positions(self, seed: int, epoch: int) -> Iterator[Tensor]:
         if self._users_order:
-            assert self.batch_sampler is not None
-            return map(self._checked, self.batch_sampler)
+            return map(self._checked, self._index_sampler)
         return self._own_order(seed, epoch, self._shuffle)
 
     def _own_order(self, seed: int, epoch: int, shuffle: bool) -> Iterator[Tensor]:
@@ -242,4 +329,4 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
     @property
     def _step_size(self) -> int:
         """Inputs per step, over all ranks. Only trials need one where a batch sampler sets it."""
-        return (self.batch_size or 1024) * self._graph.world_size
+        return (self.batch_size or (1024 if self._users_order else 1)) * self._graph.world_size

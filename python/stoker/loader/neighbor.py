@@ -1,6 +1,6 @@
 """PyG's `NeighborLoader`, on Stoker's engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,15 +10,15 @@ from torch_geometric.sampler.base import SubgraphType
 
 from stoker.graph import Graph
 from stoker.graph.source import PygData, Source
-from stoker.loader.base import SamplerFacts, SamplingLoader
+from stoker.graph.timeline import as_times
+from stoker.loader.base import SamplingLoader
+from stoker.loader.seeds import NodeSeeds
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
 from stoker.runtime.tensors import as_ids, as_tensor, check_ids
-from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.last_hop import LastHop
-from stoker.sampling.options import Options, Resources, refuse
-from stoker.sampling.sample import Request, Sample
+from stoker.sampling.options import Resources
 
 
 class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
@@ -39,11 +39,13 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
             Each node's own sample is still uniform.
         last_hop: Stands in for a last fanout of -1, which is then neither sampled nor gathered.
             Such a batch is only for `model(batch)` with a model of `stoker.nn`.
+        time_window: Takes no neighbour that is earlier than its seed by more than this.
+        strict_time: Takes no neighbour of the seed's own time.
     """
 
     def __init__(
         self,
-        data: PygData | Graph,
+        data: PygData | Graph | tuple[Any, Any],
         num_neighbors: Any,
         input_nodes: Any = None,
         input_time: Tensor | None = None,
@@ -51,7 +53,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         subgraph_type: SubgraphType | str = "directional",
         disjoint: bool = False,
         temporal_strategy: str = "uniform",
-        time_attr: str | None = None,
+        time_attr: str | Sequence[str] | None = None,
         weight_attr: str | None = None,
         transform: Callable[[Any], Any] | None = None,
         transform_sampler_output: Callable[[Any], Any] | None = None,
@@ -70,33 +72,28 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         distributed: bool = False,
         labor: bool = False,
         last_hop: LastHop | None = None,
+        time_window: int | None = None,
+        strict_time: bool = False,
         **kwargs: Any,
     ) -> None:
-        refuse(
-            input_time=input_time,
-            time_attr=time_attr,
-            transform_sampler_output=transform_sampler_output,
-            neighbor_sampler=neighbor_sampler,
-            custom_cls=kwargs.get("custom_cls"),
-        )
         # `is_sorted` is not needed: building the CSC finds out at no cost.
-        options = Options(
-            num_neighbors,
-            replace,
-            subgraph_type,
-            disjoint,
-            temporal_strategy,
-            time_attr,
-            weight_attr,
-            directed,
-            labor,
-            last_hop,
-        )
-        options.require_no_last_hop(transform=transform is not None)
+        asked = {
+            "num_neighbors": num_neighbors,
+            "replace": replace,
+            "subgraph_type": subgraph_type,
+            "disjoint": disjoint,
+            "temporal_strategy": temporal_strategy,
+            "time_attr": time_attr,
+            "weight_attr": weight_attr,
+            "directed": directed,
+            "labor": labor,
+            "last_hop": last_hop,
+            "time_window": time_window,
+            "strict_time": strict_time,
+        }
         resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
-        graph, attributes = PlacedGraph.read(data, options, resources)
-        sampler: Any = SamplerFacts(options.num_neighbors)
-        source = graph.source
+        attributes, sampler = self._read(data, asked, resources, neighbor_sampler)
+        graph, source = self._graph, self._graph.source
         seed_type, seeds = _read_input_nodes(source, input_nodes)
         pyg.NodeLoader.__init__(
             self,
@@ -104,6 +101,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
             sampler,
             (seed_type, seeds) if source.heterogeneous else seeds,
             transform=transform,
+            transform_sampler_output=transform_sampler_output,
             filter_per_worker=False,
             **kwargs,
         )
@@ -112,23 +110,15 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
             if kwargs.get("input_id") is None:
                 self.input_data.input_id = self.input_data.node
         self.input_nodes = input_nodes
-        self._seed_set = source.node_types.index(seed_type)
-        self._use(graph, seed, gather, kwargs)
-
-    def _request(self, positions: Tensor, key: int) -> Request:
-        inputs = self.input_data
-        seeds = [positions[:0]] * len(self._graph.source.node_types)
-        seeds[self._seed_set] = inputs.node[positions]
-        input_id = positions if inputs.input_id is None else inputs.input_id[positions]
-        return Request(seeds, key, inputs={"input_id": input_id})
-
-    def _work(self, positions: Tensor) -> Tensor:
-        return self._graph.work_of(self._seed_set, self.input_data.node[positions])
-
-    def _label(self, batch: PygData, sample: Sample, device: torch.device | None) -> None:
-        store = self._graph.source.node_stores(batch)[self._seed_set]
-        store.input_id = sample.inputs["input_id"]
-        store.batch_size = len(store.input_id)
+        kind = NodeSeeds(graph, seed_type)
+        if not self._foreign:
+            kind.check_times(input_time is not None)
+        if input_time is not None:
+            self.input_data.time = derive(
+                as_times, input_time, "input_time", self._num_inputs, "input nodes"
+            )
+        self.input_time = input_time
+        self._use(data, kind, seed, gather, kwargs)
 
 
 def _read_input_nodes(source: Source, input_nodes: Any) -> tuple[str, Tensor]:

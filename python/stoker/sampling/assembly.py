@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.storage import EdgeStorage
+from torch_geometric.typing import TensorFrame
 
+from stoker.graph.remote import Remote, gather_remotes
 from stoker.graph.shapes import TOPOLOGY_KEYS
 from stoker.graph.source import PygData, Source
 from stoker.graph.topology import entries_of, topology_key
@@ -38,17 +40,10 @@ class Assembler:
         self._device = device
         self._degrees = degrees
         self._rules = rules
-        # Counts per hop mean something only while edges are grouped by hop.
-        self._by_hop = rules.by_hop
-        # As in PyG, a set that takes another's edges has no edge ids, and so no attributes.
-        self._mixed = {number for number, reverse in rules.reverses.items() if reverse != number}
         self._tables = tables
-        dropped = {slot for slot in attributes if slot.per_edge and slot.set in self._mixed}
-        unsliced = left_in_place | dropped
-        self._attributes = {slot: a for slot, a in attributes.items() if slot not in unsliced}
+        self._attributes = {slot: a for slot, a in attributes.items() if slot not in left_in_place}
+        self._remotes = {s: a.value for s, a in attributes.items() if isinstance(a.value, Remote)}
         self._template = template
-        for slot in dropped:
-            del source.edge_stores(self._template)[slot.set][slot.key]
         for slot in left_in_place:
             store = source.node_stores(self._template)[slot.set]
             del store[slot.key]
@@ -56,7 +51,7 @@ class Assembler:
         self._matrix_values = {
             number: entries_of(store[key])[2]
             for number, store in enumerate(source.edge_stores(self._template))
-            if (key := topology_key(store)) in ("adj", "adj_t") and number not in self._mixed
+            if (key := topology_key(store)) in ("adj", "adj_t")
         }
         if device is not None:
             self._move_whole_graph_attributes(device)
@@ -64,8 +59,11 @@ class Assembler:
     def __call__(self, sample: Sample) -> PygData:
         batch = copy.copy(self._template)
         stores = self._source.node_stores(batch), self._source.edge_stores(batch)
-        for slot in self._attributes:
-            stores[slot.per_edge][slot.set][slot.key] = self._slice(slot, sample)
+        if self._remotes:
+            self._fetch_remotes(sample)
+        for slot in self._attributes:  # Setting None removes one.
+            lost = slot.per_edge and slot.set in sample.unnumbered
+            stores[slot.per_edge][slot.set][slot.key] = None if lost else self._slice(slot, sample)
         for number, store in enumerate(stores[0]):
             ids = sample.node_ids[number]
             if "num_nodes" in store:
@@ -74,20 +72,20 @@ class Assembler:
                 store.n_id = ids
             if sample.groups:
                 store.batch = sample.groups[number]
-            if self._by_hop:
+            if sample.sizes:
                 store.num_sampled_nodes = sample.sizes.nodes[number]
         for number, edges in enumerate(stores[1]):
             self._set_topology(edges, number, sample)
-            if "e_id" not in edges and number not in self._mixed:
+            if "e_id" not in edges and number not in sample.unnumbered:
                 edges.e_id = sample.edge_ids[number]
-            if self._by_hop:
+            if sample.sizes:
                 edges.num_sampled_edges = sample.sizes.edges[number]
         if isinstance(batch, Data):
             self._layout(sample, batch._store.get("edge_index")).attach(batch)
         return batch
 
     def _layout(self, sample: Sample, edges: Tensor | None) -> Layout:
-        if not self._by_hop:
+        if not (sample.sizes and sample.own):
             return Layout(node_ids=sample.node_ids[0], degrees=self._degrees)
         hops = ends(sample.sizes.nodes[0]), ends(sample.sizes.edges[0])
         # Without a device, the edges have gone to wherever the graph's are.
@@ -97,6 +95,12 @@ class Assembler:
         shortened = self._rules.options.last_hop is not None
         return Layout(*hops, offsets, sample.node_ids[0], self._degrees, x_is_graphs=shortened)
 
+    def _fetch_remotes(self, sample: Sample) -> None:
+        slots = [s for s in self._remotes if not (s.per_edge and s.set in sample.unnumbered)]
+        if slots:
+            rows = gather_remotes([self._remotes[s] for s in slots], [*map(sample.ids_for, slots)])
+            sample.columns.update(zip(slots, rows, strict=True))
+
     def _slice(self, slot: Slot, sample: Sample) -> Any:
         if slot in sample.columns:
             return self._delivered(sample.columns[slot])
@@ -105,7 +109,11 @@ class Assembler:
         return self._delivered(self._attributes[slot].select(sample.ids_for(slot)))
 
     def _delivered(self, value: Any) -> Any:
-        return value.to(self._device) if self._device and isinstance(value, Tensor) else value
+        return (
+            value.to(self._device)
+            if self._device and isinstance(value, Tensor | TensorFrame)
+            else value
+        )
 
     def _set_topology(self, store: EdgeStorage, number: int, sample: Sample) -> None:
         index, primary = sample.edge_index[number], topology_key(store)
@@ -118,7 +126,8 @@ class Assembler:
             size = [
                 len(sample.node_ids[self._source.node_types.index(n)]) for n in (source, target)
             ]
-            values = self._matrix_values.get(number) if key == primary else None
+            valued = key == primary and number not in sample.unnumbered
+            values = self._matrix_values.get(number) if valued else None
             if values is not None:
                 values = values[sample.edge_ids[number].to(values.device)]
             entries, size = (index, size) if key == "adj" else (index.flip(0), size[::-1])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.typing import TensorFrame
 
 from stoker.graph.shapes import sliced_dim
 from stoker.graph.source import PygData, Source
@@ -45,6 +46,8 @@ class Attribute:
             return rows.to_sparse_coo().index_select(self.dim, ids).to_sparse(layout=rows.layout)
         if isinstance(self.value, Table):
             return self.value.gather(ids)
+        if isinstance(self.value, TensorFrame):
+            return self.value[ids.to(self.value.device)]
         if isinstance(self.value, np.ndarray):
             return self.value.take(ids.cpu().numpy(), self.dim)
         if isinstance(self.value, list | tuple):

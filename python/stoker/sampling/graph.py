@@ -10,21 +10,19 @@ from torch import Tensor
 
 from stoker.graph import Graph
 from stoker.graph.source import PygData, Source, read_source, template_of
-from stoker.graph.topology import Csc
 from stoker.runtime.gpu import gpu_of
-from stoker.runtime.pickling import Portable, derive
+from stoker.runtime.pickling import Portable
 from stoker.runtime.ranks import ALONE, Ranks, job_ranks
 from stoker.sampling.attributes import attributes_of
 from stoker.sampling.backends.route import Backends
 from stoker.sampling.degrees import Degrees
-from stoker.sampling.labor import with_repeats
+from stoker.sampling.edges import DrawnEdges
 from stoker.sampling.options import Options, Resources
 from stoker.sampling.placed.placement import Placement
 from stoker.sampling.placed.placer import Placer
 from stoker.sampling.rules import Rules, rules_for
 from stoker.sampling.sample import Request
 from stoker.sampling.sampler import Sampler
-from stoker.sampling.weights import weighted_topology
 
 
 class PlacedGraph(Portable):
@@ -34,9 +32,9 @@ class PlacedGraph(Portable):
     """
 
     def __init__(
-        self, source: Source, topology: list[Csc], rules: Rules, resources: Resources
+        self, source: Source, edges: DrawnEdges, rules: Rules, resources: Resources
     ) -> None:
-        self._begin(source, tuple(topology), rules, resources)
+        self._begin(source, edges, rules, resources)
         self.join()
 
     @classmethod
@@ -46,24 +44,26 @@ class PlacedGraph(Portable):
         """Checks a user's graph. The object that holds its attributes comes second."""
         if isinstance(graph, Graph):
             source, data = graph.source(), graph.attributes_to_pyg()
-        elif isinstance(graph, tuple):
-            raise NotImplementedError("data=(FeatureStore, GraphStore) is not implemented")
         else:
             source, data = read_source(graph, resources.cores), graph
         attributes_of(source, template_of(data))
         rules = rules_for(source, options)
-        topology = weighted_topology(source, data, options.weight_attr, resources.cores)
-        if options.labor:
-            topology = [derive(with_repeats, csc, resources.cores) for csc in topology]
-        return cls(source, topology, rules, resources), data
+        return cls(
+            source, DrawnEdges.of(source, data, options, resources.cores), rules, resources
+        ), data
 
-    def _begin(
-        self, source: Source, topology: tuple[Csc, ...], rules: Rules, resources: Resources
-    ) -> None:
+    def varied(self, data: PygData, options: Options, resources: Resources) -> "PlacedGraph":
+        """The same edges, sampled in another way or by other means."""
+        rules, edges = rules_for(self.source, options), self.edges
+        if not edges.suit(options):
+            edges = DrawnEdges.of(self.source, data, options, resources.cores)
+        return PlacedGraph(self.source, edges, rules, resources)
+
+    def _begin(self, source: Source, edges: DrawnEdges, rules: Rules, resources: Resources) -> None:
         self.source = source
+        self.edges = edges
         self.rules = rules
         self.resources = resources
-        self._topology = topology
         self._ranks: Ranks | None = None
         self._lock = threading.RLock()
         self._placement: Placement | None = None
@@ -71,9 +71,7 @@ class PlacedGraph(Portable):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {
-            name.lstrip("_"): state[name] for name in ("source", "_topology", "rules", "resources")
-        }
+        return {name: state[name] for name in ("source", "edges", "rules", "resources")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._begin(**state)
@@ -91,10 +89,12 @@ class PlacedGraph(Portable):
             ranks = job_ranks(required=True) if resources.distributed else ALONE
             if ranks is not self._ranks:
                 self.forget()
-                gpu, topology = gpu_of(resources.device), list(self._topology)
+                gpu, topology = gpu_of(resources.device), list(self.edges.topology)
                 self._placer = Placer(self.source, topology, self.rules, resources, gpu, ranks)
                 self._backends = Backends(self.rules, resources, gpu)
-                self._degrees = None if self.source.heterogeneous else Degrees(topology[0])
+                # Degrees count the edges of all times, which would tell a batch of its future.
+                without = self.source.heterogeneous or self.rules.options.timed
+                self._degrees = None if without else Degrees(topology[0])
                 self._ranks = ranks
             return ranks
 

@@ -107,8 +107,8 @@ def _origin(batch: Data) -> tuple[Degrees, Tensor, torch.device]:
     layout = layout_of(batch) if isinstance(batch, Data) else Layout()
     if layout.degrees is None or layout.node_ids is None:
         raise InputError(
-            "whole-graph degrees need a homogeneous batch from stoker.NeighborLoader; "
-            "call the model with (x, edge_index) to use the sample's own"
+            "whole-graph degrees need a homogeneous batch from stoker.NeighborLoader, without "
+            "time_attr; call the model with (x, edge_index) to use the sample's own"
         )
     return layout.degrees, layout.node_ids, batch.get("edge_index", layout.node_ids).device
 

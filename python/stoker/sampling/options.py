@@ -1,6 +1,8 @@
 """What a user asks of a sampler, checked once and then passed on whole."""
 
 import operator
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import InitVar, dataclass
 from typing import Any
 
@@ -25,18 +27,20 @@ class Options:
     subgraph_type: SubgraphType | str = SubgraphType.directional
     """Becomes a `SubgraphType`."""
     disjoint: bool = False
-    temporal_strategy: InitVar[str] = "uniform"
-    time_attr: InitVar[str | None] = None
+    temporal_strategy: str = "uniform"
+    time_attr: str | Sequence[str] | None = None
+    """Becomes a tuple of names, or None."""
     weight_attr: str | None = None
     directed: InitVar[bool] = True
     labor: bool = False
     last_hop: LastHop | None = None
+    time_window: int | None = None
+    strict_time: bool = False
 
-    def __post_init__(self, temporal_strategy: str, time_attr: str | None, directed: bool) -> None:
-        strategy = None if temporal_strategy == "uniform" else temporal_strategy
-        refuse(time_attr=time_attr, temporal_strategy=strategy)
+    def __post_init__(self, directed: bool) -> None:
+        self._check_time()
         self.num_neighbors = _read_fanouts(self.num_neighbors)
-        self.replace, self.disjoint = bool(self.replace), bool(self.disjoint)
+        self.replace, self.disjoint = bool(self.replace), bool(self.disjoint) or self.timed
         self.subgraph_type = SubgraphType(self.subgraph_type) if directed else SubgraphType.induced
         self.labor = bool(self.labor)
         if self.labor and (self.replace or self.weight_attr is not None):
@@ -46,6 +50,29 @@ class Options:
             )
         if self.last_hop is not None:
             self._check_last_hop()
+
+    @property
+    def timed(self) -> bool:
+        return self.time_attr is not None
+
+    def _check_time(self) -> None:
+        if self.temporal_strategy not in ("uniform", "last"):
+            raise InputError(
+                f"temporal_strategy is {self.temporal_strategy!r}, but must be 'uniform' or 'last'"
+            )
+        if self.time_attr is None:
+            return require_no_time(
+                temporal_strategy=self.temporal_strategy == "last",
+                time_window=self.time_window is not None,
+                strict_time=self.strict_time,
+            )
+        names = self.time_attr if isinstance(self.time_attr, list | tuple) else [self.time_attr]
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(f"time_attr is {self.time_attr!r:.60}, but must name attributes")
+        self.time_attr, self.strict_time = tuple(map(str, names)), bool(self.strict_time)
+        if self.time_window is not None:
+            self.time_window = _read_window(self.time_window)
+        return None
 
     def _check_last_hop(self) -> None:
         if not isinstance(self.last_hop, LastHop):
@@ -58,6 +85,7 @@ class Options:
             )
         self.require_no_last_hop(
             weight_attr=self.weight_attr is not None,
+            time_attr=self.timed,
             subgraph_type=self.subgraph_type != SubgraphType.directional,
         )
 
@@ -93,11 +121,21 @@ class Resources:
         return self.threads or core.usable_cores()
 
 
-def refuse(**arguments: Any) -> None:
-    """Names the first of these PyG arguments that was given."""
-    for name, value in arguments.items():
-        if value is not None:
-            raise NotImplementedError(f"Stoker does not implement the argument {name}")
+def require_no_time(**given: bool) -> None:
+    """For where there is no `time_attr`, without which these arguments mean nothing."""
+    for name, is_given in given.items():
+        if is_given:
+            raise InputError(f"{name} needs time_attr, the name of the nodes' or the edges' times")
+
+
+def _read_window(value: Any) -> int:
+    with suppress(TypeError):
+        if 0 <= (window := operator.index(value)) < 2**63:
+            return window
+    raise InputError(
+        f"time_window is {value!r}, but must be an integer from 0 to 2^63 - 1, in the unit of "
+        "the times"
+    )
 
 
 def _read_fanouts(num_neighbors: Any) -> NumNeighbors:

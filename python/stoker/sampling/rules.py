@@ -11,6 +11,7 @@ from stoker.graph.source import Source
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.sampling.options import Options
+from stoker.sampling.sample import Sizes
 from stoker.store.manifest import reverse_of
 
 
@@ -35,13 +36,20 @@ class Rules:
         """Whether samples keep their offsets, of which only a homogeneous batch has use."""
         return self.by_hop and self.ends == [(0, 0)]
 
+    def sizes_of(self, counts: native.SampleSizes) -> Sizes | None:
+        return Sizes(counts.nodes, counts.edges) if self.by_hop else None
+
     def bind(self, topology: list[Csc]) -> native.SamplingPlan:
         """The one place where options cross into C++."""
         options = self.options
         edge_sets = tuple(
-            native.EdgeSet(*ends, csc.view(), fanouts, csc.cumulative_weights, csc.repeats)
+            native.EdgeSet(
+                *ends, csc.view(), fanouts, csc.cumulative_weights, csc.repeats, csc.times
+            )
             for ends, csc, fanouts in zip(self.ends, topology, self.fanouts, strict=True)
         )
+        last = options.temporal_strategy == "last"
+        time = native.TimeRules(options.strict_time, last, options.time_window)
         return native.SamplingPlan(
             self.num_nodes,
             edge_sets,
@@ -50,6 +58,7 @@ class Rules:
             options.disjoint,
             options.subgraph_type == SubgraphType.induced,
             options.labor,
+            time if options.timed else None,
         )
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.cuda import Event
 
-from stoker._native.engine import loader as native
 from stoker.runtime.stages import BatchStages
 from stoker.sampling.attributes import Slot
 
@@ -22,6 +21,15 @@ class Request:
     """Empty, or for each edge set the sorted (destination, source) pairs to leave out."""
     inputs: dict[str, Any] = field(default_factory=dict)
     """What the loader wants back with the sample; its tensors travel with the batch."""
+    times: Tensor | None = None
+    """When sampling by time, that of each seed, over all node sets."""
+
+
+class Sizes(NamedTuple):
+    nodes: list[list[int]]
+    """By node set: the seeds, then each hop's new nodes."""
+    edges: list[list[int]]
+    """By edge set and hop."""
 
 
 @dataclass
@@ -29,7 +37,8 @@ class Sample:
     """Lists are by node set or edge set."""
 
     inputs: dict[str, Any]
-    sizes: native.SampleSizes
+    sizes: Sizes | None
+    """None unless the edges are grouped by the hop that drew them."""
     node_ids: list[Tensor]
     groups: list[Tensor]
     """If disjoint, the seed that each node grew from; otherwise an empty list."""
@@ -39,6 +48,10 @@ class Sample:
     """With a single edge set, where the edges into each node that was expanded begin and end."""
     columns: dict[Slot, Tensor] = field(default_factory=dict)
     cost: BatchStages = field(default_factory=BatchStages)
+    unnumbered: set[int] = field(default_factory=set)
+    """The edge sets whose `edge_ids` mean nothing, and which so have no attributes."""
+    own: bool = True
+    """False if a user's code made it or had it, so that nothing is known of its order."""
     ready: Event | None = None
     """Follows the last write to a sample on the side stream."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from stoker.graph.source import PygData, Source
+from stoker.graph.timeline import as_times
 from stoker.runtime.errors import InputError
 from stoker.runtime.tensors import as_ids, check_ids
 from stoker.sampling.assembly import Assembler
@@ -61,32 +62,40 @@ class Sampler:
         """Makes a sample into a batch, and slices the attributes that no back end could."""
         wanted = {slot: table for slot, table in tables.items() if slot not in left_in_place}
         self._route = Route(backends, placement.plan, placement.topology, wanted)
+        self._bare = Route(backends, placement.plan, placement.topology, {})
 
-    def around(self, nodes: Any, node_type: str | None = None, key: int = 0) -> PygData:
-        """The batch whose seeds are these nodes. The same `key` gives the same draws."""
+    def around(
+        self, nodes: Any, node_type: str | None = None, key: int = 0, times: Any = None
+    ) -> PygData:
+        """The batch of these seeds, which need `times` if there is a `time_attr`.
+
+        The same `key` gives the same draws.
+        """
         number = self.source.node_set_of(node_type)
         ids = as_ids(nodes, "nodes").cpu().reshape(-1).contiguous()
         check_ids(ids, "nodes", self._backends.rules.num_nodes[number], "the graph", "nodes")
         seeds = [ids[:0]] * len(self.source.node_types)
         seeds[number] = ids
-        batch = self.assemble(self.sample(Request(seeds, key % 2**64)))
+        times = None if times is None else as_times(times, "times", len(ids), "nodes")
+        batch = self.assemble(self.sample(Request(seeds, key % 2**64, times=times)))
         self.source.node_stores(batch)[number].batch_size = len(ids)
         return batch
 
-    def sample(self, request: Request) -> Sample:
-        """On the caller's thread: it starts no other, and reuses its scratch memory."""
-        return self._route.sample(request)
+    def sample(self, request: Request, bare: bool = False) -> Sample:
+        """On the caller's thread: it starts no other, and reuses its scratch memory.
 
-    def stream(self, requests: Iterator[Request]) -> Iterator[Sample]:
+        A `bare` sample has no columns, which leaves all gathering to `assemble`.
+        """
+        return (self._bare if bare else self._route).sample(request)
+
+    def stream(self, requests: Iterator[Request], bare: bool = False) -> Iterator[Sample]:
         """In order and ahead of time, until it is dropped. It is for one consumer."""
-        return self._route.stream(requests)
+        return (self._bare if bare else self._route).stream(requests)
 
     def fill_caches(self, trials: Callable[[], Iterator[Request]] | None) -> None:
         """Those that are still empty, from `trials` or else from seeds drawn evenly."""
-        placement = self.placement
-        if empty := with_empty_caches(placement.tables):
-            route = Route(self._backends, placement.plan, placement.topology, {})
-            fill_caches(empty, route.stream((trials or self._even_trials)()))
+        if empty := with_empty_caches(self.placement.tables):
+            fill_caches(empty, self._bare.stream((trials or self._even_trials)()))
 
     def _even_trials(self) -> Iterator[Request]:
         random = torch.Generator().manual_seed(0)  # The user's generator must not move.
@@ -97,4 +106,5 @@ class Sampler:
                 )
                 for count in self._backends.rules.num_nodes
             ]
-            yield Request(seeds, key)
+            latest = torch.full([sum(map(len, seeds))], 2**63 - 1, device="cpu")
+            yield Request(seeds, key, times=latest if self._backends.rules.options.timed else None)

@@ -14,14 +14,16 @@ from stoker.runtime.pickling import derive
 from stoker.runtime.tensors import as_tensor
 
 
-def weighted_topology(source: Source, data: PygData, key: str | None, threads: int) -> list[Csc]:
-    """The topology to sample. As in PyG, an edge type without the weights is sampled uniformly."""
+def weighted_topology(
+    source: Source, topology: list[Csc], data: PygData, key: str, threads: int
+) -> list[Csc]:
+    """As in PyG, an edge type without the weights is sampled uniformly."""
     stores = source.edge_stores(data)
-    if key is not None and not any(key in store for store in stores):
+    if not any(key in store for store in stores):
         raise InputError(f"weight_attr is {key!r}, but the edges have no such attribute")
     return [
-        derive(weigh, csc, store[key], key, threads) if key is not None and key in store else csc
-        for csc, store in zip(source.topology.values(), stores, strict=True)
+        derive(weigh, csc, store[key], key, threads) if key in store else csc
+        for csc, store in zip(topology, stores, strict=True)
     ]
 
 
@@ -43,5 +45,10 @@ def weigh(csc: Csc, values: Any, key: str, threads: int, unit: str = "edges") ->
     if not (kept := weights > 0).all():  # Edges of weight 0 go, so that no fanout can take them.
         csc, weights = csc.only(kept), weights[kept]
     cumulative = torch.zeros(csc.num_edges + 1, dtype=torch.int64, device="cpu")
-    graph.weigh_edges(csc.view(), weights, cumulative, threads)
+    if not graph.weigh_edges(csc.view(), weights, cumulative, threads) and csc.times is not None:
+        # Time may leave only the lightest to choose from.
+        raise InputError(
+            f"{key} spans too wide a range to draw by time: none may be under 2^-61 of its node's "
+            "heaviest times its node's degree; clamp them, or use temporal_strategy='last'"
+        )
     return replace(csc, cumulative_weights=cumulative)

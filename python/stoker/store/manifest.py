@@ -15,6 +15,7 @@ from stoker.store.columns import EDGE_NAMES, NODE_NAMES, SPLITS, Column, Columns
 
 FORMAT, VERSION = native.FORMAT, native.VERSION
 FILE_NAME = "manifest.json"
+_LATER_KEYS = {"schema", "timeline"}
 ARRAY_FILE = re.compile(r"\d+-\w+\.npy", re.ASCII)
 
 # The one node set and edge set of a homogeneous graph.
@@ -103,6 +104,24 @@ class Nodes(Columns):
 
 
 @dataclass(frozen=True)
+class Timeline:
+    """An edge set in the order of the times that the attributes of these names give it.
+
+    An array is None where the edge set's own is the same.
+    """
+
+    of_edges: str | None = None
+    of_sources: str | None = None
+    times: Array | None = None
+    neighbors: Array | None = None
+    edge_ids: Array | None = None
+
+    @property
+    def arrays(self) -> tuple[Array | None, ...]:
+        return self.times, self.neighbors, self.edge_ids
+
+
+@dataclass(frozen=True)
 class Edges(Columns):
     """An edge set in CSC form. Each attribute has one row per entry of `neighbors`."""
 
@@ -114,6 +133,7 @@ class Edges(Columns):
     attributes: dict[str, Array] = field(default_factory=dict)
     metadata: Metadata = field(default_factory=Metadata)
     schema: dict[str, Column] = field(default_factory=dict)
+    timeline: Timeline | None = None
 
     usual_names = EDGE_NAMES
 
@@ -144,6 +164,8 @@ class Manifest:
         for edges in self.edge_sets:
             yield from (edges.offsets, edges.neighbors)
             yield from (*edges.attributes.values(), *edges.metadata.arrays.values())
+            if edges.timeline:
+                yield from filter(None, edges.timeline.arrays)
         yield from self.metadata.arrays.values()
 
 
@@ -164,8 +186,8 @@ def decode(text: bytes) -> Manifest:
 
 
 def _keys(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    """An empty schema is left out, so that release 0.1.0 opens every store that needs none."""
-    return {key: value for key, value in members if key != "schema" or value}
+    """Release 0.1.0 refuses the keys that came after it, so they are left out where empty."""
+    return {key: value for key, value in members if value or key not in _LATER_KEYS}
 
 
 def _build(kind: Any, value: Any) -> Any:

@@ -65,6 +65,11 @@ class StoreWriter:
             array.append(chunk)
         return array.finish()
 
+    def read(self, array: Array) -> NDArray[Any]:
+        """Map a finished array."""
+        values: NDArray[Any] = np.load(self._folder / array.file, mmap_mode="r")
+        return values
+
     def remove(self, array: Array) -> None:
         """Take back a finished array."""
         (self._folder / array.file).unlink()

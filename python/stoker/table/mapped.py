@@ -28,6 +28,15 @@ def map_arrays(store: StoreReader) -> list[Tensor]:
     ]
 
 
+def origin_of(tensor: Tensor) -> tuple[str, int] | None:
+    """The digest of a store and the number of its array, if that is what the tensor still holds."""
+    call = call_for(tensor)
+    if call is None or call.function is not getitem:
+        return None
+    reopened, number = call.arguments
+    return reopened.arguments[1], number
+
+
 def _map(store: StoreReader, array: Array, path: Path, again: Call) -> Tensor:
     values = store.map(array)
     tensor = torch.from_numpy(values.view("uint8") if array.narrowed else values)

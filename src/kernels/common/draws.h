@@ -88,15 +88,16 @@ struct WithReplacement : Draw {
 struct ByWeight : Draw {
   STOKER_HOST_DEVICE void edges(Neighborhood around, Random random, int64_t* positions) const {
     const uint64_t* const starts = cumulative_weights;
-    uint64_t remaining = starts[around.begin + around.degree] - starts[around.begin];
+    const uint64_t origin = starts[around.begin];  // The sums wrap around, but not within a node.
+    uint64_t remaining = starts[around.begin + around.degree] - origin;
     for (int64_t j = 0; j < fanout; ++j) {
-      uint64_t point = starts[around.begin] + multiply_high(random.bits(j), remaining);
+      uint64_t point = multiply_high(random.bits(j), remaining);
       int64_t place = replace ? j : 0;
-      for (; place < j && starts[positions[place]] <= point; ++place) {  // Steps over those taken.
-        point += starts[positions[place] + 1] - starts[positions[place]];
+      for (; place < j && starts[positions[place]] - origin <= point; ++place) {
+        point += starts[positions[place] + 1] - starts[positions[place]];  // Steps over one taken.
       }
       const int64_t chosen =
-          around.begin + last_not_above(starts + around.begin, around.degree, point);
+          around.begin + last_not_above(starts + around.begin, around.degree, point, origin);
       for (int64_t i = j; i > place; --i) positions[i] = positions[i - 1];
       positions[place] = chosen;
       if (!replace) remaining -= starts[chosen + 1] - starts[chosen];

@@ -5,24 +5,10 @@
 
 #include "core/random.h"
 #include "kernels/common/draws.h"
+#include "kernels/common/horizon.h"
+#include "kernels/common/node_keys.h"
 
 namespace stoker {
-
-// Nodes of a sample are told apart by key: the node's id, plus, where seeds are kept disjoint, the
-// index of its seed times the size of its node set.
-struct NodeKeys {
-  int64_t num_sources = 0;
-  int64_t num_destinations = 0;
-  bool disjoint = false;
-
-  STOKER_HOST_DEVICE int64_t destination_of(int64_t key) const {
-    return disjoint ? key % num_destinations : key;
-  }
-
-  STOKER_HOST_DEVICE int64_t of_source(int64_t source, int64_t destination_key) const {
-    return disjoint ? destination_key / num_destinations * num_sources + source : source;
-  }
-};
 
 // Pairs of (destination, source), in ascending order, whose edges are dropped once drawn.
 struct Exclusions {
@@ -49,6 +35,7 @@ struct Expansion {
   Draw draw;
   Random random{0};  // Forked by the local id of the expanded node.
   NodeKeys keys;
+  Horizon horizon;
   Exclusions excluded;
   bool inducing = false;  // Keeps only edges from nodes already in the sample.
 };

@@ -105,28 +105,53 @@ void prefetch_for(const Labor& policy, Ids sources, Neighborhood around) {
   asm volatile("");
 }
 
-// Its copies of the rules cannot alias the output, so they stay in registers.
-template <class Policy, class Neighbors>
-bool pick(const Policy policy, const Expansion expansion, const Neighbors neighbors,
-          std::span<const int64_t> keys, int64_t first, int64_t last, EdgeList& edges,
-          DrawScratch& scratch) {
-  const CscView& csc = neighbors.csc;
-  const auto node_at = [&](int64_t local) { return expansion.keys.destination_of(keys[local]); };
-  const auto row_at = [&](int64_t local) { return neighbors.row(node_at(local), local); };
-  for (int64_t local = first; local < last; ++local) {
-    if (local + kNodesAhead < std::ssize(keys)) {
-      const int64_t* const ends = csc.offsets + row_at(local + kNodesAhead);
+// The neighbourhoods of a frontier, by local id, as its rows of a CSC give them.
+template <class Neighbors>
+struct WholeRows {
+  Neighbors neighbors;
+  NodeKeys form;
+  std::span<const int64_t> keys;
+
+  int64_t end() const { return std::ssize(keys); }
+  int64_t row(int64_t local) const { return neighbors.row(form.node_of(keys[local]), local); }
+  Neighborhood peek(int64_t local) const { return edges_in_row(neighbors.csc, row(local)); }
+
+  // For one node after another.
+  Neighborhood read(int64_t local) const {
+    if (local + kNodesAhead < end()) {
+      const int64_t* const ends = neighbors.csc.offsets + row(local + kNodesAhead);
       __builtin_prefetch(ends);
       __builtin_prefetch(ends + 1);  // One time in eight, that is the next line.
     }
+    const Neighborhood around = peek(local);
+    if (around.degree < 0) {
+      throw_damaged("the offsets of node ", form.node_of(keys[local]), " are out of order");
+    }
+    return around;
+  }
+};
+
+// Those of a tile, as time has left them.
+struct CutRows {
+  std::span<const Neighborhood> neighborhoods;
+  int64_t first;
+
+  int64_t end() const { return first + std::ssize(neighborhoods); }
+  Neighborhood peek(int64_t local) const { return neighborhoods[local - first]; }
+  Neighborhood read(int64_t local) const { return peek(local); }
+};
+
+// Its copies of the rules cannot alias the output, so they stay in registers.
+template <class Policy, class Rows>
+bool pick(const Policy policy, const Random random, const CscView csc, const Rows rows,
+          int64_t first, int64_t last, EdgeList& edges, DrawScratch& scratch) {
+  for (int64_t local = first; local < last; ++local) {
     if constexpr (requires { prefetch_for(policy, Ids{}, Neighborhood{}); }) {
-      if (local + kNodesAheadForDraws < std::ssize(keys)) {
-        prefetch_for(policy, csc.neighbors, edges_in_row(csc, row_at(local + kNodesAheadForDraws)));
+      if (local + kNodesAheadForDraws < rows.end()) {
+        prefetch_for(policy, csc.neighbors, rows.peek(local + kNodesAheadForDraws));
       }
     }
-    const Neighborhood around = edges_in_row(csc, row_at(local));
-    if (around.degree < 0)
-      throw_damaged("the offsets of node ", node_at(local), " are out of order");
+    const Neighborhood around = rows.read(local);
     const int64_t count = policy.count(around);
     if (count > kMostSampled - edges.size()) return false;
 
@@ -135,7 +160,7 @@ bool pick(const Policy policy, const Expansion expansion, const Neighbors neighb
     if (policy.takes_all(around)) {
       std::iota(positions, positions + count, around.begin);
     } else {
-      pick_edges(policy, csc.neighbors, around, expansion.random.fork(local), positions, scratch);
+      pick_edges(policy, csc.neighbors, around, random.fork(local), positions, scratch);
     }
     for (int64_t j = 0; j < count; ++j) {
       prefetch_to_l2(csc.neighbors.address(positions[j]));
@@ -161,25 +186,36 @@ void fetch(const CscView& csc, int64_t first, EdgeList& edges) {
 
 int64_t Expander::tile_size(const Draw& draw) {
   constexpr int64_t kTypicalDegree = 32;
-  return ceil_div(kEdgesPerTile, draw.fanout > 0 ? draw.fanout : kTypicalDegree);
+  return ceil_div(kEdgesPerTile,
+                  draw.fanout > 0 ? std::min(draw.fanout, kTypicalDegree) : kTypicalDegree);
 }
 
 template <class Neighbors>
 bool Expander::expand(const Expansion& expansion, const Neighbors& neighbors,
                       std::span<const int64_t> keys, int64_t first, int64_t last, EdgeList& edges) {
   const int64_t first_edge = edges.size();
-  const bool fitted = with_policy(expansion.draw, [&](const auto& policy) {
-    return pick(policy, expansion, neighbors, keys, first, last, edges, scratch_);
-  });
-  if (!fitted) return false;
+  const auto pick_from = [&](const auto& rows) {
+    return with_policy(expansion.draw, [&](const auto& policy) {
+      return pick(policy, expansion.random, neighbors.csc, rows, first, last, edges, scratch_);
+    });
+  };
+  const WholeRows<Neighbors> rows{neighbors, expansion.keys, keys};
+  if (expansion.horizon.times != nullptr) {
+    tile_.resize(last - first);
+    for (int64_t local = first; local < last; ++local) tile_[local - first] = rows.read(local);
+    time_cuts_.cut(expansion.horizon, expansion.keys, keys.subspan(first), tile_);
+    if (!pick_from(CutRows{tile_, first})) return false;
+  } else if (!pick_from(rows)) {
+    return false;
+  }
   fetch(neighbors.csc, first_edge, edges);
   if (expansion.excluded.count > 0) {
     edges.filter(first_edge, [&](int64_t e) {
-      const int64_t destination = expansion.keys.destination_of(keys[edges.destinations[e]]);
+      const int64_t destination = expansion.keys.node_of(keys[edges.destinations[e]]);
       return !expansion.excluded.contain(destination, edges.sources[e]);
     });
   }
-  if (expansion.keys.disjoint) {
+  if (expansion.keys.disjoint()) {
     for (int64_t e = first_edge; e < edges.size(); ++e) {
       edges.sources[e] = expansion.keys.of_source(edges.sources[e], keys[edges.destinations[e]]);
     }

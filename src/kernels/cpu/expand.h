@@ -3,10 +3,12 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "core/scratch.h"
 #include "kernels/common/expansion.h"
 #include "kernels/cpu/lowest_keys.h"
+#include "kernels/cpu/time_cuts.h"
 
 namespace stoker {
 
@@ -61,6 +63,8 @@ class Expander {
 
  private:
   DrawScratch scratch_;
+  std::vector<Neighborhood> tile_;
+  TimeCuts time_cuts_;
 };
 
 }  // namespace stoker

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "core/prefetch.h"
 #include "core/random.h"
@@ -63,8 +64,11 @@ void enter(Index index, std::span<const int64_t> keys, uint32_t base) {
 
 }  // namespace
 
-NodeList::NodeList(int64_t key_limit, BufferPool& pool)
-    : direct_(key_limit <= kMostDirectKeys), entries_(direct_ ? key_limit * 4 : 0), keys_(pool) {}
+NodeList::NodeList(int64_t num_nodes, BufferPool& pool, NodeKeys form)
+    : groups_(form.disjoint() ? std::optional<GroupIndex>(form) : std::nullopt),
+      direct_(!groups_ && num_nodes <= kMostDirectKeys),
+      entries_(direct_ ? num_nodes * 4 : 0),
+      keys_(pool) {}
 
 template <class Visitor>
 void NodeList::with_index(int64_t count, Visitor visitor) {
@@ -86,6 +90,11 @@ Buffer NodeList::take() {
 
 void NodeList::start(std::span<const int64_t> seeds) {
   if (size() > 0) take();  // An error ended the last sample.
+  if (groups_) {
+    groups_->clear();
+    std::vector<int64_t> copy(seeds.begin(), seeds.end());
+    return insert(copy);
+  }
   if (base_ > uint32_t{1} << 31) {
     std::memset(entries_.data(), 0, entries_.size());
     base_ = 1;
@@ -97,6 +106,7 @@ void NodeList::start(std::span<const int64_t> seeds) {
 }
 
 void NodeList::insert(std::span<int64_t> keys) {
+  if (groups_) return groups_->insert(keys, keys_);
   with_index(std::ssize(keys), [&](auto index) {
     const uint32_t base = base_;
     auto count = static_cast<uint32_t>(size());
@@ -115,6 +125,7 @@ void NodeList::insert(std::span<int64_t> keys) {
 }
 
 void NodeList::find(std::span<int64_t> keys) {
+  if (groups_) return groups_->find(keys, keys_);
   with_index(0, [&](auto index) {
     for_each_entry(index, keys, [&](int64_t& key, uint32_t entry) {
       key = entry < base_ ? kAbsent : int64_t{entry - base_};

@@ -2,9 +2,11 @@
 // seen.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "core/scratch.h"
+#include "kernels/cpu/group_index.h"
 
 namespace stoker {
 
@@ -16,8 +18,7 @@ class NodeList {
   // Past this many keys, the index is a hash table sized by the sample.
   static constexpr int64_t kMostDirectKeys = 1 << 24;
 
-  // Keys are in [0, key_limit).
-  NodeList(int64_t key_limit, BufferPool& pool);
+  NodeList(int64_t num_nodes, BufferPool& pool, NodeKeys form = {});
 
   // Starts a new sample. Each seed gets a position of its own, and a repeated one is known by its
   // first.
@@ -41,6 +42,7 @@ class NodeList {
   void with_index(int64_t count, Visitor visitor);
   void rehash(int64_t slots);
 
+  std::optional<GroupIndex> groups_;  // If disjoint, the only index.
   const bool direct_;
   Buffer entries_;
   // An entry is `base_` plus a local id. Each sample raises the base above all earlier entries, so

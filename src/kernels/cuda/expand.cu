@@ -31,10 +31,7 @@ struct Step : DeviceExpansion {
     return frontier_end->nodes - frontier_begin->nodes;
   }
   STOKER_HOST_DEVICE int64_t local_of(int64_t i) const { return frontier_begin->nodes + i; }
-  STOKER_HOST_DEVICE Neighborhood neighborhood(int64_t i) const {
-    const int64_t node = rules.keys.destination_of(frontier_keys[local_of(i)]);
-    return edges_in_row(neighbors.csc, ResidentNeighbors::row(node, local_of(i)));
-  }
+  STOKER_HOST_DEVICE Neighborhood neighborhood(int64_t i) const { return scratch.neighborhoods[i]; }
   STOKER_HOST_DEVICE Random random(int64_t i) const { return rules.random.fork(local_of(i)); }
   STOKER_HOST_DEVICE int64_t wanted() const { return scratch.starts[frontier_capacity]; }
   STOKER_HOST_DEVICE int64_t drawn() const { return wanted() <= edge_capacity ? wanted() : 0; }
@@ -43,7 +40,13 @@ struct Step : DeviceExpansion {
 template <class Policy>
 struct CountDraws : Step {
   STOKER_HOST_DEVICE void operator()(int64_t i) const {
-    const Neighborhood around = i < frontier_size() ? neighborhood(i) : Neighborhood{};
+    Neighborhood around{};
+    if (i < frontier_size()) {
+      const int64_t key = frontier_keys[local_of(i)];
+      const int64_t row = ResidentNeighbors::row(rules.keys.node_of(key), local_of(i));
+      around = rules.horizon.cut(edges_in_row(neighbors.csc, row), rules.keys.group_of(key));
+      scratch.neighborhoods[i] = around;
+    }
     if (around.degree < 0) report_damage(after);
     // Capped just past the limit, so that the sum cannot overflow.
     const int64_t count = around.degree < 0 ? 0 : Policy{rules.draw}.count(around);
@@ -116,7 +119,7 @@ struct DrawEdges : Step {
     int64_t slot = kDropped;
     if (!in_range(source, neighbors.csc.num_sources)) {
       report_damage(after);
-    } else if (!rules.excluded.contain(rules.keys.destination_of(key), source)) {
+    } else if (!rules.excluded.contain(rules.keys.node_of(key), source)) {
       slot = slot_of(sources, rules.keys.of_source(source, key), !rules.inducing);
     }
     if (slot != kDropped) {
@@ -164,7 +167,7 @@ struct AppendEdges : Step {
 }  // namespace
 
 void start_nodes(const Stream& stream, std::span<const int64_t> seeds, int64_t num_nodes,
-                 int64_t first_group, DeviceNodes nodes, Tally* after) {
+                 NodeKeys keys, int64_t first_index, DeviceNodes nodes, Tally* after) {
   const Launch launch(stream, "stoker::start_nodes");
   fill_bytes(stream, std::as_writable_bytes(std::span(nodes.slots, nodes.num_slots)), 0xff);
   const int64_t* const ids = seeds.data();
@@ -173,7 +176,7 @@ void start_nodes(const Stream& stream, std::span<const int64_t> seeds, int64_t n
     const bool valid = in_range(ids[i], num_nodes);
     if (!valid) report_damage(after);
     if (i == 0) after->nodes = count;
-    nodes.keys[i] = (valid ? ids[i] : 0) + (first_group < 0 ? 0 : (first_group + i) * num_nodes);
+    nodes.keys[i] = keys.of_seed(valid ? ids[i] : 0, first_index + i);
     atomic_min(&nodes.slots[slot_of(nodes, nodes.keys[i], true)].ticket, static_cast<uint32_t>(i));
   });
   for_each(stream, count, [=] STOKER_HOST_DEVICE(int64_t i) {
@@ -203,14 +206,14 @@ void expand(const Stream& stream, const DeviceExpansion& expansion) {
   for_each(stream, edges + 1, AppendEdges{step});
 }
 
-void copy_nodes(const Stream& stream, DeviceNodes nodes, int64_t num_nodes, std::span<int64_t> ids,
+void copy_nodes(const Stream& stream, DeviceNodes nodes, NodeKeys keys, std::span<int64_t> ids,
                 std::span<int64_t> groups) {
   const Launch launch(stream, "stoker::copy_nodes");
   int64_t* const to_ids = ids.data();
   int64_t* const to_groups = groups.empty() ? nullptr : groups.data();
   for_each(stream, std::ssize(ids), [=] STOKER_HOST_DEVICE(int64_t i) {
-    to_ids[i] = to_groups != nullptr ? nodes.keys[i] % num_nodes : nodes.keys[i];
-    if (to_groups != nullptr) to_groups[i] = nodes.keys[i] / num_nodes;
+    to_ids[i] = keys.node_of(nodes.keys[i]);
+    if (to_groups != nullptr) to_groups[i] = keys.group_of(nodes.keys[i]);
   });
 }
 

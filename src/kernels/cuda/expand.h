@@ -41,9 +41,10 @@ struct DeviceEdges {
 
 // Memory for one expansion, free again after it.
 struct ExpansionScratch {
-  int64_t* starts;     // Frontier capacity + 1: where each node's draws begin.
-  int64_t* ranks;      // Edge capacity + 1.
-  int64_t* positions;  // Edge capacity, as are the next two.
+  Neighborhood* neighborhoods;  // Frontier capacity: what each node draws from.
+  int64_t* starts;              // Frontier capacity + 1: where each node's draws begin.
+  int64_t* ranks;               // Edge capacity + 1.
+  int64_t* positions;           // Edge capacity, as are the next two.
   int64_t* slots;
   int32_t* owners;
   std::span<std::byte> scan;
@@ -66,15 +67,15 @@ struct DeviceExpansion {
   ExpansionScratch scratch;
 };
 
-// Clears `nodes` and enters the seeds, with tickets from 0. `first_group` is the index of the first
-// among all seeds if they are kept disjoint, and otherwise negative.
+// Clears `nodes` and enters the seeds, with tickets from 0. `first_index` is that of the first
+// among the seeds of all node sets.
 void start_nodes(const Stream& stream, std::span<const int64_t> seeds, int64_t num_nodes,
-                 int64_t first_group, DeviceNodes nodes, Tally* after);
+                 NodeKeys keys, int64_t first_index, DeviceNodes nodes, Tally* after);
 
 void expand(const Stream& stream, const DeviceExpansion& expansion);
 
 // `groups` is empty unless seeds are kept disjoint.
-void copy_nodes(const Stream& stream, DeviceNodes nodes, int64_t num_nodes, std::span<int64_t> ids,
+void copy_nodes(const Stream& stream, DeviceNodes nodes, NodeKeys keys, std::span<int64_t> ids,
                 std::span<int64_t> groups);
 void copy_edges(const Stream& stream, DeviceEdges edges, std::span<int64_t> index,
                 std::span<int64_t> ids, std::span<int64_t> offsets);

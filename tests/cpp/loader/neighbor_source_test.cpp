@@ -21,6 +21,7 @@ class CopyingSource : public NeighborSource {
       for (int64_t e = csc.offsets[node]; e < csc.offsets[node + 1]; ++e) {
         copy->neighbors.push_back(csc.neighbors[e]);
         copy->ids.push_back(csc.edge_ids ? csc.edge_ids[e] : e);
+        if (whole_.times != nullptr) copy->times.push_back(whole_.times[e]);
         if (weights != nullptr)
           copy->sums.push_back(copy->sums.back() + weights[e + 1] - weights[e]);
       }
@@ -30,7 +31,8 @@ class CopyingSource : public NeighborSource {
     const CscView lists{csc.num_sources,      std::ssize(destinations), std::ssize(copy->ids),
                         copy->offsets.data(), copy->neighbors.data(),   copy->ids.data()};
     return {lists, weights != nullptr ? copy->sums.data() : nullptr,
-            mark_repeats(lists, copy->repeats, 1) ? copy->repeats.data() : nullptr, copy};
+            mark_repeats(lists, copy->repeats, 1) ? copy->repeats.data() : nullptr,
+            whole_.times != nullptr ? copy->times.data() : nullptr, copy};
   }
 
   mutable int fetches = 0;
@@ -40,6 +42,7 @@ class CopyingSource : public NeighborSource {
     Values offsets{0};
     Values neighbors;
     Values ids;
+    Values times;
     std::vector<uint64_t> sums{0};
     std::vector<uint32_t> repeats;
   };
@@ -56,6 +59,7 @@ TEST(NeighborSource, GivesTheSamplesOfTheWholeGraphAtOneFetchPerHop) {
       set.csc = {set.csc.num_sources, set.csc.num_destinations};
       set.cumulative_weights = nullptr;
       set.repeats = nullptr;
+      set.times = nullptr;
     }
     const Request request = graph.request();
     ASSERT_EQ(contents_of(Sampler(plan).sample(request)),

@@ -34,6 +34,11 @@ class RandomGraph {
     plan.hops = static_cast<int>(below(4));
     plan.replace = below(3) == 0;
     plan.disjoint = below(5) == 0;
+    if (below(3) == 0) {
+      plan.disjoint = true;
+      plan.time = {below(2) == 0, below(2) == 0,
+                   below(2) == 0 ? std::optional(below(20)) : std::nullopt};
+    }
     plan.induced = below(5) == 0;
     plan.labor = !plan.replace && below(3) == 0;
     plan.num_nodes.resize(1 + below(3));
@@ -48,6 +53,11 @@ class RandomGraph {
       Values& seeds = arrays_.emplace_back(below(9));
       for (int64_t& seed : seeds) seed = skewed(count);
       request.seeds.emplace_back(seeds);
+    }
+    if (plan.time) {
+      int64_t seeds = 0;
+      for (const auto& set : request.seeds) seeds += std::ssize(set);
+      request.times = times(seeds);
     }
     for (size_t set = 0; set < plan.edge_sets.size() && request.key % 2 == 0; ++set) {
       std::vector<std::pair<int64_t, int64_t>> pairs;
@@ -71,6 +81,28 @@ class RandomGraph {
   int64_t below(int64_t bound) { return static_cast<int64_t>(random_() % bound); }
   int64_t skewed(int64_t bound) { return below(1 + below(bound)); }
 
+  const Values& times(int64_t count) {
+    Values& values = arrays_.emplace_back(count);
+    for (int64_t& time : values) time = below(30) - 15;
+    return values;
+  }
+
+  void add_times(EdgeSet& set) {
+    CscView& csc = set.csc;
+    const int64_t kind = below(3);
+    const Times given{kind != 0 ? times(csc.num_edges).data() : nullptr,
+                      kind != 1 ? times(csc.num_sources).data() : nullptr};
+    Values& sorted = arrays_.emplace_back(csc.num_edges);
+    Values& ids = arrays_.emplace_back(csc.num_edges);
+    order_by_time(csc, given, sorted, ids, 1);
+    Values& neighbors = arrays_.emplace_back(ids);
+    for (int64_t& node : neighbors) node = csc.neighbors[node];
+    for (int64_t& id : ids) id = csc.edge_ids ? csc.edge_ids[id] : id;
+    csc.neighbors = neighbors.data();
+    csc.edge_ids = ids.data();
+    set.times = sorted.data();
+  }
+
   void add_edge_set() {
     EdgeSet& set = plan.edge_sets.emplace_back();
     set.source = static_cast<int>(below(std::ssize(plan.num_nodes)));
@@ -86,6 +118,7 @@ class RandomGraph {
                   .emplace_back(build_csc(sources.data(), destinations.data(), count, num_sources,
                                           num_destinations, 1))
                   .view();
+    if (plan.time && below(4) > 0) add_times(set);
     const Values fanouts{kAllNeighbors, 0, 1, 2, 3, 5, 14};
     for (int hop = 0; hop < plan.hops; ++hop) set.fanouts.push_back(fanouts[below(7)]);
     if (plan.labor) {

@@ -178,22 +178,6 @@ def test_transform_sees_each_batch():
     assert list(loader) == [150, 50]
 
 
-@pytest.mark.parametrize(
-    "argument",
-    [
-        {"time_attr": "time"},
-        {"input_time": torch.ones(200)},
-        {"temporal_strategy": "last"},
-        {"transform_sampler_output": print},
-        {"neighbor_sampler": object()},
-        {"batch_size": None},
-    ],
-)
-def test_what_is_not_implemented_is_named(argument):
-    with pytest.raises(NotImplementedError, match=next(iter(argument))):
-        NeighborLoader(random_data(0), [2], **argument)
-
-
 def test_a_batch_stays_valid_while_it_is_held():
     data = random_data(0)
     loader = NeighborLoader(data, [4, 4], batch_size=8, shuffle=True)

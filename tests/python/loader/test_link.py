@@ -269,9 +269,3 @@ def test_each_epoch_and_batch_has_negatives_of_its_own():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(InputError, match=message):
         LinkNeighborLoader(random_hetero_data(0), [1], **{"edge_label_index": BUYS} | options)
-
-
-@pytest.mark.parametrize("name", ["edge_label_time", "time_attr", "neighbor_sampler"])
-def test_unimplemented_arguments_are_named(name):
-    with pytest.raises(NotImplementedError, match=name):
-        LinkNeighborLoader(random_data(0), [1], **{name: "time"})

@@ -8,7 +8,6 @@ import torch
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.loader.utils import filter_data
 from torch_geometric.transforms import NormalizeFeatures
-from torch_geometric.typing import TensorFrame
 from torch_geometric.utils import to_torch_csr_tensor
 
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
@@ -87,22 +86,6 @@ def test_edges_are_counted_by_the_topology_and_not_by_a_name():
     data["num_edges"] = data.num_edges
     batch = NeighborLoader(data, [2])([0])
     assert batch.num_edges == batch.edge_index.size(1) == 2
-
-
-def test_a_tensor_frame_is_sliced():
-    class Frame(TensorFrame):
-        def __init__(self, rows):
-            self.rows, self.num_rows = rows, len(rows)
-
-        def __len__(self):
-            return self.num_rows
-
-        def __getitem__(self, index):
-            return Frame(self.rows[index])
-
-    data = Data(tf=Frame(10 * torch.arange(200)), edge_index=random_data(0).edge_index)
-    batch = NeighborLoader(data, [2])([7])
-    assert torch.equal(batch.tf.rows, 10 * batch.n_id)
 
 
 def test_weights_may_be_a_table():

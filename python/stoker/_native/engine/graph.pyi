@@ -1,6 +1,10 @@
+from typing import Any, TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+
+_Vector: TypeAlias = Tensor | NDArray[Any]
 
 def needs_wide_ids(count: int) -> bool: ...
 def build_csc(
@@ -9,10 +13,21 @@ def build_csc(
 
 class CscView:
     def __init__(
-        self, num_sources: int, offsets: Tensor, neighbors: Tensor, edge_ids: Tensor | None
+        self, num_sources: int, offsets: _Vector, neighbors: _Vector, edge_ids: Tensor | None
     ) -> None: ...
 
-def weigh_edges(csc: CscView, weights: Tensor, cumulative: Tensor, threads: int) -> None: ...
+def weigh_edges(csc: CscView, weights: Tensor, cumulative: Tensor, threads: int) -> bool: ...
+def is_in_time_order(
+    csc: CscView, of_edges: _Vector | None, of_sources: _Vector | None, threads: int
+) -> bool: ...
+def order_by_time(
+    csc: CscView,
+    of_edges: _Vector | None,
+    of_sources: _Vector | None,
+    times: _Vector,
+    positions: _Vector,
+    threads: int,
+) -> None: ...
 def mark_repeats(csc: CscView, repeats: Tensor, threads: int) -> bool: ...
 def add_neighbors(
     csc: CscView,

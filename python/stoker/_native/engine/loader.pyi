@@ -24,7 +24,11 @@ class EdgeSet:
         fanouts: Sequence[int],
         cumulative_weights: Tensor | None,
         repeats: Tensor | None,
+        times: Tensor | None,
     ) -> None: ...
+
+class TimeRules:
+    def __init__(self, strict: bool, last: bool, window: int | None) -> None: ...
 
 class SamplingPlan:
     def __init__(
@@ -36,6 +40,7 @@ class SamplingPlan:
         disjoint: bool,
         induced: bool,
         labor: bool,
+        time: TimeRules | None,
     ) -> None: ...
 
 class Column:
@@ -62,6 +67,7 @@ class Sampler:
         seeds: Sequence[Tensor],
         excluded: Sequence[Tensor],
         key: int,
+        times: Tensor | None,
         columns: Sequence[Column],
         pool: BufferPool,
     ) -> _Batch: ...
@@ -70,7 +76,9 @@ class Pipeline:
     def __init__(
         self, plan: SamplingPlan, columns: Sequence[Column], threads: int, pool: BufferPool
     ) -> None: ...
-    def submit(self, seeds: Sequence[Tensor], excluded: Sequence[Tensor], key: int) -> None: ...
+    def submit(
+        self, seeds: Sequence[Tensor], excluded: Sequence[Tensor], key: int, times: Tensor | None
+    ) -> None: ...
     def take(self) -> _Batch: ...
     def ready(self) -> int: ...
 
@@ -81,9 +89,14 @@ class DeviceSampler:
     def reserve(self, capacities: Sequence[int]) -> None: ...
     @property
     def tally_bytes(self) -> int: ...
-    def workspace_bytes(self, seeds: Sequence[Tensor]) -> int: ...
+    def workspace_bytes(self, seeds: Sequence[Tensor], times: Tensor | None) -> int: ...
     def enqueue(
-        self, seeds: Sequence[Tensor], excluded: Sequence[Tensor], key: int, workspace: Tensor
+        self,
+        seeds: Sequence[Tensor],
+        excluded: Sequence[Tensor],
+        key: int,
+        times: Tensor | None,
+        workspace: Tensor,
     ) -> None: ...
     def finish(self, tallies: Tensor) -> SampleSizes | None: ...
     def write_nodes(self, node_set: int, ids: Tensor, groups: Tensor) -> None: ...

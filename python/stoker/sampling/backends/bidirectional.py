@@ -25,7 +25,7 @@ def _add_reverses(sample: Sample, rules: Rules) -> None:
     """Edges end up in order of destination, then source.
 
     In a set that is its own reverse, an edge that was not itself sampled has its reverse's id and
-    attributes. Other sets keep their old ids, which no longer match their edges.
+    attributes. As in PyG, a set that takes another's edges has no ids.
     """
     sampled = list(sample.edge_index)
     for number, reverse in rules.reverses.items():
@@ -33,7 +33,9 @@ def _add_reverses(sample: Sample, rules: Rules) -> None:
         num_sources = len(sample.node_ids[rules.ends[number][0]])
         kept = _first_of_each(edges[1] * num_sources + edges[0])
         sample.edge_index[number] = edges.index_select(1, kept)
-        if reverse == number and len(kept):
+        if reverse != number:
+            sample.unnumbered.add(number)
+        elif len(kept):
             kept %= sampled[number].size(1)
             sample.edge_ids[number] = sample.edge_ids[number][kept]
             for slot, rows in sample.columns.items():

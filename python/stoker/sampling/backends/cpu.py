@@ -95,7 +95,7 @@ class CpuSamples(Iterator[Sample]):
             self._workers.pool,
         )
         for request in self._submitted:
-            pipeline.submit(request.seeds, request.excluded, request.key)
+            pipeline.submit(request.seeds, request.excluded, request.key, request.times)
         return pipeline
 
     def __next__(self) -> Sample:
@@ -120,7 +120,7 @@ class CpuSamples(Iterator[Sample]):
 
     def _top_up(self, pipeline: native.Pipeline) -> None:
         for request in islice(self._requests, max(0, self._workers.depth - len(self._submitted))):
-            pipeline.submit(request.seeds, request.excluded, request.key)
+            pipeline.submit(request.seeds, request.excluded, request.key, request.times)
             self._submitted.append(request)
 
 
@@ -146,7 +146,9 @@ class CpuSampler:
             sampler = native.Sampler(self._rules.bind(self._topology), self._pool)
         try:
             columns = _columns(tables)
-            made = sampler.sample(request.seeds, request.excluded, request.key, columns, self._pool)
+            made = sampler.sample(
+                request.seeds, request.excluded, request.key, request.times, columns, self._pool
+            )
         finally:
             self._idle.append((sampler, addresses))
         sample = _sample_of(made, request, self._rules, tables)
@@ -166,7 +168,7 @@ def _sample_of(made: Any, request: Request, rules: Rules, tables: dict[Slot, Tab
     sizes, nodes, edges, columns, seconds = made
     sample = Sample(
         request.inputs,
-        sizes,
+        rules.sizes_of(sizes),
         [_ids(ids, len(ids) // 8) for ids, _ in nodes],
         [_ids(groups, len(groups) // 8) for _, groups in nodes if rules.options.disjoint],
         [_ids(index, 2, len(ids) // 8) for index, ids, _ in edges],

@@ -89,16 +89,17 @@ class CudaSamples(Iterator[Sample]):
         self._timed = bool(observers)
         seeds = [self._gpu.upload(ids) for ids in request.seeds]
         excluded = [self._gpu.upload(pairs) for pairs in request.excluded]
-        needed = self._sampler.workspace_bytes(seeds)
+        times = None if request.times is None else self._gpu.upload(request.times)
+        needed = self._sampler.workspace_bytes(seeds, times)
         if needed > len(self._workspace):
             self._workspace = self._workspace.new_empty(needed)
         self._began = self._gpu.mark(self._timed)
-        self._sampler.enqueue(seeds, excluded, request.key, self._workspace)
+        self._sampler.enqueue(seeds, excluded, request.key, times, self._workspace)
         self._tallies.copy_(self._workspace[: len(self._tallies)], non_blocking=True)
         self._counted = self._gpu.mark(self._timed)
 
     def _write(self, request: Request, sizes: native.SampleSizes) -> Sample:
-        sample = Sample(request.inputs, sizes, [], [], [], [])
+        sample = Sample(request.inputs, self._rules.sizes_of(sizes), [], [], [], [])
         for number, counts in enumerate(sizes.nodes):
             ids, groups = (
                 self._ids(sum(counts)),

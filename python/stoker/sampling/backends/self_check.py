@@ -39,7 +39,6 @@ def why_not_sample_on(gpu: Gpu) -> str:
     except (RuntimeError, ValueError) as error:
         return f"a trial batch failed ({error})"
     pairs = zip(expected.tensors(), found.tensors(), strict=True)
-    counts = [(sample.sizes.nodes, sample.sizes.edges) for sample in (expected, found)]
-    if counts[0] != counts[1] or not all(torch.equal(a, b.cpu()) for a, b in pairs):
+    if expected.sizes != found.sizes or not all(torch.equal(a, b.cpu()) for a, b in pairs):
         return "a trial batch differed from the CPU's; please report this"
     return ""
