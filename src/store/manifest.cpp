@@ -98,6 +98,30 @@ void require_free(const std::string& name, const Names& taken) {
           "' names a part of the graph, and so no attribute");
 }
 
+// The user's columns that an attribute was made of, which must fill its rows.
+void check_fields(const Json& fields, const std::string& name, const Array& array) {
+  int64_t left = array.narrowed ? product(array.narrowed->row_shape)
+                                : product(std::span(array.shape).subspan(1));
+  for (const Json& field : fields.items()) {
+    field["name"].text();
+    field["kind"].text();
+    if (const auto gaps = field.find("gaps")) gaps->flag();
+    if (const auto categories = field.find_value("categories")) {
+      for (const Json& category : categories->items()) category.text();
+    }
+    const int64_t width = field["width"].count();
+    require(width <= left, "the fields of '", name, "' are wider than its rows");
+    left -= width;
+  }
+  require(left == 0, "the fields of '", name, "' are narrower than its rows");
+}
+
+void check_origin(const Json& origin) {
+  origin["table"].text();
+  for (const Json& column : origin["key"].items()) column.text();
+  if (const auto time = origin.find_value("time")) time->text();
+}
+
 void give_roles(const Json& set, Columns& columns, bool per_edge) {
   std::set<std::string> described;
   std::set<std::string> roles;
@@ -107,6 +131,7 @@ void give_roles(const Json& set, Columns& columns, bool per_edge) {
       Column& column = columns.at(name);
       column.role = entry["role"].text();
       column.kind = entry["kind"].text();
+      if (const auto fields = entry.find_value("fields")) check_fields(*fields, name, column.array);
       described.insert(name);
       roles.insert(column.role);
     }
@@ -160,6 +185,7 @@ class Parser {
     if (const auto names = set.find_value("class_names")) {
       for (const Json& name : names->items()) nodes.class_names.push_back(name.text());
     }
+    if (const auto origin = set.find_value("origin")) check_origin(*origin);
     add_metadata(set, kReserved);
     manifest_.node_sets.push_back(std::move(nodes));
   }

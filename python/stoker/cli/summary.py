@@ -34,8 +34,13 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     named = len(summary["node_sets"]) > 1 or len(summary["edge_sets"]) > 1
     for nodes in summary["node_sets"]:
         yield "Nodes", f"{nodes['num_nodes']:,}" + (f" of type {nodes['name']}" if named else "")
-        yield "  features", f"{nodes['num_features']:,}"
-        yield "  classes", _classes(nodes)
+        yield "  features", _features(nodes)
+        if nodes["label_kind"] == "number":
+            yield "  label", "a number"
+        elif nodes["label_kind"] or not named:
+            yield "  labels" if nodes["label_kind"] == "multi" else "  classes", _classes(nodes)
+        if nodes["times"]:
+            yield "  times", " to ".join(nodes["times"])
         if nodes["splits"]:
             yield "  splits", ", ".join(f"{name} {n:,}" for name, n in nodes["splits"].items())
         yield from _arrays(nodes["attributes"])
@@ -44,7 +49,24 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Edges", f"{edges['num_edges']:,}{kind} ({format_size(edges['bytes'])})"
         yield "  in-degree", _DEGREES.format(**edges["in_degree"])
         yield "  no in-edge", f"{edges['in_degree']['zero']:,} nodes"
+        if edges["num_features"]:
+            yield "  features", _features(edges)
+        if edges["times"]:
+            yield "  times", " to ".join(edges["times"])
         yield from _arrays(edges["attributes"])
+
+
+def _features(part: dict[str, Any]) -> str:
+    fields = [
+        f for a in part["attributes"].values() if a["role"] == "features" for f in a["fields"]
+    ]
+    counts = {
+        "categorical": sum(field["kind"] == "category" for field in fields),
+        "of dates": sum(field["kind"] == "date" for field in fields),
+        "with gaps": sum(field["width"] for field in fields if field["gaps"]),
+    }
+    details = ", ".join(f"{count:,} {noun}" for noun, count in counts.items() if count)
+    return f"{part['num_features']:,}" + (f" ({details})" if details else "")
 
 
 def _classes(nodes: dict[str, Any]) -> str:

@@ -1,15 +1,20 @@
 """Graphs as Stoker holds them, and their ways to and from PyG and the store."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from stoker.graph import provenance, pyg, stored
+from stoker.graph.ids import listed
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, widened
-from stoker.graph.source import Source
+from stoker.graph.source import Source, number_of
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
@@ -59,6 +64,30 @@ class Graph(Portable):
         """The edge set of a homogeneous graph."""
         self._require_homogeneous()
         return next(iter(self.edge_sets.values()))
+
+    def ids(self, node_type: str | None = None) -> NDArray[Any]:
+        """Return each node's id in the files that it came from, or else its position.
+
+        The array holds int64 or `str`. `node_type` is needed only where there are several.
+        """
+        nodes = self._node_set(node_type)
+        return nodes.ids.whole() if nodes.ids else np.arange(nodes.num_nodes)
+
+    def positions(self, ids: Iterable[Any], node_type: str | None = None) -> Tensor:
+        """Return the positions of the nodes that have these ids, as loaders take and give them."""
+        wanted = ids if isinstance(ids, np.ndarray) and ids.ndim == 1 else listed(ids)
+        found = self._node_set(node_type).find(wanted)
+        if len(unknown := np.flatnonzero(found < 0)):
+            raise InputError(
+                f"ids that no node has: {len(unknown):,}. The first is "
+                f"{listed(wanted)[unknown[0]]!r}, at ids[{unknown[0]}]"
+            )
+        return torch.from_numpy(found)
+
+    def class_names(self, node_type: str | None = None) -> list[str] | None:
+        """Return what each class, or each of several labels, is called; None if only a number."""
+        names = self._node_set(node_type).class_names
+        return None if names is None else list(names)
 
     def with_features(self, x: Any) -> "Graph":
         """Return a graph that has these features and shares all else.
@@ -138,6 +167,10 @@ class Graph(Portable):
     def __repr__(self) -> str:
         sets = f", node_sets={list(self.node_sets)}" if self.heterogeneous else ""
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}{sets})"
+
+    def _node_set(self, node_type: str | None) -> NodeSet:
+        names = list(self.node_sets)
+        return self.node_sets[names[number_of(node_type, names)]]
 
     def _require_homogeneous(self) -> None:
         if len(self.node_sets) != 1 or len(self.edge_sets) != 1:

@@ -7,6 +7,7 @@ plain values, so that the object can be saved and loaded without Stoker.
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import astuple
 from typing import Any
 
 import torch
@@ -14,10 +15,11 @@ from torch import Tensor
 from torch_geometric.data.storage import BaseStorage
 
 from stoker.graph import witnesses
-from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, OriginalIds
+from stoker.graph.ids import OriginalIds
+from stoker.graph.sets import EdgeSet, EdgeType, NodeSet
 from stoker.runtime.errors import InputError
 from stoker.runtime.tensors import as_tensor
-from stoker.store.columns import Column
+from stoker.store.columns import Column, Field, Origin
 from stoker.table import Table
 from stoker.table.chunks import in_chunks
 from stoker.table.format import RowFormat
@@ -37,9 +39,12 @@ def note(
         narrow = {k: t.format.encoding.name for k, t in tables.items() if not t.format.plain}
         if narrow:
             _notes_to_write(storages[key]).setdefault("narrow", {}).update(narrow)
-        for name, column in part.schema.items():
+        for name, column in part.described().items():
+            fields = [[f.name, str(f.kind), *astuple(f)[2:]] for f in column.fields or ()]
             schema = _notes_to_write(storages[key]).setdefault("schema", {})
-            schema[name] = [str(column.role), str(column.kind)]
+            schema[name] = [str(column.role), str(column.kind), *fields]
+        if isinstance(part, NodeSet) and part.origin:
+            _notes_to_write(storages[key])["origin"] = astuple(part.origin)
     if not any(nodes.ids or nodes.class_names for nodes in node_sets.values()):
         return
     for name, nodes in node_sets.items():
@@ -75,6 +80,12 @@ def restore(
             claimed = nodes.attributes.pop(ROW_KEY, None)
             if _are_rows(claimed, notes["count"]):
                 rows[name] = claimed.cpu()
+    for key, part in (node_sets | edge_sets).items():
+        for name, (role, kind, *fields) in _notes(storages[key]).get("schema", {}).items():
+            part.schema[name] = Column(role, kind, [Field(*field) for field in fields] or None)
+        part.schema = part.described()
+        if isinstance(part, NodeSet) and (origin := _notes(storages[key]).get("origin")):
+            part.origin = Origin(*origin)
     moved = _moved_by_hand(node_sets, edge_sets, storages, rows)
     for name, nodes in node_sets.items():
         notes = _notes(storages[name])
@@ -90,8 +101,6 @@ def restore(
         for name, encoding in _notes(storages[key]).get("narrow", {}).items():
             if isinstance(values := part.attributes.get(name), Tensor):
                 part.attributes[name] = _narrowed(values, encoding)
-        schema = _notes(storages[key]).get("schema", {})
-        part.schema = {name: Column(*schema[name]) for name in schema if name in part.attributes}
 
 
 def forget(storage: BaseStorage) -> None:

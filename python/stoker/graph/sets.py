@@ -1,5 +1,7 @@
 """The node sets and edge sets that a graph is made of."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,44 +10,34 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from stoker.graph.ids import OriginalIds, integers_among
 from stoker.graph.remote import Remote
 from stoker.graph.timeline import Timeline
 from stoker.graph.topology import Csc
-from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
-from stoker.store.columns import EDGE_NAMES, NODE_NAMES, Column, Columns
+from stoker.store.columns import EDGE_NAMES, NODE_NAMES, Column, Columns, Kind, Origin
 from stoker.table import Table
 
 EdgeType = tuple[str, str, str]
 
 
-@dataclass(eq=False)
-class OriginalIds(Portable):
-    """The names that nodes had in the user's files: integers, or UTF-8 bytes cut at `offsets`."""
+class _Set(Portable, Columns):
+    def described(self) -> dict[str, Column]:
+        entries = super().described().items()
+        return {name: column for name, column in entries if _fits(column, self.attributes[name])}
 
-    values: NDArray[Any]
-    offsets: NDArray[np.int64] | None = None
 
-    def take(self, positions: NDArray[np.int64]) -> list[Any]:
-        if self.offsets is None:
-            return list(self.values[positions].tolist())
-        starts, ends = self.offsets[positions].tolist(), self.offsets[positions + 1].tolist()
-        text = self.values.data
-        return [str(text[a:b], "utf-8", "replace") for a, b in zip(starts, ends, strict=True)]
-
-    def only(self, positions: NDArray[np.int64]) -> "OriginalIds":
-        if self.offsets is None:
-            return OriginalIds(self.values[positions])
-        starts, ends = self.offsets[positions], self.offsets[positions + 1]
-        if ((starts < 0) | (starts > ends) | (ends > len(self.values))).any():
-            raise InputError("the nodes' ids are damaged; `stoker info --verify` checks a store")
-        offsets = np.concatenate([[0], np.cumsum(ends - starts)])
-        places = np.repeat(starts - offsets[:-1], ends - starts) + np.arange(offsets[-1])
-        return OriginalIds(self.values[places], offsets)
+def _fits(column: Column, values: Any) -> bool:
+    """Whether these can be the values that the fields describe, or have replaced them."""
+    if not column.fields:
+        return True
+    floats = column.kind in (Kind.NUMBER, Kind.MIXED)
+    width = sum(field.width for field in column.fields)
+    return width == math.prod(values.shape[1:]) and (values.dtype.is_floating_point or not floats)
 
 
 @dataclass(eq=False)
-class NodeSet(Portable, Columns):
+class NodeSet(_Set):
     """Nodes of one type, numbered from 0."""
 
     num_nodes: int
@@ -58,6 +50,7 @@ class NodeSet(Portable, Columns):
     """What each label stands for, if not for itself."""
     schema: dict[str, Column] = field(default_factory=dict)
     """Roles and kinds, where PyG's names for the attributes do not give them."""
+    origin: Origin | None = None
 
     usual_names = NODE_NAMES
 
@@ -66,9 +59,16 @@ class NodeSet(Portable, Columns):
         rows = positions.numpy(force=True)
         return self.ids.take(rows) if self.ids else list(rows.tolist())
 
+    def find(self, ids: Iterable[Any]) -> NDArray[np.int64]:
+        """Return the positions of the nodes that have these original ids, or -1."""
+        if self.ids:
+            return self.ids.find(ids)
+        numbers, whole = integers_among(ids)
+        return np.where(whole & (numbers >= 0) & (numbers < self.num_nodes), numbers, -1)
+
 
 @dataclass(eq=False)
-class EdgeSet(Portable, Columns):
+class EdgeSet(_Set):
     """Edges of one type. The sources of node i are `neighbors[offsets[i] : offsets[i + 1]]`."""
 
     offsets: Tensor

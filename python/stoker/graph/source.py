@@ -82,12 +82,7 @@ class Source:
             )
 
     def node_set_of(self, node_type: str | None) -> int:
-        """The type may be left out where there is only one."""
-        if node_type is None and len(self.node_types) == 1:
-            return 0
-        if node_type is None or node_type not in self.node_types:
-            raise InputError(f"the node type is {node_type!r}, but the types are {self.node_types}")
-        return self.node_types.index(node_type)
+        return number_of(node_type, self.node_types)
 
     def size_of(self, edge_type: EdgeType) -> tuple[int, int]:
         return self.num_nodes[edge_type[0]], self.num_nodes[edge_type[2]]
@@ -98,6 +93,15 @@ class Source:
             self.edge_types.index(name)
             for name in reverse_types(self.edge_types[number], self.edge_types)
         ]
+
+
+def number_of(node_type: str | None, node_types: list[str]) -> int:
+    """The type may be left out where there is only one."""
+    if node_type is None and len(node_types) == 1:
+        return 0
+    if node_type is None or node_type not in node_types:
+        raise InputError(f"the node type is {node_type!r}, but the types are {node_types}")
+    return node_types.index(node_type)
 
 
 def template_of(data: PygData) -> PygData:

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from stoker._native.engine.store import MAX_DEPTH
 from stoker._native.engine.table import Encoding
-from stoker.graph.sets import EdgeSet, NodeSet, OriginalIds, Parts
+from stoker.graph.ids import OriginalIds
+from stoker.graph.sets import EdgeSet, NodeSet, Parts
 from stoker.graph.timeline import Timeline
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import derive
-from stoker.store.columns import Column, Columns
 from stoker.store.manifest import (
     DTYPES,
     Array,
@@ -51,7 +51,8 @@ def save(path: str | os.PathLike[str], graph: Parts, time_names: Sequence[str]) 
                 _write_ids(store, nodes.ids) if nodes.ids else None,
                 nodes.class_names,
                 _write_metadata(store, nodes.metadata),
-                _schema(nodes),
+                nodes.described(),
+                nodes.origin,
             )
             for name, nodes in node_sets.items()
         ]
@@ -62,7 +63,7 @@ def save(path: str | os.PathLike[str], graph: Parts, time_names: Sequence[str]) 
                 _write_tensor(store, "neighbors", edges.neighbors),
                 _write_tensors(store, edges.attributes),
                 _write_metadata(store, edges.metadata),
-                _schema(edges),
+                edges.described(),
             )
             for edge_type, edges in edge_sets.items()
         ]
@@ -82,6 +83,7 @@ def load(path: str | os.PathLike[str]) -> Parts:
             _ids(mapped, nodes.ids) if nodes.ids else None,
             nodes.class_names,
             nodes.schema,
+            nodes.origin,
         )
         for nodes in contents.node_sets
     }
@@ -117,10 +119,6 @@ def _timeline(mapped: _Mapped, edges: Edges, contents: Manifest, digest: str) ->
     return Timeline(
         csc, tuple(None if a is None else (digest, numbers.index(id(a))) for a in made_from)
     )
-
-
-def _schema(part: Columns) -> dict[str, Column]:
-    return {name: column for name, column in part.schema.items() if name in part.attributes}
 
 
 def _write_tensor(store: StoreWriter, name: str, values: Tensor | Table) -> Array:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stoker.importing.arrays.files import names_array
 from stoker.importing.columns.splits import names_shares
+from stoker.importing.columns.times import check_time_format
 from stoker.importing.job import Job, start_job
 from stoker.importing.readers.lines import first_bytes
 from stoker.importing.request import Request
@@ -19,6 +20,7 @@ from stoker.importing.sources.typed import import_typed
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.store.manifest import Manifest
+from stoker.store.timeline import with_timelines
 from stoker.store.writer import StoreWriter, feature_bytes, write_store
 
 MIN_MEMORY = 512 << 20
@@ -37,11 +39,15 @@ def import_graph(
     if memory < MIN_MEMORY:
         raise InputError(f"--memory must be at least {MIN_MEMORY >> 20}MiB")
     feature_bytes(1, request.dtype or "float32")
+    check_time_format(request.time_format)
     importer = _importer_for(request)
     if importer is not import_table:
         request.refuse("it is for a table of edges", "edge_type", "edge_split", "one_type")
+        request.refuse("it is for a table of edges", "time", "edge_categorical")
+        if importer is not import_array:
+            request.refuse("it is for a table or an array of edges", "edge_features")
     else:
-        request = _with_edge_split(request)
+        request = _with_edge_categories(_with_edge_split(request))
         if (request.source_type, request.target_type, request.edge_type) != (None, None, None):
             importer = import_typed
     if importer is not import_typed:
@@ -51,7 +57,7 @@ def import_graph(
         write_store(out, replace=replace) as store,
         start_job(store.scratch, memory, progress, cache(note)) as job,  # a file may be read twice
     ):
-        store.describe(importer(job, store, request))
+        store.describe(with_timelines(store, importer(job, store, request)))
 
 
 def _importer_for(request: Request) -> Callable[[Job, StoreWriter, Request], Manifest]:
@@ -66,6 +72,12 @@ def _importer_for(request: Request) -> Callable[[Job, StoreWriter, Request], Man
     if is_matrix_market(path):
         return import_matrix_market
     return import_adjacency if request.adjacency else import_table
+
+
+def _with_edge_categories(request: Request) -> Request:
+    if request.nodes or request.edge_categorical is not None:
+        return request
+    return dataclasses.replace(request, categorical=None, edge_categorical=request.categorical)
 
 
 def _with_edge_split(request: Request) -> Request:

@@ -24,6 +24,9 @@ from stoker.store.npy import chunk_ranges
 T = TypeVar("T")
 U = TypeVar("U")
 
+# Whatever the machine's zone and locale.
+IN_UTC = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'"
+
 _BYTES_PER_WORKER = 256 << 20
 _BYTES_PER_ITEM = 32 << 20
 # `sql` fetches a tenth faster than `execute`, but binds twice, which is slow with many columns.
@@ -108,6 +111,7 @@ def start_job(
     }
     try:
         with ExitStack() as files, duckdb.connect(config=settings) as db:
+            db.execute(IN_UTC)
             pool = ThreadPoolExecutor(workers)
             try:
                 yield Job(db, scratch, memory, pool, files, outermost(progress), note)

@@ -9,6 +9,8 @@ EXPORTED = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "N
 MARKERS = frozenset(
     (*map(str.lower, EXPORTED), "nil", "(null)", "unknown", "missing", "undefined", "?", "-")
 )
+# In lower case, those that can be nothing else in a column of numbers or dates.
+AMONG_NUMBERS = frozenset(("", *map(str.lower, EXPORTED), "nat", "?", "-"))
 UNLABELLED = ("unlabeled", "unlabelled")
 
 

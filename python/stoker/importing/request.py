@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from stoker.importing.readers import TextOptions
+from stoker.importing.readers.spelling import Spelling
 from stoker.runtime.errors import InputError
+from stoker.store.columns import Kind
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,10 @@ class Request:
     source: str | None = None
     target: str | None = None
     weight: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    edge_features: str | None = None
+    edge_categorical: str | None = None
     edge_type: str | None = None
     edge_split: str | None = None
     adjacency: bool = False
@@ -26,16 +32,22 @@ class Request:
     nodes: str | None = None
     id: str | None = None
     label: str | None = None
+    label_kind: Kind | None = None
     split: str | None = None
     split_index: int | None = None
     missing: tuple[str, ...] | None = None
     features: str | None = None
+    categorical: str | None = None
     feature_width: int | None = None
     feature_dtype: str | None = None
     dtype: str | None = None
     seed: int = 0
     edges_text: TextOptions = field(default_factory=TextOptions)
     nodes_text: TextOptions = field(default_factory=TextOptions)
+
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(self.missing, self.time_format)
 
     def refuse(self, reason: str, *names: str) -> None:
         """Raise if any of these options was given, so that none is ever ignored."""

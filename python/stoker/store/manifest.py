@@ -11,18 +11,20 @@ from typing import Any, get_args, get_origin
 import numpy as np
 
 from stoker._native.engine import store as native
-from stoker.store.columns import EDGE_NAMES, NODE_NAMES, SPLITS, Column, Columns
+from stoker.store.columns import EDGE_NAMES, NODE_NAMES, SPLITS, Column, Columns, Origin
 
 FORMAT, VERSION = native.FORMAT, native.VERSION
 FILE_NAME = "manifest.json"
-_LATER_KEYS = {"schema", "timeline"}
 ARRAY_FILE = re.compile(r"\d+-\w+\.npy", re.ASCII)
 
 # The one node set and edge set of a homogeneous graph.
 NODE_TYPE = "node"
 EDGE_TYPE = (NODE_TYPE, "to", NODE_TYPE)
 MASKS = tuple(NODE_NAMES[role] for role in SPLITS)
+TIME = "time"  # the attribute of a node set or an edge set that has times
 MAX_NODES = 2**31 - 1  # in a node set that is imported or generated
+
+_LATER_KEYS = {"schema", "timeline", "origin", "fields", "categories", "gaps"}
 
 # NumPy has no bfloat16, so its files hold the bits.
 DTYPES: dict[str, np.dtype[Any]] = {"bfloat16": np.dtype("uint16")} | {
@@ -99,6 +101,7 @@ class Nodes(Columns):
     class_names: list[str] | None = None
     metadata: Metadata = field(default_factory=Metadata)
     schema: dict[str, Column] = field(default_factory=dict)
+    origin: Origin | None = None
 
     usual_names = NODE_NAMES
 

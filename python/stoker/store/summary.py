@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.store.columns import SPLITS, Kind, Role
+from stoker.store.columns import SPLITS, Field, Kind, Role, format_time
 from stoker.store.manifest import VERSION, Array, Edges, Nodes
 from stoker.store.reader import StoreReader
 
@@ -18,7 +19,7 @@ def summarize(store: StoreReader) -> dict[str, Any]:
     node_sets = [_node_set(store, nodes) for nodes in store.manifest.node_sets]
     edge_sets = [_edge_set(store, edges) for edges in store.manifest.edge_sets]
     # With several node sets, features and classes are those of the set to be classified.
-    main = max(node_sets, key=lambda s: (s["num_classes"] > 0, s["num_features"]), default={})
+    main = max(node_sets, key=lambda s: (bool(s["label_kind"]), s["num_features"]), default={})
     return {
         "num_nodes": sum(nodes["num_nodes"] for nodes in node_sets),
         "num_edges": sum(edges["num_edges"] for edges in edge_sets),
@@ -37,11 +38,16 @@ def _node_set(store: StoreReader, nodes: Nodes) -> dict[str, Any]:
     if y and not y.narrowed and y.dtype.startswith(("int", "uint", "bool")) and _width(y) == 1:
         sizes = _count(chunk[chunk >= 0].astype(np.int64) for chunk in store.chunks(y))
     names = dict(enumerate(nodes.class_names or ()))
+    count = len(names) or max(sizes, default=-1) + 1
+    if several := next(_arrays(nodes, Role.LABEL, Kind.MULTI), None):
+        sizes, count = _count(_ones(store, several)), _width(several)
+    labels = (column.kind for column in nodes.columns().values() if column.role == Role.LABEL)
     return {
         "name": nodes.name,
         "num_nodes": nodes.num_nodes,
-        "num_features": sum(map(_width, _arrays(nodes, Role.FEATURES, Kind.NUMBER))),
-        "num_classes": len(names) or max(sizes, default=-1) + 1,
+        "num_features": _num_features(nodes),
+        "label_kind": next(labels, None),
+        "num_classes": count,
         "classes": {names.get(label, str(label)): size for label, size in sizes.most_common()},
         "splits": {
             role.value: sum(int(np.count_nonzero(c)) for c in store.chunks(mask))
@@ -49,13 +55,34 @@ def _node_set(store: StoreReader, nodes: Nodes) -> dict[str, Any]:
             for mask in _arrays(nodes, role, Kind.MASK)
             if _width(mask) == 1
         },
+        "origin": nodes.origin and asdict(nodes.origin),
+        "times": _times(store, nodes),
         "attributes": _describe(nodes),
     }
 
 
-def _arrays(nodes: Nodes, role: Role, kind: Kind) -> Iterator[Array]:
-    columns = nodes.columns().items()
-    return (nodes.attributes[name] for name, c in columns if (c.role, c.kind) == (role, kind))
+def _arrays(part: Nodes | Edges, role: Role, *kinds: Kind) -> Iterator[Array]:
+    columns = part.columns().items()
+    return (part.attributes[name] for name, c in columns if c.role == role and c.kind in kinds)
+
+
+def _num_features(part: Nodes | Edges) -> int:
+    return sum(map(_width, _arrays(part, Role.FEATURES, Kind.NUMBER, Kind.MIXED)))
+
+
+def _ones(store: StoreReader, matrix: Array) -> Iterator[NDArray[np.int64]]:
+    """The column of each 1."""
+    start = 0
+    for chunk in store.chunks(matrix):
+        yield (start + np.flatnonzero(chunk == 1)) % _width(matrix)
+        start += len(chunk)
+
+
+def _times(store: StoreReader, part: Nodes | Edges) -> list[str] | None:
+    """The first and the last."""
+    arrays = (a for a in _arrays(part, Role.TIME, Kind.MICROSECONDS) if a.dtype == "int64")
+    ends = [end for a in arrays for chunk in store.chunks(a) for end in (chunk.min(), chunk.max())]
+    return [format_time(int(pick(ends))) for pick in (min, max)] if ends else None
 
 
 def _edge_set(store: StoreReader, edges: Edges) -> dict[str, Any]:
@@ -75,6 +102,8 @@ def _edge_set(store: StoreReader, edges: Edges) -> dict[str, Any]:
         "in_degree": in_degree
         | {"mean": edges.num_edges / max(1, histogram.total()), "zero": histogram[0]},
         "bytes": edges.offsets.nbytes + edges.neighbors.nbytes,
+        "num_features": _num_features(edges),
+        "times": _times(store, edges),
         "attributes": _describe(edges),
     }
 
@@ -102,6 +131,10 @@ def _shape(array: Array) -> list[int]:
     return [array.shape[0], *array.narrowed.row_shape] if array.narrowed else array.shape
 
 
+def _field(field: Field) -> dict[str, Any]:
+    return vars(field) | {"categories": len(field.categories or ())}
+
+
 def _describe(part: Nodes | Edges) -> dict[str, Any]:
     columns = part.columns()
     return {
@@ -112,6 +145,7 @@ def _describe(part: Nodes | Edges) -> dict[str, Any]:
             "bytes": array.nbytes,
             "role": columns[name].role if name in columns else None,
             "kind": columns[name].kind if name in columns else None,
+            "fields": [*map(_field, columns[name].fields or ())] if name in columns else [],
         }
         for name, array in part.attributes.items()
     }

@@ -105,7 +105,7 @@ def test_wholegraph_parts_join_in_numeric_order(importer, dtype):
         (PAIRS, "--weight", [1, 1, 1, 1, np.nan], "1. The first is nan"),
         (PAIRS, "--weight", [1, 1], "2 rows, but there are 5 edges"),
         (PAIRS, "--label", [0, 0, 0, 0, 10**15], "label 1000000000000000"),
-        (PAIRS, "--label", np.eye(5), "argmax"),
+        (PAIRS, "--label", np.eye(5), "--label-kind class"),
     ],
     ids=range(13),
 )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stoker.importing.columns import sample
+from stoker.importing.arrays import sample
 
 STEPS = np.arange(50)
 NOISE = np.random.default_rng(0).normal(size=50)

@@ -157,7 +157,7 @@ def test_a_copy_is_found_when_the_labels_are_an_array(importer, animals):
 
 
 def test_a_copy_is_found_in_a_sample_of_a_long_sorted_table(importer, monkeypatch):
-    monkeypatch.setattr("stoker.importing.columns.sample._MOST_ROWS", 100)
+    monkeypatch.setattr("stoker.importing.arrays.sample._MOST_ROWS", 100)
     y = np.arange(5000) // 2000
     pd.DataFrame({"id": range(5000), "k": y, "label": y}).to_parquet("n")
     assert "'k'" in importer.error(importer.file("e.csv", "0,1\n"), "--nodes", "n", "--label", 2)
@@ -173,4 +173,4 @@ def test_in_a_few_rows_only_a_name_tells_a_copy_from_chance(importer):
 def test_a_strong_or_constant_feature_is_no_copy(importer, animals):
     frame, y = animals
     files = table(importer, frame.assign(class_score=y + frame["size"], one=1, rare=frame.id == 3))
-    assert importer(*files, "--label", "class").x.shape == (60, 3)
+    assert importer(*files, "--label", "class").x.shape == (60, 4)

@@ -131,10 +131,15 @@ def test_a_list_gives_all_its_values(importer, monkeypatch, values):
     assert importer(*nodes(importer, ("v", values), row_group_size=2)).x.tolist() == ROWS
 
 
-@pytest.mark.parametrize(("odd", "count"), [([1.0], 4), (None, 4), ([1, 2, None, 4.0], 1)])
-def test_a_list_that_is_not_whole_is_reported(importer, odd, count):
-    error = importer.error(*nodes(importer, ("v", [ROWS[0], odd, ROWS[2]])))
-    assert f"numbers: {count}. The first is" in error
+@pytest.mark.parametrize(("odd", "gaps"), [(None, [0, 1, 2, 3]), ([1, 2, None, 4.0], [2])])
+def test_a_null_list_or_item_is_a_gap(importer, odd, gaps):
+    g = importer(*nodes(importer, ("v", [ROWS[0], odd, ROWS[2]])))
+    assert np.argwhere(np.isnan(g.x)).tolist() == [[1, column] for column in gaps]
+
+
+def test_a_list_of_another_length_is_reported(importer):
+    error = importer.error(*nodes(importer, ("v", [ROWS[0], [1.0], ROWS[2]])))
+    assert "numbers: 4. The first is" in error
     assert "at row 2, column 'v'" in error
 
 

@@ -91,7 +91,7 @@ def test_the_default_split_is_seeded_and_announced(importer):
         (f"1\n{10**15}\n", "1,2\n", "n.csv: 1. The first is '2'"),
         ("7\n8\n", "007,8\n", "n.csv: 1. The first is '007'"),
         (NODES + "a,1,x,x,test,1\n", EDGES, "n.csv: repeated node ids: 1. The first is 'a'"),
-        (NODES.replace("40", ""), EDGES, "numbers: 1. The first is '' at line 3, column 'Age'"),
+        (NODES.replace("40", "x"), EDGES, "numbers: 1. The first is 'x' at line 3, column 'Age'"),
         (NODES.replace("30", "inf").replace(",3\n", ",1e39\n"), EDGES, "2. The first is 'inf'"),
         (NODES.replace("a,40", ",40"), EDGES, "n.csv: empty ids: 1"),
         (NODES + "d,1\n", EDGES, "n.csv: ragged rows, without 6 columns: 1. The first is 'd,1'"),

@@ -17,7 +17,7 @@ def graph():
 
 
 def test_pygs_names_give_the_roles_and_need_no_schema(graph, tmp_path):
-    assert [graph.nodes.name_of(role) for role in Role] == ["x", "y", None, None, None, None]
+    assert [graph.nodes.name_of(role) for role in Role] == ["x", "y", *[None] * 5]
     assert graph.edges.column(Role.WEIGHT) is graph.edges.attributes["edge_weight"]
     graph.save(tmp_path / "g")
     assert "schema" not in (tmp_path / "g/manifest.json").read_text()
@@ -41,7 +41,7 @@ def test_a_schema_outranks_names_and_survives_a_store_and_pyg(graph, tmp_path, c
 @pytest.mark.parametrize(
     ("schema", "role", "message"),
     [
-        ({"y": Column("label", "number")}, Role.LABEL, "y is of the kind 'number'"),
+        ({"y": Column("label", "rank")}, Role.LABEL, "y is of the kind 'rank'"),
         (dict.fromkeys(("x", "more"), Column("features", "number")), Role.FEATURES, "x and more"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -28,14 +28,25 @@ def import_(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="An edge table (text or Parquet), FILE.npy, FILE.npz:KEY, a Matrix Market file, "
-            "or an OGB folder.",
+            help="An edge table (text or Parquet), FILE.npy, FILE.npz:KEY, FILE.mat:KEY, a "
+            "Matrix Market file, or an OGB folder.",
         ),
     ],
     out: Annotated[Path, _option("STORE", "The store to write.")],
     source: Annotated[Text, _option("COLUMN", "The edges' sources. Default: the first.")] = None,
     target: Annotated[Text, _option("COLUMN", "The edges' targets. Default: the second.")] = None,
     weight: Annotated[Text, _option("COLUMN|ARRAY", "A number per edge.")] = None,
+    time: Annotated[Text, _option("COLUMN", "Each edge's time: a Unix time or a date.")] = None,
+    time_format: Annotated[
+        Text,
+        _option("FORMAT", "How times are written: s, ms, us, ns, or a pattern like %d/%m/%Y."),
+    ] = None,
+    edge_features: Annotated[
+        Text, _option("COLUMNS|ARRAY", "The edges' features. Default: none.")
+    ] = None,
+    edge_categorical: Annotated[
+        Text, _option("COLUMNS", "More features of edges, whose values are categories.")
+    ] = None,
     edge_type: Annotated[
         Text, _option("COLUMN", "Each edge's type, such as the relation of a triple.")
     ] = None,
@@ -62,7 +73,11 @@ def import_(
     nodes: Annotated[Text, _option("FILE", "A table with a row per node.")] = None,
     nodes_type: Annotated[Text, _option("NAME", "Which of two types --nodes lists.")] = None,
     id: Annotated[Text, _option("COLUMN", "The nodes' ids. Default: the first.", "--id")] = None,
-    label: Annotated[Text, _option("COLUMN|ARRAY", "The nodes' classes.")] = None,
+    label: Annotated[Text, _option("COLUMNS|ARRAY", "What to predict of the nodes.")] = None,
+    label_kind: Annotated[
+        Literal["class", "number", "multi"] | None,
+        typer.Option(help="One class, a number, or several labels a node. Default: what is plain."),
+    ] = None,
     split: Annotated[
         Text,
         _option("COLUMNS|ARRAYS|SHARES", "train, val or test for each node. Default: 60/20/20."),
@@ -74,13 +89,18 @@ def import_(
         Text,
         _option(
             "TEXT,...",
-            "What marks a missing id or label, besides an empty cell; '' for nothing else. "
-            "Such edges are dropped, and such nodes unlabelled.",
+            "What marks a missing value, besides an empty cell; '' for nothing else. Such edges "
+            "are dropped, such nodes unlabelled, and such features gaps.",
         ),
     ] = None,
     features: Annotated[
         Text,
-        _option("COLUMNS|ARRAY", "Such as age,3,5..-2. Default: the other numeric columns."),
+        _option(
+            "COLUMNS|ARRAY", "Such as age,3,5..-2. Default: the other numbers, booleans and dates."
+        ),
+    ] = None,
+    categorical: Annotated[
+        Text, _option("COLUMNS", "More features, whose values are categories.")
     ] = None,
     feature_width: Annotated[
         int | None, _option("N", "Values per row in WholeGraph's files.", min=1)
@@ -125,6 +145,7 @@ def import_(
     from stoker.importing.missing import parse_missing
     from stoker.importing.readers import TextOptions
     from stoker.importing.request import Request
+    from stoker.store.columns import Kind
 
     text = TextOptions(_delimiter(delimiter), header, skip, encoding, decimal, comment, quote)
     nodes_text = replace(
@@ -138,6 +159,10 @@ def import_(
         source=source,
         target=target,
         weight=weight,
+        time=time,
+        time_format=time_format,
+        edge_features=edge_features,
+        edge_categorical=edge_categorical,
         edge_type=edge_type,
         edge_split=edge_split,
         adjacency=adjacency,
@@ -150,10 +175,12 @@ def import_(
         nodes_type=nodes_type,
         id=id,
         label=label,
+        label_kind=None if label_kind is None else Kind(label_kind),
         split=split,
         split_index=split_index,
         missing=parse_missing(missing),
         features=features,
+        categorical=categorical,
         feature_width=feature_width,
         feature_dtype=feature_dtype,
         dtype=dtype,

@@ -1,4 +1,4 @@
-"""Arrays in users' .npy and .npz files, read some rows at a time."""
+"""Arrays in users' .npy, .npz and .mat files, read some rows at a time."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.importing.arrays.matlab import DenseMatrix, open_matrix
 from stoker.importing.arrays.npy_file import NpyFile, keys_of
 from stoker.importing.arrays.sparse import SparseFile, is_sparse
 from stoker.importing.faults import quoted
 from stoker.runtime.errors import InputError
 from stoker.store.npy import chunk_ranges
 
-_ARRAY = re.compile(r"(.*\.np[yz])(?::(.*))?", re.IGNORECASE)
+_ARRAY = re.compile(r"(.*\.(?:np[yz]|mat))(?::(.*))?", re.IGNORECASE)
 
 Cells = tuple[NDArray[np.int64], NDArray[Any]]
 """Places in a matrix, as a row of rows and a row of columns, and the values there."""
@@ -32,6 +33,7 @@ class Rows:
     dtype: np.dtype[Any]
     chunks: Callable[[], Iterator[NDArray[Any]]]
     stored_bytes: int = 0  # on disk, perhaps compressed
+    names: list[str] | None = None  # of the columns, where a header gives them
 
     def whole(self) -> NDArray[Any]:
         return np.concatenate([np.empty((0, self.width), self.dtype), *self.chunks()])
@@ -63,10 +65,19 @@ def names_array(argument: str) -> bool:
 
 
 def neighbours_of(argument: str) -> dict[str, str]:
-    """The arrays that share an archive with `FILE.npz:KEY`: for each key, its own argument."""
+    """The arrays in the archive of `FILE.npz[:KEY]`: for each key, its own argument."""
     match = _ARRAY.fullmatch(argument)
-    keys = keys_of(Path(match[1])) if match and match[2] else []
+    keys = keys_of(Path(match[1])) if match and match[1].lower().endswith(".npz") else []
     return {key: f"{match[1]}:{key}" for key in keys if match}
+
+
+def refuse_matlab_numbers(argument: str, instead: str) -> None:
+    """MATLAB counts from 1, but half of its files were written by programs that count from 0."""
+    if (match := _ARRAY.fullmatch(argument)) and match[1].lower().endswith(".mat"):
+        raise InputError(
+            f"{argument} lists nodes by number, which in a MATLAB file could count from 0 or "
+            f"from 1; give {instead}, or save the numbers from 0 as a .npy file"
+        )
 
 
 def open_array(argument: str, scratch: Path, *, pairs: bool = False) -> Rows:
@@ -79,6 +90,8 @@ def open_array(argument: str, scratch: Path, *, pairs: bool = False) -> Rows:
             f"{file.shape}, but edges are (2, E) or (E, 2)"
             + ("; if it is an adjacency matrix, add --adjacency" if square else "")
         )
+    if pairs:
+        refuse_matlab_numbers(argument, "a square matrix with --adjacency")
     if isinstance(file, SparseFile):
         file.check_dense_size()
         return Rows(file.name, *file.shape, file.dtype, file.dense_chunks, file.stored_bytes)
@@ -89,7 +102,9 @@ def open_along(argument: str, scratch: Path, count: int) -> Rows:
     """Open an array, turned if that gives it `count` rows or makes one row a vector."""
     file = _open(argument)
     if isinstance(file, SparseFile):
-        raise InputError(f"{argument} is sparse, which only features and adjacency matrices may be")
+        raise InputError(
+            f"{argument} is sparse, which only features, labels and adjacency matrices may be"
+        )
     length, width = (*file.shape, 1)[:2]
     return _rows(file, scratch, turned=length != count and (width == count != 1 or length == 1))
 
@@ -121,10 +136,12 @@ def in_lengths(chunks: Iterable[NDArray[Any]]) -> Callable[[int], NDArray[Any]]:
     return take
 
 
-def _open(argument: str) -> NpyFile | SparseFile:
+def _open(argument: str) -> NpyFile | DenseMatrix | SparseFile:
     match = _ARRAY.fullmatch(argument)
     assert match
     path, key = Path(match[1]), match[2]
+    if path.suffix.lower() == ".mat":
+        return open_matrix(argument, path, key)
     if path.suffix.lower() == ".npz":
         keys = keys_of(path)
         if key is None and is_sparse(keys):
@@ -140,7 +157,7 @@ def _open(argument: str) -> NpyFile | SparseFile:
     return file
 
 
-def _rows(file: NpyFile, scratch: Path, *, turned: bool) -> Rows:
+def _rows(file: NpyFile | DenseMatrix, scratch: Path, *, turned: bool) -> Rows:
     count, width = (*file.shape, 1)[:2][:: -1 if turned else 1]
     chunks = partial(file.chunks, scratch, turned=turned)
     return Rows(file.name, count, width, file.dtype, chunks, file.stored_bytes)

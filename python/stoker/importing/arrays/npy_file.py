@@ -155,7 +155,7 @@ def read_values(file: IO[bytes], dtype: np.dtype[Any], count: int) -> NDArray[An
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def reading(name: str, format: str = "NumPy") -> Iterator[None]:
     """Word the many ways in which NumPy, SciPy and zipfile fail on a damaged file."""
     try:
         yield
@@ -163,4 +163,4 @@ def reading(name: str) -> Iterator[None]:
         raise
     except _DAMAGE as error:
         reason = first_line(error)[:200]
-        raise InputError(f"{name} is damaged, or is not a NumPy file ({reason})") from None
+        raise InputError(f"{name} is damaged, or is not a {format} file ({reason})") from None

@@ -65,10 +65,13 @@ class SparseFile:
     def _load(self) -> Any:
         import scipy.sparse
 
-        matrix = scipy.sparse.load_npz(self._path)
-        if matrix.format in ("csr", "csc", "bsr"):
-            # Conversions trust the indices, and SciPy's check passes over a matrix that ends at 0.
-            if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
-                raise ValueError("its index pointers fall")
-            matrix.check_format(full_check=True)
-        return matrix
+        return checked(scipy.sparse.load_npz(self._path))
+
+
+def checked(matrix: Any) -> Any:
+    """Conversions trust the indices, and SciPy's own check passes over a matrix that ends at 0."""
+    if matrix.format in ("csr", "csc", "bsr"):
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+            raise ValueError("its index pointers fall")
+        matrix.check_format(full_check=True)
+    return matrix

@@ -1,6 +1,6 @@
 """Checks that the numbers in an array are what their use requires."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,28 @@ _LARGEST = np.finfo(np.float32).max
 
 
 def finite_chunks(
-    rows: Rows, noun: str, dtype: type[np.floating[Any]] = np.float32
+    rows: Rows,
+    noun: str,
+    dtype: type[np.floating[Any]] = np.float32,
+    gaps: Sequence[float] | None = None,
+    remedy: str = "",
 ) -> Iterator[NDArray[Any]]:
-    """Yield the rows as `dtype`. Values that are not finite in float32 are raised at the end."""
+    """Yield the rows as `dtype`. Values that are not finite in float32 are raised at the end.
+
+    With `gaps`, NaN passes, and those values become NaN.
+    """
     _require_numbers(rows, noun)
     faults, start = Faults(rows.name), 0
     for chunk in rows.chunks():
         with np.errstate(over="ignore", invalid="ignore"):
             values = chunk.astype(dtype, copy=False)
+            if gaps:
+                values = np.where(np.isin(values, np.array(gaps, dtype)), np.nan, values)
         if not -_LARGEST <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST:
-            bad = ~(np.abs(values) <= _LARGEST)
-            _report(faults, f"{noun} that are not finite float32 numbers", bad, chunk, start)
+            bad = ~(np.abs(values) <= _LARGEST) if gaps is None else np.abs(values) > _LARGEST
+            _report(
+                faults, f"{noun} that are not finite float32 numbers", bad, chunk, start, remedy
+            )
             values = np.where(bad, 0, values)
         start += len(chunk)
         yield values
@@ -63,10 +74,15 @@ def _require_numbers(rows: Rows, noun: str) -> None:
 
 
 def _report(
-    faults: Faults, problem: str, bad: NDArray[np.bool_], chunk: NDArray[Any], start: int
+    faults: Faults,
+    problem: str,
+    bad: NDArray[np.bool_],
+    chunk: NDArray[Any],
+    start: int,
+    remedy: str = "",
 ) -> None:
     def example() -> str:
         row, column = np.unravel_index(bad.argmax(), bad.shape)
-        return f"{chunk[row, column]} at [{start + row}, {column}]"
+        return f"{chunk[row, column]} at [{start + row}, {column}]{remedy}"
 
     faults.add(problem, int(np.count_nonzero(bad)), example)

@@ -17,8 +17,8 @@ MAX_CLASSES = 100_000
 class Categories:
     """A column held as one small code per row."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, *, limited: bool = True) -> None:
+        self.name, self._limited = name, limited
         self._codes: dict[str, int] = {}
         self._chunks = [np.empty(0, np.int32)]
 
@@ -54,10 +54,10 @@ class Categories:
     def _encode(self, values: list[str]) -> NDArray[np.int32]:
         for value in dict.fromkeys(values):
             self._codes.setdefault(value, len(self._codes))
-        if len(self._codes) > MAX_CLASSES:
+        if self._limited and len(self._codes) > MAX_CLASSES:
             raise InputError(
                 f"{self.name} has over {MAX_CLASSES:,} distinct values, the limit for classes; "
-                "is it the right column?"
+                "is it the right column? For a label that is an amount, add --label-kind number"
             )
         return np.fromiter(map(self._codes.__getitem__, values), np.int32, len(values))
 

@@ -8,14 +8,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.importing.names import words_of
+from stoker.store.columns import Kind
 
 # How seldom a table may have such a column by accident. In a few rows, many do.
 _ACCIDENTS = 1e-3
+_SAME_LINE = 1 - 1e-8  # the squared correlation that rounding leaves
+_FEWEST_NUMBERS = 10
 _LABEL_WORDS = {"label", "class", "target"}
 
 
 def find_copies(
-    x: NDArray[Any], y: NDArray[np.int32], names: Sequence[str], label_name: str
+    x: NDArray[Any], y: NDArray[Any], kind: Kind, names: Sequence[str], label_name: str
+) -> list[int]:
+    """The columns of `x` from which the labels `y` of the same rows can be read."""
+    if kind is Kind.NUMBER:
+        return _scaled_copies(x, y)
+    x = np.nan_to_num(x, nan=np.inf)
+    if kind is Kind.CLASS:
+        return _class_copies(x, y, names, label_name)
+    # Only a column of two values can follow one label of several, and few are such.
+    pairs = np.flatnonzero(((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0))
+    if not len(pairs):
+        return []
+    x, blank = x[:, pairs], [""] * x.shape[1] * y.shape[1]
+    return sorted({int(pairs[c]) for label in y.T for c in _class_copies(x, label, blank, "")})
+
+
+def _scaled_copies(x: NDArray[Any], y: NDArray[Any]) -> list[int]:
+    """The columns that are the label in other units."""
+    x, y = x[~np.isnan(y)].astype(np.float64), y[~np.isnan(y)].astype(np.float64)
+    if len(np.unique(y)) < _FEWEST_NUMBERS:
+        return []
+    x, y = x - x.mean(axis=0), y - y.mean()
+    spread = np.square(x).sum(axis=0) * (y @ y)
+    return np.flatnonzero((np.square(y @ x) >= _SAME_LINE * spread) & (spread > 0)).tolist()
+
+
+def _class_copies(
+    x: NDArray[Any], y: NDArray[Any], names: Sequence[str], label_name: str
 ) -> list[int]:
     """The columns of `x` that are not constant, yet have one value in each class of `y`.
 

@@ -1,6 +1,6 @@
 """Splits that come as arrays, which may hold several to choose from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from stoker.importing.arrays.files import Rows, neighbours_of, open_along, open_array
 from stoker.importing.columns import splits
@@ -19,8 +19,7 @@ def read(job: Job, arguments: Sequence[str], num_nodes: int, index: int | None) 
 
 def beside(job: Job, label: str, index: int | None) -> list[str]:
     """The arrays of the split that the labels' archive holds, if it is plain which is meant."""
-    arrays = neighbours_of(label)
-    parts = [[a for k, a in arrays.items() if splits.part_named(k) == p] for p in range(len(MASKS))]
+    parts = _parts(neighbours_of(label) if ":" in label else {})
     if not parts[0] or not any(parts[1:]):
         return []
     if any(len(part) != 1 for part in parts):
@@ -36,6 +35,19 @@ def beside(job: Job, label: str, index: int | None) -> list[str]:
         return []
     job.note(f"The split is in {', '.join(arguments)}; --split changes it.")
     return arguments
+
+
+def inside(arguments: list[str]) -> list[str]:
+    """An archive that holds an array for each of train, val and test stands for those three."""
+    if len(arguments) == 1 and arguments[0].lower().endswith(".npz"):
+        parts = _parts(neighbours_of(arguments[0]))
+        if all(len(part) == 1 for part in parts):
+            return [argument for (argument,) in parts]
+    return arguments
+
+
+def _parts(arrays: Mapping[str, str]) -> list[list[str]]:
+    return [[a for k, a in arrays.items() if splits.part_named(k) == p] for p in range(len(MASKS))]
 
 
 def _chosen(rows: Rows, num_nodes: int, index: int | None) -> Rows:

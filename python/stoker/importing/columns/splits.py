@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.importing.arrays.files import Rows
+from stoker.importing.arrays.files import Rows, refuse_matlab_numbers
 from stoker.importing.arrays.values import integer_chunks
 from stoker.importing.columns.categories import Categories
 from stoker.importing.columns.labels import Labels
@@ -87,7 +87,7 @@ def random_split(
     job: Job, num_nodes: int, labels: Labels | None, argument: str | None, seed: int
 ) -> Split:
     """Deal the labelled nodes, or all if none is, in the shares that `argument` gives."""
-    chosen = labels.y >= 0 if labels else np.ones(num_nodes, bool)
+    chosen = labels.labelled if labels else np.ones(num_nodes, bool)
     ends = np.round(np.cumsum(parse_shares(argument)) * np.count_nonzero(chosen)).astype(np.int64)
     codes = np.repeat(np.arange(len(MASKS), dtype=np.int8), np.diff(ends, prepend=0))
     # NumPy promises that this generator, unlike its newer ones, never changes its output.
@@ -147,12 +147,12 @@ def write_targets(
     job: Job, store: StoreWriter, labels: Labels | None, split: Split | None
 ) -> dict[str, Array]:
     """Write `y` and the masks. A node with no label can be in no split."""
-    arrays = {"y": store.write("y", labels.y, "int64")} if labels else {}
+    arrays = {"y": store.write("y", labels.y, labels.dtype)} if labels else {}
     if split is None:
         return arrays
-    if labels and (count := np.count_nonzero((split >= 0) & (labels.y < 0))):
+    if labels and (count := np.count_nonzero((split >= 0) & ~labels.labelled)):
         job.note(f"Nodes left out of the splits because they have no label: {count:,}.")
-        split[labels.y < 0] = -1
+        split[~labels.labelled] = -1
     return arrays | {name: store.write(name, split == code) for code, name in enumerate(MASKS)}
 
 
@@ -178,6 +178,7 @@ def _members(rows: Rows, num_nodes: int) -> NDArray[np.int64]:
     nodes = np.concatenate([np.empty((0, 1), np.int64), *integer_chunks(rows, "nodes")]).ravel()
     if len(nodes) == num_nodes > 2 and np.isin(nodes, (0, 1)).all():
         return np.flatnonzero(nodes)
+    refuse_matlab_numbers(rows.name, "a mask for each part")
     if len(outside := nodes[(nodes < 0) | (nodes >= num_nodes)]):
         raise InputError(
             f"{rows.name}: nodes outside 0 to {num_nodes - 1}: {len(outside):,}. "

@@ -1,8 +1,10 @@
 """Decides what each column of an edge table is for: as the flags say, or as only it can be."""
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from stoker.importing.columns.kinds import named_kinds
 from stoker.importing.columns.split_columns import SplitColumns, requested_columns
 from stoker.importing.edge_tables.ends import doubt_ends, named_as_ends
 from stoker.importing.edge_tables.split import find_split
@@ -10,6 +12,7 @@ from stoker.importing.edge_tables.square import looks_like_matrix
 from stoker.importing.readers import Table
 from stoker.importing.request import Request
 from stoker.runtime.errors import InputError
+from stoker.store.columns import Kind
 
 _ENDS = ("source", "target")
 _NO_SPLIT = SplitColumns()
@@ -22,17 +25,19 @@ class EdgeColumns:
     weight: int | None = None
     relation: int | None = None
     split: SplitColumns = _NO_SPLIT
+    time: int | None = None
+    features: Mapping[int, Kind] = field(default_factory=dict)
 
     @property
     def used(self) -> list[int]:
-        single = self.source, self.target, self.weight, self.relation
-        return [c for c in single if c is not None] + self.split.columns
+        single = self.source, self.target, self.weight, self.relation, self.time
+        return [*(c for c in single if c is not None), *self.split.columns, *self.features]
 
 
 def asked_columns(request: Request) -> dict[str, str]:
     """The columns that the user named, by flag."""
     asked = {"source": request.source, "target": request.target, "weight": request.weight}
-    asked["edge-type"] = request.edge_type
+    asked |= {"edge-type": request.edge_type, "time": request.time}
     return {flag: name for flag, name in asked.items() if name is not None}
 
 
@@ -45,6 +50,14 @@ def choose_columns(table: Table, request: Request) -> EdgeColumns:
     taken = [*chosen.values(), *split.columns]
     if repeated := [column for column in taken if taken.count(column) > 1]:
         raise InputError(f"two flags name {table.title(repeated[0])}; give them different columns")
+    named, listed = (
+        table.columns(names, f"--edge-{flag}") if names else []
+        for flag, names in (
+            ("features", request.edge_features),
+            ("categorical", request.edge_categorical),
+        )
+    )
+    taken += (*named, *listed)
     free = [column for column in table.filled_columns() if column not in taken]
     guessed = [end for end in _ENDS if end not in chosen]
     if len(free) < len(guessed):
@@ -62,8 +75,16 @@ def choose_columns(table: Table, request: Request) -> EdgeColumns:
             )
     chosen |= zip(guessed, free, strict=False)
     unused = free[len(guessed) :]
+    if leaked := sorted({*named, *listed} & {chosen["source"], chosen["target"], *split.columns}):
+        raise InputError(f"{table.title(leaked[0])} is an end or the split, and so no feature")
     columns = EdgeColumns(
-        chosen["source"], chosen["target"], chosen.get("weight"), chosen.get("edge-type"), split
+        chosen["source"],
+        chosen["target"],
+        chosen.get("weight"),
+        chosen.get("edge-type"),
+        split,
+        chosen.get("time"),
+        named_kinds(table, named, request.spelling, listed),
     )
     if guessed:
         _refuse_other_readings(
@@ -97,6 +118,10 @@ def _announce(table: Table, columns: EdgeColumns, unused: list[int]) -> None:
     parts = [f"edges go from {table.title(columns.source)} to {table.title(columns.target)}"]
     if columns.relation is not None:
         parts.append(f"their types are in {table.title(columns.relation)}")
+    if columns.time is not None:
+        parts.append(f"their times are in {table.title(columns.time)}")
+    if columns.features:
+        parts.append(f"features ({len(columns.features):,}): {table.listing([*columns.features])}")
     if unused:
         parts.append(f"not used: {table.listing(unused)}")
     table.job.note(f"{table.path}: {'; '.join(parts)}.")

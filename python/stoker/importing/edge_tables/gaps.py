@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoker.importing.faults import quoted
 from stoker.importing.missing import EXPORTED, MARKERS, is_marker, missing_flag, sql_list
 from stoker.importing.names import integers_of
-from stoker.importing.readers import Block, Table
+from stoker.importing.readers import Table
 
 
 def is_absent(texts: Iterable[str], missing: Iterable[str]) -> str:
@@ -53,26 +50,8 @@ def refuse_gaps(
         in_file = [f"{test} AND NOT {is_absent(keys.values(), missing)}" for test in in_file]
     for block, found in table.scan(lambda block: block.fetch(in_file), columns):
         empty, marked = np.split(np.stack(found, axis=1), 2, axis=1)
-        report_cells(table, f"empty {noun}", block, empty, columns, remedy)
-        report_cells(table, f"{noun} that usually mean missing", block, marked, columns, remedy)
-
-
-def report_cells(
-    table: Table,
-    problem: str,
-    block: Block,
-    bad: NDArray[Any],
-    columns: Sequence[int],
-    remedy: str,
-) -> None:
-    """Record the cells where `bad`, of shape [rows, columns], is true. The scan raises them."""
-
-    def example() -> str:
-        row, index = divmod(int(bad.argmax()), len(columns))
-        place, value = block.cell(row, columns[index])
-        return f"{quoted(value)} at {place}, {table.title(columns[index])}; {remedy}"
-
-    table.faults.add(problem, int(np.count_nonzero(bad)), example)
+        table.report(f"empty {noun}", block, empty, columns, remedy)
+        table.report(f"{noun} that usually mean missing", block, marked, columns, remedy)
 
 
 def _is_marker(table: Table, text: str, column: int, columns: Sequence[int], *, names: bool) -> str:

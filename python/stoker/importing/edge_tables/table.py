@@ -1,4 +1,4 @@
-"""Reads the ids, weights, splits and types of an edge table."""
+"""Reads the ids, values and types of an edge table."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.importing.edge_tables.columns import EdgeColumns, asked_columns, choose_columns
-from stoker.importing.edge_tables.gaps import is_absent, refuse_gaps, report_cells
-from stoker.importing.edge_tables.split import NO_CODE, split_code
+from stoker.importing.edge_tables.gaps import is_absent, refuse_gaps
+from stoker.importing.edge_tables.values import ValueCells
 from stoker.importing.edges import joining
 from stoker.importing.edges.streams import Chunk
-from stoker.importing.edges.values import EdgeValues
 from stoker.importing.faults import quoted
 from stoker.importing.job import Job
 from stoker.importing.missing import EXPORTED
 from stoker.importing.readers import Block, Table, open_table
+from stoker.importing.readers.spelling import Spelling
 from stoker.importing.request import Request
 from stoker.runtime.errors import InputError
 
@@ -30,48 +30,47 @@ class TextId(Exception):
 
 
 class EdgeTable:
-    """With `missing`, an edge is dropped if an end or its type is empty, or one of those texts."""
+    """With `--missing`, an edge is dropped if an end, its type or its time is empty or listed."""
 
     def __init__(
-        self, table: Table, columns: EdgeColumns, missing: tuple[str, ...] | None = None
+        self, table: Table, columns: EdgeColumns, spelling: Spelling | None = None
     ) -> None:
-        self.table, self._columns, self._missing = table, columns, missing
-        self.ends = [columns.source, columns.target]
-        self.values = EdgeValues(columns.weight is not None, bool(columns.split.columns))
-        self._value_sql = [] if columns.weight is None else [table.number(columns.weight)]
-        if self.values.split:
-            self._value_sql.append(split_code(table, columns.split, missing or ()))
+        spelling = spelling or Spelling()
+        self.table, self._missing = table, spelling.missing
+        self._used, self._cells = columns.used, ValueCells(table, columns, spelling)
+        self.ends, self.values = [columns.source, columns.target], self._cells.values
         # What an edge cannot do without, as SQL by column.
         self._keys = {column: table.id(column) for column in self.ends}
         if columns.relation is not None:
             self._keys[columns.relation] = table.text(columns.relation)
-        self._absent_sql = [] if missing is None else [is_absent(self._keys.values(), missing)]
+        self._absent_sql = []
+        if self._missing is not None:
+            absent = is_absent(self._keys.values(), self._missing)
+            self._absent_sql.append(f"({absent} OR {self._cells.untimed})")
 
     @classmethod
     def requested(cls, job: Job, request: Request) -> "EdgeTable":
-        asked = [*asked_columns(request).values(), *(request.edge_split or "").split(",")]
+        lists = request.edge_split, request.edge_features, request.edge_categorical
+        asked = [*asked_columns(request).values(), *",".join(filter(None, lists)).split(",")]
         table = open_table(job, Path(request.edges), request.edges_text, [*filter(None, asked)])
-        return cls(table, choose_columns(table, request), request.missing)
+        return cls(table, choose_columns(table, request), request.spelling)
 
     def integers(self) -> Iterator[Chunk]:
         """Yield the edges, or raise TextId on reaching an id that is not a plain integer."""
 
-        def fetch(block: Block) -> list[NDArray[Any]]:
-            return block.fetch(
-                [*map(block.integer, self.ends), *self._value_sql, *self._absent_sql]
-            )
+        def fetch(block: Block) -> tuple[list[NDArray[Any]], NDArray[Any]]:
+            return self._cells.read(block, [*map(block.integer, self.ends), *self._absent_sql])
 
         total = kept = 0
-        for block, (sources, targets, *values) in self.table.scan(fetch, self._columns.used):
-            absent = np.asarray(values.pop()) if self._absent_sql else None
+        self._cells.restart()
+        for block, ((sources, targets, *rest), rows) in self.table.scan(fetch, self._used):
+            absent = np.asarray(rest[0]) if rest else None
             for column, ids in zip(self.ends, (sources, targets), strict=True):
                 text = np.ma.getmask(ids) if absent is None else np.ma.getmask(ids) & ~absent
                 if text.any():
                     raise TextId(*block.cell(int(text.argmax()), column))
             ends = np.asarray(np.stack([sources, targets]))
-            chunk = (
-                Chunk(ends, self._checked(block, values, absent)) if values else Chunk.bare(ends)
-            )
+            chunk = Chunk(ends, self._cells.checked(block, rows, absent))
             if absent is not None:
                 chunk = Chunk(ends.compress(~absent, axis=1), chunk.values[~absent])
             total += len(sources)
@@ -85,17 +84,22 @@ class EdgeTable:
         An end that is `listed` has a node table, which says whether an id like NA is a node.
         """
         table, job, keys = self.table, self.table.job, list(self._keys.values())
+        joining.create_edges(job, "VARCHAR", typed=len(keys) > 2)
+        loaded = ("source", "target", "relation")[: len(keys)]
+        if self._absent_sql:  # so that the edge is deleted, whatever it lacks
+            keys[0] = f"if({self._cells.untimed}, NULL, {keys[0]})"
 
-        def fetch(block: Block) -> list[NDArray[Any]]:
-            return block.fetch([*self._value_sql, *self._absent_sql]) if self._value_sql else []
+        def fetch(block: Block) -> tuple[list[NDArray[Any]], NDArray[Any]] | None:
+            return self._cells.read(block, self._absent_sql) if self.values.width else None
 
-        joining.create_edges(job, "VARCHAR", self.values, typed=len(keys) > 2)
-        for block, values in table.scan(fetch, self._columns.used):
-            if values:
-                absent = np.asarray(values.pop()) if self._absent_sql else None
-                self._checked(block, values, absent)
-            block.insert("edges", [*keys[:2], *self._value_sql, *keys[2:]])
-        loaded, total = ("source", "target", "relation")[: len(keys)], job.count("edges")
+        self._cells.restart()
+        with joining.adding_values(job, self.values) as add:
+            for block, found in table.scan(fetch, self._used):
+                if found:
+                    rest, rows = found
+                    add(self._cells.checked(block, rows, np.asarray(rest[0]) if rest else None))
+                block.insert("edges", keys)
+        total = job.count("edges")
         if self._missing is not None:
             job.query(f"DELETE FROM edges WHERE {is_absent(loaded, self._missing)}")
         if self._missing != ():
@@ -120,29 +124,10 @@ class EdgeTable:
         job.query("DROP TABLE seen")
         return (int(count), example) if count else None
 
-    def _checked(
-        self, block: Block, values: list[NDArray[Any]], absent: NDArray[Any] | None
-    ) -> NDArray[Any]:
-        """Join the fetched values into rows, and record the faults of edges that are kept."""
-        rows, columns = np.stack(values, axis=1, dtype=np.float64), self._columns
-        if absent is not None:
-            rows[absent] = 0
-        if columns.weight is not None:
-            rows[:, :1] = self.table.finite(block, rows[:, :1], [columns.weight], "weights")
-        if self.values.split:
-            report_cells(
-                self.table,
-                "edges that are not in one of train, val and test, or in none",
-                block,
-                rows[:, -1:] == NO_CODE,
-                columns.split.columns[:1],
-                "mend them, or add --edge-split '' to use no split",
-            )
-        return rows
-
     def _account(self, total: int, kept: int) -> None:
         path = self.table.path
         if total and not kept:
             raise InputError(f"{path}: --missing drops all {total:,} edges; check the columns")
         if kept < total:
             self.table.job.note(f"{path}: edges dropped for a missing value: {total - kept:,}.")
+        self._cells.announce()

@@ -5,7 +5,8 @@ have types, `relation`. A node set is a table with the column `id`, whose row or
 nodes; one that the user gave is called `nodes`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -36,21 +37,35 @@ _JOIN = (
 _UNMATCHED = "numbered WHERE source IS NULL OR target IS NULL"
 
 
-def create_edges(job: Job, kind: str, values: EdgeValues, *, typed: bool = False) -> None:
-    """Create `edges`, empty, for ids of the SQL type `kind`."""
-    columns = [f"source {kind}", f"target {kind}"]
-    columns += [f"{name} DOUBLE" for name in _value_columns(values)] + ["relation VARCHAR"] * typed
+def create_edges(job: Job, kind: str, *, typed: bool = False) -> None:
+    """Create `edges`, empty and without values, for ids of the SQL type `kind`."""
+    columns = [f"source {kind}", f"target {kind}"] + ["relation VARCHAR"] * typed
     job.query(f"CREATE OR REPLACE TABLE edges ({', '.join(columns)})")
+
+
+@contextmanager
+def adding_values(job: Job, values: EdgeValues) -> Iterator[Callable[[NDArray[Any]], None]]:
+    """Yield a function that takes the values of the rows of `edges`, some at a time, in order."""
+    names = _value_columns(values)
+    if not names:
+        yield lambda rows: None
+        return
+    job.query(f"CREATE OR REPLACE TABLE loaded ({', '.join(f'{n} DOUBLE' for n in names)})")
+    yield lambda rows: job.append("loaded", dict(zip(names, rows.T, strict=True)))
+    job.query(
+        "CREATE OR REPLACE TABLE edges AS FROM edges POSITIONAL JOIN loaded; DROP TABLE loaded"
+    )
 
 
 def load_integers(
     job: Job, chunks: Iterable[Chunk], values: EdgeValues, node_file: str | None
 ) -> None:
     """Create `edges`, with ids of the type that suits the node table's."""
-    create_edges(job, "BIGINT" if _takes_integers(job, node_file) else "VARCHAR", values)
-    names = "source", "target", *_value_columns(values)
-    for ends, rows in chunks:
-        job.append("edges", dict(zip(names, (*ends, *rows.T), strict=True)))
+    create_edges(job, "BIGINT" if _takes_integers(job, node_file) else "VARCHAR")
+    with adding_values(job, values) as add:
+        for ends, rows in chunks:
+            job.append("edges", {"source": ends[0], "target": ends[1]})
+            add(rows)
 
 
 def narrow_ids(job: Job, node_file: str | None) -> None:
@@ -106,10 +121,11 @@ def joined_chunks(job: Job, values: EdgeValues, span: range) -> Iterator[Chunk]:
     """Yield these rows of the edges that `join` has numbered."""
     columns = ", ".join(["source", "target", *_value_columns(values)])
     with job.progress("Sorting edges", len(span)) as advance:
-        for part in chunk_ranges(len(span), 64):
+        for part in chunk_ranges(len(span), max(64, 8 * values.width)):
             rows = f"rowid BETWEEN {span[part[0]]} AND {span[part[-1]]}"
             sources, targets, *rest = job.query(f"SELECT {columns} FROM numbered WHERE {rows}")
             ends = np.stack([sources, targets])
+            rest = [np.ma.filled(column, np.nan) for column in rest]  # DuckDB reads NaN as NULL
             yield Chunk(ends, np.stack(rest, axis=1)) if rest else Chunk.bare(ends)
             advance(len(part))
 

@@ -32,6 +32,7 @@ class SortedEdges:
         # The sorter only moves its float32 words, so a float64 travels as two.
         self._words = values.width * values.dtype.itemsize // 4
         self._scratch = job.files.enter_context(TemporaryFile(dir=job.scratch))  # noqa: SIM115
+        distinct &= not values.time  # A pair that recurs at another time is another event.
         self._sorter = EdgeSorter(self._words, distinct, job.memory // 8, self._scratch.fileno())
         for ends, rows in chunks:
             self._attributes.observe(rows)
@@ -95,7 +96,8 @@ class SortedEdges:
                 self._attributes.append(piece[2])
                 advance(len(piece[1]))
         self._scratch.close()  # or thousands of edge types would use up the descriptors
-        edges = Edges(*kind, offsets.finish(), neighbors.finish(), self._attributes.finish())
+        arrays = offsets.finish(), neighbors.finish(), self._attributes.finish()
+        edges = Edges(*kind, *arrays, schema=self._attributes.schema())
         if merged := self._count - edges.num_edges:
             which = "" if kind == EDGE_TYPE else f" of {quoted(kind[1])}"
             kept = ", keeping the values listed first" if edges.attributes else ""

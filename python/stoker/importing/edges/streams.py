@@ -1,6 +1,6 @@
 """Streams of edges, and checks on them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,18 +42,20 @@ class Chunk(NamedTuple):
         return Chunk(ends, values) if keep.all() else Chunk(ends.compress(keep, 1), values[keep])
 
 
-def chunks_of_arrays(job: Job, pairs: Rows, values: Rows | None) -> Iterator[Chunk]:
-    take = None
-    if values:
-        wide = values.width == 1  # weights, which are narrowed only if that merges none
-        rows = values.require(pairs.count, "edges")
-        take = in_lengths(finite_chunks(rows, "edge values", np.float64 if wide else np.float32))
+def chunks_of_arrays(job: Job, pairs: Rows, values: Sequence[Rows]) -> Iterator[Chunk]:
+    takes = []
+    for rows in values:
+        wide = rows.width == 1  # weights, which are narrowed only if that merges none
+        rows.require(pairs.count, "edges")
+        chunks = finite_chunks(rows, "edge values", np.float64 if wide else np.float32)
+        takes.append(in_lengths(chunks))
     with job.progress("Reading edges", pairs.count) as advance:
         for chunk in integer_chunks(pairs, "ids"):
             ends = np.ascontiguousarray(chunk.T)
-            yield Chunk(ends, take(len(chunk))) if take else Chunk.bare(ends)
+            parts = [take(len(chunk)) for take in takes]
+            yield Chunk(ends, np.hstack(parts)) if parts else Chunk.bare(ends)
             advance(len(chunk))
-    if take and pairs.count:
+    for take in takes if pairs.count else ():
         take(1)  # runs the values to their end, where their faults are raised
 
 

@@ -4,16 +4,18 @@ import re
 from pathlib import Path
 
 from stoker.importing.arrays.files import Rows, names_array, open_array
+from stoker.importing.arrays.tables import names_table, open_numbers
 from stoker.importing.arrays.wholegraph import open_parts
 from stoker.importing.columns import split_arrays, splits
 from stoker.importing.columns.features import write_features
-from stoker.importing.columns.labels import labels_of_array
+from stoker.importing.columns.label_sources import labels_of_array
 from stoker.importing.edges.streams import check_node_count
 from stoker.importing.faults import quoted
 from stoker.importing.job import Job
 from stoker.importing.nodes.table import NodeColumns, NodeTable
 from stoker.importing.request import Request
 from stoker.runtime.errors import InputError
+from stoker.store.columns import Column, Kind, Role
 from stoker.store.manifest import NODE_TYPE, Ids, Nodes
 from stoker.store.writer import StoreWriter
 
@@ -28,11 +30,15 @@ class NodeData:
     def __init__(self, job: Job, store: StoreWriter, request: Request) -> None:
         self._job, self._store, self._request = job, store, request
         self._features = self._open_features()
+        if request.label is None:
+            request.refuse("it needs --label", "label_kind")
+        if self._features:
+            request.refuse("--features is a matrix of numbers, and not columns", "categorical")
         label = self._open(request.label)
         self._shares = request.split if splits.names_shares(request.split or "") else None
         splits.parse_shares(self._shares)
-        parts = re.split(r",(?=[^,]*\.np[yz])", request.split or "")
-        self._split_arrays = list(filter(names_array, parts))
+        parts = re.split(r",(?=[^,]*\.(?:np[yz]|mat))", request.split or "")
+        self._split_arrays = split_arrays.inside([*filter(names_array, parts)])
         for argument in self._split_arrays:
             open_array(argument, job.scratch)
         self._table = table = self._read_table(
@@ -41,6 +47,7 @@ class NodeData:
                 None if label else request.label,
                 "" if self._split_arrays or self._shares else request.split,
                 "" if self._features else request.features,
+                request.categorical,
             )
         )
         if request.split is None and not (table and table.split is not None):
@@ -61,7 +68,7 @@ class NodeData:
             rows.require(self.count, f"nodes in {self.origin}")
         self._labels = table.labels if table else None
         if label:
-            self._labels = labels_of_array(job, label, request.missing)
+            self._labels = labels_of_array(job, label, request.label_kind, request.spelling)
         self._x = table.finish_features(self._labels) if table else None
 
     def write(self, num_nodes: int, ids: Ids | None, name: str | None = None) -> Nodes:
@@ -73,20 +80,41 @@ class NodeData:
         elif split is None and (name is None or labels or self._shares):
             split = splits.random_split(job, num_nodes, labels, self._shares, request.seed)
         if self._features:
-            x = write_features(job, self._store, self._features, request.dtype)
-        attributes = ({"x": x} if x else {}) | splits.write_targets(job, self._store, labels, split)
-        return Nodes(
-            name or NODE_TYPE, num_nodes, attributes, ids, labels.names if labels else None
+            x = write_features(job, self._store, self._features, request.dtype, gaps=self._gaps())
+        attributes = ({"x": x[0]} if x else {}) | splits.write_targets(
+            job, self._store, labels, split
         )
+        schema = ({"x": x[1]} if x and x[1] else {}) | (labels.schema if labels else {})
+        if request.label_kind is Kind.CLASS:  # so that training need not ask again
+            schema["y"] = Column(Role.LABEL, Kind.CLASS)
+        names = labels.names if labels else None
+        return Nodes(name or NODE_TYPE, num_nodes, attributes, ids, names, schema=schema)
+
+    def _gaps(self) -> list[float] | None:
+        """In an array NaN is as often a fault of the code that made it, so the user must say."""
+        request = self._request
+        said = "nan" in map(str.lower, request.missing or ())
+        if not said and not self._is_table(request.features or ""):
+            return None
+        return request.spelling.numbers
+
+    def _is_table(self, argument: str) -> bool:
+        """Beside a node table, a column may be named like a file."""
+        return names_table(argument) and (self._request.nodes is None or Path(argument).is_file())
 
     def _open(self, argument: str | None) -> Rows | None:
-        return (
-            open_array(argument, self._job.scratch) if argument and names_array(argument) else None
-        )
+        job, request = self._job, self._request
+        if argument and self._is_table(argument):
+            return open_numbers(job, Path(argument), request.nodes_text, request.spelling)
+        return open_array(argument, job.scratch) if argument and names_array(argument) else None
 
     def _open_features(self) -> Rows | None:
         request = self._request
-        if not request.features or names_array(request.features):
+        if (
+            not request.features
+            or names_array(request.features)
+            or self._is_table(request.features)
+        ):
             request.refuse("it is for WholeGraph's files", "feature_width", "feature_dtype")
             return self._open(request.features)
         if request.feature_width and request.feature_dtype:
@@ -104,8 +132,8 @@ class NodeData:
         for flag, column in vars(columns).items():
             if column:
                 raise InputError(
-                    f"--{flag} {quoted(column)} is not a .npy or .npz array, so it would be a "
-                    "column of the node table; give that table with --nodes"
+                    f"--{flag} {quoted(column)} is not an array or a file of numbers, so it would "
+                    "be a column of the node table; give that table with --nodes"
                 )
         return None
 

@@ -75,7 +75,7 @@ def side_by_side(columns: Sequence[pa.Array], shape: Sequence[int]) -> NDArray[A
 
 
 def _as_floats(values: pa.Array, shape: Sequence[int]) -> NDArray[Any]:
-    """A row for each value, with NaN for a null, or for a list that does not have `shape`."""
+    """A row for each value: NaN for a null or an empty list, infinity for one of another shape."""
     if not shape:
         if pa.types.is_decimal(values.type):  # the direct cast is not correctly rounded
             values = values.cast(pa.string())
@@ -87,6 +87,7 @@ def _as_floats(values: pa.Array, shape: Sequence[int]) -> NDArray[Any]:
     if fits.all():
         return items.reshape(len(values), prod(shape))
     rows = np.full((len(values), prod(shape)), np.nan, items.dtype)
+    rows[~fits & (lengths > 0)] = np.inf
     rows[fits] = items[fits.repeat(lengths)].reshape(-1, prod(shape))
     return rows
 

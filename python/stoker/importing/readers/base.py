@@ -17,6 +17,7 @@ from stoker.importing.faults import Faults, quoted
 from stoker.importing.job import Job
 from stoker.importing.readers.sql import REFUSAL
 from stoker.runtime.errors import InputError
+from stoker.store.columns import Kind
 
 T = TypeVar("T")
 
@@ -103,6 +104,14 @@ class Table(ABC):
     def is_numeric(self, column: int) -> bool:
         """Whether the column is meant to hold numbers; `finite` checks that it does."""
 
+    def declared_kind(self, column: int) -> Kind | None:
+        """What the file's own types say, if it has any. Text counts as a category."""
+        return None
+
+    def cell(self, column: int) -> str:
+        """SQL for a column as trimmed text. It is quicker than `text`, for what is no name."""
+        return f"trim(c{column}::VARCHAR)"
+
     def filled_columns(self) -> list[int]:
         """The columns, less those that a spreadsheet left blank or that pandas added."""
         return list(range(len(self.names)))
@@ -153,15 +162,22 @@ class Table(ABC):
         names = [self.title(column).removeprefix("column ") for column in columns]
         return ", ".join(names if len(names) <= 24 else [*names[:8], "...", *names[-3:]])
 
-    def report(self, problem: str, block: Block, bad: NDArray[Any], columns: Sequence[int]) -> None:
-        """Record the cells where `bad`, of shape [rows, columns], is true."""
+    def report(
+        self,
+        problem: str,
+        block: Block,
+        bad: NDArray[Any],
+        columns: Sequence[int],
+        remedy: str = "",
+    ) -> None:
+        """Record the cells where `bad`, of shape [rows, columns], is true. The scan raises them."""
 
         def example() -> str:
             row, index = divmod(int(bad.argmax()), len(columns))
             place, value = block.cell(row, columns[index])
             is_grouped = re.fullmatch(r"[-+\d.]*,[\d.,]+", value)
-            fix = "; if its comma is right, give --decimal" if is_grouped else ""
-            return f"{quoted(value)} at {place}, {self.title(columns[index])}{fix}"
+            fix = "if its comma is right, give --decimal" if is_grouped else remedy
+            return f"{quoted(value)} at {place}, {self.title(columns[index])}{fix and '; '}{fix}"
 
         self.faults.add(problem, int(np.count_nonzero(bad)), example)
 

@@ -25,6 +25,7 @@ from stoker.importing.readers.base import (
 from stoker.importing.readers.pandas_index import UNNAMED, read_index
 from stoker.importing.readers.parquet_file import ParquetFile
 from stoker.runtime.errors import InputError
+from stoker.store.columns import Kind
 
 _SAMPLE_VALUES = 1 << 17
 # Past these, a float of so many bits may be a neighbouring integer rounded.
@@ -93,6 +94,14 @@ class ParquetTable(Table):
 
     def is_numeric(self, column: int) -> bool:
         return arrow.holds_numbers(self.types[column])
+
+    def declared_kind(self, column: int) -> Kind:
+        kind = self.types[column]
+        if pa.types.is_boolean(kind):
+            return Kind.BOOLEAN
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return Kind.DATE
+        return Kind.NUMBER if self.is_numeric(column) else Kind.CATEGORY
 
     def filled_columns(self) -> list[int]:
         return [c for c, name in enumerate(self.names) if not name.startswith(UNNAMED)]

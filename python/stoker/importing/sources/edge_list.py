@@ -57,8 +57,10 @@ def import_array(job: Job, store: StoreWriter, request: Request) -> Manifest:
     pairs, weights = open_array(name, job.scratch, pairs=True), _open_weights(job, request.weight)
     if pairs.count == 2:
         job.note(f"{name}: its shape (2, 2) is read as a row of sources and a row of targets.")
-    nodes, values = NodeData(job, store, request), EdgeValues(weight=weights is not None)
-    read = partial(chunks_of_arrays, job, pairs, weights)
+    features = _open_features(job, request.edge_features)
+    nodes = NodeData(job, store, request)
+    values = EdgeValues(weight=weights is not None, features=features.width if features else 0)
+    read = partial(chunks_of_arrays, job, pairs, [*filter(None, (weights, features))])
     sort = partial(SortedEdges.of_one_type, job, values=values, undirected=request.undirected)
     if request.nodes is not None:
         graph = Numbering(job, store, name, request.nodes, sort).of_integers(read, values)
@@ -75,6 +77,14 @@ def _open_weights(job: Job, argument: str | None) -> Rows | None:
     if names_array(argument) and (weights := open_array(argument, job.scratch)).width == 1:
         return weights
     raise InputError("for edges in an array, --weight must be an array with one number per edge")
+
+
+def _open_features(job: Job, argument: str | None) -> Rows | None:
+    if argument is None:
+        return None
+    if names_array(argument) and (features := open_array(argument, job.scratch)).width:
+        return features
+    raise InputError("for edges in an array, --edge-features must be an array with a row per edge")
 
 
 def _implied_count(pairs: Rows, chunks: Iterator[Chunk]) -> int:

@@ -10,8 +10,9 @@ from stoker.importing.arrays.files import Rows, open_array
 from stoker.importing.arrays.npy_file import keys_of
 from stoker.importing.arrays.values import integer_chunks
 from stoker.importing.columns import splits
+from stoker.importing.columns.classes import classes_of_array
 from stoker.importing.columns.features import write_features
-from stoker.importing.columns.labels import Labels, labels_of_array
+from stoker.importing.columns.labels import Labels
 from stoker.importing.edges.joining import write_ids
 from stoker.importing.edges.sorting import Relation, write_relation
 from stoker.importing.edges.streams import Chunk, check_node_count, chunks_of_arrays, within
@@ -55,7 +56,7 @@ def import_ogb(job: Job, store: StoreWriter, request: Request) -> Manifest:
     root, raw = Path(request.edges), Path(request.edges, "raw")
     request.refuse(
         "an OGB folder has its own",
-        *("source", "target", "weight", "nodes", "id", "label"),
+        *("source", "target", "weight", "nodes", "id", "label", "label_kind", "categorical"),
         *("features", "feature_width", "feature_dtype", "split_index"),
     )
     missing = request.missing or ()
@@ -130,8 +131,9 @@ class _Download:
             job.note("This is ogbn-products, so each edge gets its reverse, as OGB gives it.")
 
         def read() -> Iterator[Chunk]:
+            values = [files.features] if files.features else []
             reason = f"the download declares {sizes[0]:,} sources and {sizes[1]:,} targets"
-            chunks = within(pairs.name, chunks_of_arrays(job, pairs, files.features), sizes, reason)
+            chunks = within(pairs.name, chunks_of_arrays(job, pairs, values), sizes, reason)
             return map(Chunk.with_reverses, chunks) if doubled else chunks
 
         values = EdgeValues(features=files.features.width if files.features else 0)
@@ -143,7 +145,7 @@ class _Download:
             chunks = integer_chunks(rows, "values")
             return self._store.write_chunks(key, "int64", chunks, [rows.width])
         dtype = self._request.dtype if key == "x" else "float32"
-        return write_features(self._job, self._store, rows, dtype, key)
+        return write_features(self._job, self._store, rows, dtype, key)[0]
 
     def _split_folder(self) -> Path | None:
         wanted = self._request.split
@@ -166,7 +168,7 @@ class _Download:
         return folder
 
     def _labels(self, rows: Rows) -> Labels:
-        labels = labels_of_array(self._job, rows, self._request.missing)
+        labels = classes_of_array(self._job, rows, self._request.missing)
         for path in self._root.glob("mapping/labelidx2*.csv.gz"):
             names = {row[0]: row[-1] for row in small_table(path)[1:]}
             count = max(len(names), int(labels.y.max(initial=-1)) + 1)

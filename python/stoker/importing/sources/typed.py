@@ -101,8 +101,8 @@ def _node_types(request: Request) -> tuple[str, str]:
     if request.nodes is None:
         request.refuse(
             "with two types it needs --nodes and --nodes-type",
-            *("nodes_type", "id", "label", "split", "split_index"),
-            *("features", "feature_width", "feature_dtype"),
+            *("nodes_type", "id", "label", "label_kind", "split", "split_index"),
+            *("features", "categorical", "feature_width", "feature_dtype"),
         )
     elif request.nodes_type not in (source, target):
         raise InputError(

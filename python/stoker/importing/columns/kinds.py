@@ -1,0 +1,113 @@
+"""Tells which columns hold numbers, booleans or dates. Only the user can name categories."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from stoker.importing.columns.times import DATE, by_pattern
+from stoker.importing.readers import Table
+from stoker.importing.readers.dialect import is_number
+from stoker.importing.readers.spelling import FALSE, NUMBER, TRUE, Spelling
+from stoker.importing.readers.survey import Test, survey
+from stoker.store.columns import Kind
+
+_PATTERNS = {Kind.NUMBER: NUMBER, Kind.BOOLEAN: f"{TRUE}|{FALSE}", Kind.DATE: DATE}
+_MOST_HINTED = 8
+_CODE = r"0[0-9]+"  # as postal codes and account numbers begin
+
+
+def plain_kinds(
+    table: Table,
+    columns: Sequence[int],
+    spelling: Spelling,
+    *,
+    by_content: bool = False,
+) -> dict[int, Kind]:
+    """The kinds of those of `columns` that plainly have one.
+
+    A column that is mostly numbers in a text file counts as such, so that its slips stop the
+    import. `by_content` asks instead that text be judged alike in every format, by all its values.
+    """
+    kinds: dict[int, Kind] = {}
+    trials: list[tuple[int, Kind]] = []
+    for column in columns:
+        declared = table.declared_kind(column)
+        if declared in _PATTERNS:
+            kinds[column] = declared
+        elif (declared is None and table.is_numeric(column) and not by_content) or (
+            declared is None and _starts_with_numbers(table, column, spelling)
+        ):
+            kinds[column] = Kind.NUMBER
+        else:
+            for kind in _possible(table, column, spelling):
+                if kind is not Kind.NUMBER or declared is None or by_content:
+                    trials.append((column, kind))
+    tests = [test for column, kind in trials for test in _tests(table, column, kind, spelling)]
+    tallies = survey(table, sorted({column for column, _ in trials}), "true", tests)
+    for (column, kind), fitting, other in zip(trials, tallies[::2], tallies[1::2], strict=True):
+        if fitting and not other:
+            kinds.setdefault(column, kind)
+    return {column: kinds[column] for column in columns if column in kinds}
+
+
+def named_kinds(
+    table: Table, columns: Sequence[int], spelling: Spelling, categorical: Sequence[int] = ()
+) -> dict[int, Kind]:
+    """A kind for each column that the user named. Reading it then reports what does not fit."""
+    kinds = plain_kinds(table, [c for c in columns if c not in categorical], spelling)
+    kinds |= categories(categorical)
+
+    def likeliest(column: int) -> Kind:
+        values = first_values(table, column, spelling)
+        return max(_PATTERNS, key=lambda kind: sum(_fits(kind, value) for value in values))
+
+    return {column: kinds.get(column) or likeliest(column) for column in (*columns, *categorical)}
+
+
+def categories(columns: Sequence[int]) -> dict[int, Kind]:
+    return dict.fromkeys(columns, Kind.CATEGORY)
+
+
+def likely_categories(table: Table, columns: Sequence[int]) -> list[int]:
+    """Those whose first values mostly repeat, unlike names and free text."""
+    values = {column: first_values(table, column, Spelling()) for column in columns}
+    return [column for column, own in values.items() if 1 < len(set(own)) <= len(own) / 2]
+
+
+def category_hint(table: Table, unused: Sequence[int], flag: str = "--categorical") -> str:
+    likely = [column for column in likely_categories(table, unused) if not table.is_numeric(column)]
+    names = ",".join(table.names[column] or str(column) for column in likely[:_MOST_HINTED])
+    return f" ({flag} {shlex.quote(names)} would add categories)" if likely else ""
+
+
+def first_values(table: Table, column: int, spelling: Spelling) -> list[str]:
+    return [row[column] for row in table.sample if not spelling.is_gap(row[column])]
+
+
+def _starts_with_numbers(table: Table, column: int, spelling: Spelling) -> bool:
+    values = first_values(table, column, spelling)
+    return bool(values) and all(is_number(v) and not re.fullmatch(_CODE, v) for v in values)
+
+
+def _possible(table: Table, column: int, spelling: Spelling) -> Iterator[Kind]:
+    values = first_values(table, column, spelling)
+    for kind in _PATTERNS:
+        has_pattern = kind is Kind.DATE and "%" in (spelling.time_format or "")
+        if has_pattern or all(_fits(kind, value) for value in values):
+            yield kind
+
+
+def _fits(kind: Kind, value: str) -> bool:
+    return re.fullmatch(_PATTERNS[kind], value) is not None
+
+
+def _tests(table: Table, column: int, kind: Kind, spelling: Spelling) -> list[Test]:
+    """For the cells that have this kind, and for the others that are not gaps."""
+    text = table.cell(column)
+    fits = f"regexp_full_match({text}, '{_PATTERNS[kind]}')"
+    if kind is Kind.NUMBER:
+        fits += f" AND NOT regexp_full_match({text}, '{_CODE}')"
+    if kind is Kind.DATE:
+        fits += f" OR {by_pattern(text, spelling.time_format)} IS NOT NULL"
+    filled = f"NOT {spelling.gap(text)}"
+    return [Test(f"{filled} AND ({fits})", text), Test(f"{filled} AND NOT ({fits})", text)]
