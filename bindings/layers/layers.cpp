@@ -10,6 +10,7 @@
 #include "kernels/common/activation.h"
 #include "kernels/common/aggregate.h"
 #include "kernels/common/attention.h"
+#include "kernels/common/pair_scores.h"
 #include "kernels/common/scorers.h"
 #include "kernels/common/self_loops.h"
 #include "kernels/cpu/dense.h"
@@ -31,6 +32,7 @@ using NodeScores = nb::ndarray<const float, nb::shape<-1, 2, -1>, nb::c_contig>;
 using ScoreArrays = std::tuple<NodeScores, std::optional<Floats>, Ids64, Ids64>;
 using MutableHeads = nb::ndarray<nb::ndim<3>, nb::c_contig>;
 using AttentionArrays = std::tuple<Array<const float>, Array<const float>, Array<const float>>;
+using PairArrays = std::tuple<Heads, Heads, Array<const float>>;
 // Offsets, sources, weights, whether to take the mean, and whether there are roots.
 using EdgeArrays = std::tuple<Ids64, Ids64, std::optional<Floats>, bool, bool>;
 // Rows, and the id of each target's.
@@ -121,6 +123,14 @@ void sort(const HostArray<const int64_t>& sources, const HostArray<const int64_t
               span_of(sorted_sources), span_of(sorted_targets), span_of(order)});
 }
 
+bool find(const HostArray<const int64_t>& sources, const HostArray<const int64_t>& targets,
+          int64_t num_sources, const HostArray<int64_t>& offsets) {
+  require(targets.size() == sources.size(), "sources and targets must have one length");
+  require(offsets.size() > 0, "the number of targets must not be negative");
+  const nb::gil_scoped_release unlocked;
+  return find_offsets(span_of(sources), span_of(targets), num_sources, span_of(offsets));
+}
+
 void loop(const Ids64& offsets, const Ids64& sources, const Ids64& targets, const Ids64& kept,
           const std::tuple<Array<int64_t>, Array<int64_t>, Array<int64_t>, Array<int64_t>>& out,
           const Where& where) {
@@ -193,6 +203,33 @@ void multiply(const Heads& x, const std::optional<Ids64>& ids, const Heads& y, c
       EdgeProducts{rows_of<const void>(x), rows_of<const void>(y), sources.data(), targets.data(),
                    static_cast<int64_t>(out.shape(0)), static_cast<int64_t>(out.shape(1)),
                    out.data(), row_ids_of(ids)});
+}
+
+Pairs pairs_of(const PairArrays& arrays, float slope) {
+  const auto& [x, y, att] = arrays;
+  require(x.dtype() == y.dtype() && x.shape(1) == y.shape(1) && x.shape(2) == y.shape(2) &&
+              att.size() == x.shape(1) * x.shape(2),
+          "x and y need one dtype, and the heads and width of att");
+  return {rows_of<const void>(x), rows_of<const void>(y), att.data(), slope};
+}
+
+void score(const PairArrays& arrays, float slope, const Ids64& sources, const Ids64& targets,
+           const MutableFloats& out, const Where& where) {
+  require(sources.size() == targets.size(), "sources and targets must have one length");
+  run(pair_scores, pair_scores, where,
+      PairScores{pairs_of(arrays, slope), sources.data(), targets.data(),
+                 static_cast<int64_t>(sources.size()), out.data()});
+}
+
+void score_backward(const PairArrays& arrays, float slope, const Ids64& offsets,
+                    const Ids64& sources, const Floats& grad, const MutableHeads& grad_y,
+                    const std::optional<Array<float>>& grad_att, const Where& where) {
+  const PairGradient op{pairs_of(arrays, slope), edges_of(offsets, sources), grad.data(),
+                        grad_y.data(), data_of(grad_att)};
+  require(op.edges.num_targets == op.pairs.y.count, "y must have a row for each target");
+  require(grad.shape(0) == sources.size() && grad.shape(1) == grad_y.shape(1),
+          "the scores' gradient must be [edges, heads]");
+  run(pair_scores_backward, pair_scores_backward, where, op);
 }
 
 AttentionWeights weights_of(const AttentionArrays& arrays) {
@@ -338,10 +375,13 @@ void sum_weight_gradient(const Heads& x, const std::optional<Matrix>& output, co
 void stoker::bindings::bind_layers(nb::module_& m) {
   m.def("pooled_bytes", &pooled_bytes);
   m.def("sort_edges", &sort);
+  m.def("find_offsets", &find);
   m.def("replace_self_loops", &loop);
   m.def("aggregate", &sum);
   m.def("scatter", &spread);
   m.def("edge_products", &multiply);
+  m.def("pair_scores", &score);
+  m.def("pair_scores_backward", &score_backward);
   m.def("scorers", &fold);
   m.def("scorers_backward", &fold_backward);
   m.def("attention", &attend);

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import torch
 from torch_geometric.data import Data
+from torch_geometric.nn import MLP
 
 import stoker
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
 from oracles.ranks import on_ranks
 from oracles.simulator import needs_gpu
+from oracles.typed import TypedSage, seeds_rows, typed_graph, typed_twins
 from stoker.cli import main
 from stoker.nn.ops import native
 from stoker.nn.ops.activation import activate
@@ -22,7 +24,8 @@ from stoker.training.settings import Settings
 from stoker.training.tasks.node import NodeClassification
 
 GPU = torch.device("cuda", 0)
-MODELS = {"GraphSAGE": {}, "GCN": {}, "GAT": {"heads": 2}}
+MODELS = {"GraphSAGE": {}, "GCN": {}, "GAT": {"heads": 2}, "GIN": {}}
+LAYERS = {"SAGEConv": {}, "GCNConv": {}, "GATConv": {"heads": 3}, "GATv2Conv": {"heads": 3}}
 
 
 def graph(nodes, width):
@@ -42,12 +45,33 @@ class LayerKernels(unittest.TestCase):
         self.assertTrue(native.has_kernels(GPU))
 
     def test_layers_match_pyg(self):
-        for name, options in [("SAGEConv", {}), ("GCNConv", {}), ("GATConv", {"heads": 3})]:
+        for name, options in LAYERS.items():
             for widths, edges in [((3, 33), 300), ((129, 7), 300), ((1, 2), 0)]:
                 with self.subTest(name=name, widths=widths):
                     layers = (conv.to(GPU) for conv in twins(name, *widths, **options))
                     x, edge_index = graph(40, widths[0]).x, awkward_edges(40, 40, edges)
                     assert_same_results(*layers, x.to(GPU), edge_index.to(GPU))
+
+    def test_gin_matches_pyg_on_a_bipartite_graph(self):
+        layers = (conv.to(GPU) for conv in twins("GINConv", MLP([6, 9, 4], norm=None), 0.3, True))
+        inputs = torch.randn(40, 6), torch.randn(25, 6), awkward_edges(40, 25, 300)
+        assert_same_results(
+            *(*layers, *(each.to(GPU) for each in inputs)),
+            call=lambda conv, x, y, edges: conv((x, y), edges),
+        )
+
+    def test_rgcn_matches_pyg_with_few_relations_and_with_many(self):
+        edge_index, x = awkward_edges(40, 40, 60).to(GPU), graph(40, 40).x.to(GPU)
+        for relations, options, features in [
+            (3, {}, x),
+            (3, {"num_blocks": 2}, x),
+            (70, {"num_bases": 2}, x),
+            (3, {}, None),
+        ]:
+            with self.subTest(relations=relations, **options):
+                layers = (conv.to(GPU) for conv in twins("RGCNConv", 40, 4, relations, **options))
+                types = torch.arange(edge_index.size(1), device=GPU) % relations
+                assert_same_results(*layers, features, edge_index, types)
 
     def test_dropout_is_the_cpus_in_every_type(self):
         for dtype in native.DTYPES:
@@ -72,6 +96,32 @@ class Models(unittest.TestCase):
                     for dtype in (torch.float16, torch.bfloat16):
                         with torch.autocast("cuda", dtype):
                             assert_close(ours(batch), expected, tolerance=0.05)
+
+    def test_a_typed_batch_gives_pygs_results(self):
+        loader = stoker.NeighborLoader(typed_graph(), [3, 2], "user", batch_size=8, device=GPU)
+        batch = next(iter(loader))
+        assert_same_results(
+            *(model.to(GPU) for model in typed_twins(aggr="sum")),
+            call=lambda model: model.on_batch(batch),
+            their_call=lambda model: seeds_rows(model, batch),
+        )
+
+    def test_gatv2_rgcn_and_typed_layers_never_wait_for_the_gpu(self):
+        data, typed = graph(300, 6).to(GPU), typed_graph()
+        batch = next(iter(stoker.NeighborLoader(data, [3, 2], batch_size=300)))
+        of_users = next(
+            iter(stoker.NeighborLoader(typed, [3, 2], "user", batch_size=30, device=GPU))
+        )
+        gat, rgcn = stoker.nn.GAT(6, 8, 2, v2=True).to(GPU), stoker.nn.RGCNConv(6, 4, 3).to(GPU)
+        model = TypedSage().to(GPU)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            gat(batch).sum().backward()
+            rgcn(data.x, data.edge_index, data.edge_index[0] % 3).sum().backward()
+            model.on_batch(of_users).sum().backward()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        self.assertTrue(all(weight.grad.any() for weight in rgcn.parameters()))
 
     def test_kernels_follow_the_current_stream(self):
         data = graph(10_000, 64).to(GPU)

@@ -25,6 +25,9 @@ def sort_edges(
     order: _Array,
     /,
 ) -> None: ...
+def find_offsets(
+    sources: _Array, targets: _Array, num_sources: int, offsets: _Array, /
+) -> bool: ...
 def replace_self_loops(
     offsets: _Array,
     sources: _Array,
@@ -45,6 +48,28 @@ def edge_products(
     sources: _Array,
     targets: _Array,
     out: _Array,
+    stream: _Stream,
+    /,
+) -> None: ...
+
+# `inputs` is the rows of the sources and of the targets, and the attention vectors.
+def pair_scores(
+    inputs: Sequence[_Array],
+    slope: float,
+    sources: _Array,
+    targets: _Array,
+    out: _Array,
+    stream: _Stream,
+    /,
+) -> None: ...
+def pair_scores_backward(
+    inputs: Sequence[_Array],
+    slope: float,
+    offsets: _Array,
+    sources: _Array,
+    grad: _Array,
+    grad_y: _Array,
+    grad_att: _Array,
     stream: _Stream,
     /,
 ) -> None: ...

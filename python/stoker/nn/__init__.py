@@ -5,8 +5,24 @@ part of GAT's code for those from the `edge_updater_type` comment, so it must st
 """
 
 from stoker.nn.gat import GATConv
+from stoker.nn.gatv2 import GATv2Conv
 from stoker.nn.gcn import GCNConv
-from stoker.nn.models import GAT, GCN, GraphSAGE
+from stoker.nn.gin import GINConv
+from stoker.nn.hetero import HeteroConv
+from stoker.nn.models import GAT, GCN, GIN, GraphSAGE
+from stoker.nn.rgcn import RGCNConv
 from stoker.nn.sage import SAGEConv
 
-__all__ = ["GAT", "GCN", "GATConv", "GCNConv", "GraphSAGE", "SAGEConv"]
+__all__ = [
+    "GAT",
+    "GCN",
+    "GIN",
+    "GATConv",
+    "GATv2Conv",
+    "GCNConv",
+    "GINConv",
+    "GraphSAGE",
+    "HeteroConv",
+    "RGCNConv",
+    "SAGEConv",
+]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from stoker.nn.ops import native, plain, self_loops
-from stoker.nn.ops.sort import sort_edges
+from stoker.nn.ops.sort import offsets_if_sorted, sort_edges
 from stoker.nn.rows import Rows
 from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Extent, layout_of
@@ -50,12 +50,7 @@ class Block:
 
         `n_id` reveals the self loops of a repeated seed, which join two positions of one node.
         """
-        if edge_index.dim() != 2 or edge_index.size(0) != 2 or edge_index.is_floating_point():
-            raise InputError(
-                f"edge_index holds {edge_index.dtype} in shape {list(edge_index.shape)}, "
-                "but must hold integers in shape [2, edges]"
-            )
-        sources, targets = edge_index.long().unbind()
+        sources, targets = _ends_of(edge_index)
         keep = None
         if loops is not None:
             if n_id is None:
@@ -69,6 +64,30 @@ class Block:
             sources, targets, keep, num_sources, num_targets
         )
         return cls(offsets, sources, targets, order, looped=loops is not None)
+
+    @classmethod
+    def of_grouped(cls, edge_index: Tensor, num_sources: int, num_targets: int) -> "Block":
+        """The same for edges that may be in order already, as a sampled relation's are."""
+        sources, targets = _ends_of(edge_index)
+        offsets = offsets_if_sorted(sources, targets, num_sources, num_targets)
+        if offsets is None or offsets[-1] < targets.size(0):
+            return cls.of(edge_index, num_sources, num_targets)
+        return cls(offsets, sources, targets, None)
+
+    @classmethod
+    def of_first(
+        cls, edge_index: Tensor, num_sources: int, num_targets: int, *, padded: bool
+    ) -> "Block":
+        """Likewise, but only the edges into the first nodes. If `padded`, also only from them."""
+        sources, targets = _ends_of(edge_index)
+        offsets = offsets_if_sorted(sources, targets, num_sources, num_targets)
+        if offsets is not None:
+            count = int(offsets[-1])
+            return cls(offsets, sources[:count], targets[:count], None)
+        keep = (
+            (targets < num_targets) & (sources < num_sources) if padded else targets < num_targets
+        )
+        return cls(*sort_edges(sources, targets, keep, num_sources, num_targets))
 
     @classmethod
     def of_batch(cls, batch: Data, extent: Extent, *, looped: bool) -> "Block":
@@ -96,6 +115,12 @@ class Block:
         """A value for each edge of `edge_index`, and then each added loop, in this order."""
         return values if self.order is None else values.index_select(0, self.order)
 
+    def restored(self, values: Tensor) -> Tensor:
+        """The inverse of `arranged`."""
+        if self.order is None:
+            return values
+        return torch.empty_like(values).index_copy(0, self.order, values)
+
     def weighted(self, weights: Tensor) -> "Block":
         edges = self.offsets, self.sources, self.targets, self.order
         return Block(*edges, weights, self.looped, self.known)
@@ -111,3 +136,12 @@ class Block:
             None if self.weights is None else self.weights[:end],
             self.looped,
         )
+
+
+def _ends_of(edge_index: Tensor) -> tuple[Tensor, ...]:
+    if edge_index.dim() != 2 or edge_index.size(0) != 2 or edge_index.is_floating_point():
+        raise InputError(
+            f"edge_index holds {edge_index.dtype} in shape {list(edge_index.shape)}, "
+            "but must hold integers in shape [2, edges]"
+        )
+    return edge_index.long().unbind()

@@ -1,4 +1,4 @@
-"""What the three layers have in common."""
+"""What the layers have in common."""
 
 from abc import abstractmethod
 from operator import attrgetter
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import Linear, MessagePassing
-from torch_geometric.nn.aggr import Aggregation, SumAggregation
+from torch_geometric.nn.aggr import Aggregation, MeanAggregation, SumAggregation
 from torch_geometric.typing import Adj, Size
 
 from stoker.nn.block import Block
@@ -25,7 +25,7 @@ _LINEARS = ("lin", "lin_l", "lin_r", "lin_src", "lin_dst", "lin_edge", "res")
 
 
 class FusedConv(MessagePassing):
-    """A layer that a model can run on the part of a batch that it needs."""
+    """A layer of PyG's that knows when the kernels may stand in for its steps."""
 
     aggregations: ClassVar[tuple[type[Aggregation], ...]] = (SumAggregation,)
 
@@ -40,7 +40,7 @@ class FusedConv(MessagePassing):
         # explaining it goes back to the inherited one, which may have been generated too.
         cls.propagate = cls.propagate  # type: ignore[method-assign]
         cls._has_own_edge_updater |= "edge_updater" in vars(cls)
-        if FusedConv in cls.__bases__:
+        if any(base.__module__ == __name__ for base in cls.__bases__):
             cls._steps, cls._forward = _steps_of(cls), cls.forward
 
     def propagate(self, edge_index: Adj, size: Size = None, **kwargs: Any) -> Tensor:
@@ -61,24 +61,12 @@ class FusedConv(MessagePassing):
         )
 
     def may_skip_call(self) -> bool:
-        """Whether a model may `convolve` in place of calling the layer."""
+        """Whether a model may compute the layer's result without calling it."""
         return type(self).forward is type(self)._forward and not is_observed(self)
 
-    def fixed_aggr(self, batch: Data) -> str | None:
-        """The `LastHop` that is its aggregate of all of a node's neighbours, if any is."""
-        return None
-
-    @abstractmethod
-    def block_rule(self) -> tuple[object, ...]:
-        """Equal among layers that may share a `block_of`."""
-
-    @abstractmethod
-    def block_of(self, batch: Data, extent: Extent) -> Block:
-        """A batch's first edges, as `convolve` takes them."""
-
-    @abstractmethod
-    def convolve(self, x: Rows, block: Block, then: Activation | None) -> Tensor:
-        """The output for the block's targets, which are the first rows of x."""
+    def averages(self) -> bool:
+        """Whether an aggregation that the kernels cover is the mean, and not the sum."""
+        return type(self._modules["aggr_module"]) is MeanAggregation
 
     def _has_stock_steps(self) -> bool:
         own = self.__dict__
@@ -110,6 +98,26 @@ class FusedConv(MessagePassing):
             elif name in _LINEARS and part is not None and not is_stock(part, Linear):
                 return False
         return True
+
+
+class BlockConv(FusedConv):
+    """A layer that a model can run on the part of a batch that it needs."""
+
+    def fixed_aggr(self, batch: Data) -> str | None:
+        """The `LastHop` that is its aggregate of all of a node's neighbours, if any is."""
+        return None
+
+    @abstractmethod
+    def block_rule(self) -> tuple[object, ...]:
+        """Equal among layers that may share a `block_of`."""
+
+    @abstractmethod
+    def block_of(self, batch: Data, extent: Extent) -> Block:
+        """A batch's first edges, as `convolve` takes them."""
+
+    @abstractmethod
+    def convolve(self, x: Rows, block: Block, then: Activation | None) -> Tensor:
+        """The output for the block's targets, which are the first rows of x."""
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

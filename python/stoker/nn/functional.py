@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stoker.nn.block import Block
-from stoker.nn.ops import activation, attention, first_layer, native, plain
+from stoker.nn.ops import activation, attention, first_layer, native, pair_scores, plain
 from stoker.nn.ops import aggregate as aggregation
 from stoker.nn.ops import linear as dense
 from stoker.nn.ops import scorers as folding
@@ -85,11 +85,22 @@ def attend(scores: Tensor, edge_scores: Tensor | None, block: Block, slope: floa
 
     `scores` is [nodes, 2, heads]: each node's as a source, and as a target.
     """
-    scores = scores.float()
     edge_scores = None if edge_scores is None else block.arranged(edge_scores.float())
-    if not native.has_kernels(scores.device):
-        return plain.attention(scores, edge_scores, block.sources, block.targets, slope)
-    return attention.attention(scores, edge_scores, block.offsets, block.sources, slope)
+    return _softmax(scores.float(), edge_scores, block, slope)
+
+
+def attend_to_pairs(x: Tensor, y: Tensor, att: Tensor, block: Block, slope: float) -> Tensor:
+    """The same from `att · leaky_relu(x[source] + y[target])`, where all have an axis of heads."""
+    operations = pair_scores if native.has_kernels(x.device) else plain
+    edges = block.offsets, block.sources, block.targets
+    scores = operations.pair_scores(x, y.to(x.dtype), att.float(), *edges, slope)
+    of_nodes = scores.new_zeros(max(x.size(0), y.size(0)), 2, x.size(1))
+    return _softmax(of_nodes, scores, block, 1.0)
+
+
+def drop_weights(weights: Tensor, dropout: float) -> Tensor:
+    """No attention weight is negative, so this is dropout alone, and far quicker than torch's."""
+    return finish(weights, None, Activation(dropout)) if dropout > 0 else weights
 
 
 def linear(
@@ -117,6 +128,12 @@ def finish(x: Tensor, bias: Tensor | None, then: Activation | None) -> Tensor:
 def precision(x: Rows) -> torch.dtype:
     kind = x.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def _softmax(scores: Tensor, edge_scores: Tensor | None, block: Block, slope: float) -> Tensor:
+    if not native.has_kernels(scores.device):
+        return plain.attention(scores, edge_scores, block.sources, block.targets, slope)
+    return attention.attention(scores, edge_scores, block.offsets, block.sources, slope)
 
 
 def _suits_first_layer(x: Rows, block: Block) -> bool:

@@ -11,12 +11,13 @@ from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from stoker.nn.block import Block
-from stoker.nn.conv import FusedConv, block_size, weight_of
+from stoker.nn.conv import BlockConv, block_size, weight_of
 from stoker.nn.functional import (
     Activation,
     aggregate,
     aggregates_first,
     attend,
+    drop_weights,
     finish,
     linear,
     precision,
@@ -28,7 +29,7 @@ from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Extent
 
 
-class GATConv(FusedConv, torch_geometric.nn.GATConv):
+class GATConv(BlockConv, torch_geometric.nn.GATConv):
     """PyG's `GATConv`, with the same arguments, results and `state_dict`."""
 
     def forward(  # type: ignore[override]
@@ -62,9 +63,7 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
         weights = self._attend(x_source, x_target, edge_attr, block)
         out = self._combine(x_source, x_target, block.weighted(weights), None)
         if return_attention_weights:
-            assert block.order is not None
-            unsorted = torch.empty_like(weights).index_copy(0, block.order, weights)
-            return out, (edge_index, unsorted.to(x_source.dtype))
+            return out, (edge_index, block.restored(weights).to(x_source.dtype))
         return out
 
     def block_rule(self) -> tuple[object, ...]:
@@ -88,10 +87,7 @@ class GATConv(FusedConv, torch_geometric.nn.GATConv):
             edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
             edge_scores = self._scored(edge_attr, self.lin_edge, self.att_edge)
         weights = attend(scores, edge_scores, block, self.negative_slope)
-        if self.training and self.dropout > 0:
-            # No weight is negative, so this is dropout alone, and far quicker than torch's.
-            weights = finish(weights, None, Activation(self.dropout))
-        return weights
+        return drop_weights(weights, self.dropout if self.training else 0.0)
 
     def _scores(self, x: Tensor, x_target: Tensor | None, num_targets: int) -> Tensor:
         """Each node's as a source and as a target, as [nodes, 2, heads]."""

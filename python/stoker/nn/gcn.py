@@ -12,7 +12,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor
 
 from stoker.nn.block import Block
-from stoker.nn.conv import FusedConv, weight_of
+from stoker.nn.conv import BlockConv, weight_of
 from stoker.nn.functional import (
     Activation,
     aggregate,
@@ -29,7 +29,7 @@ from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Extent
 
 
-class GCNConv(FusedConv, torch_geometric.nn.GCNConv):
+class GCNConv(BlockConv, torch_geometric.nn.GCNConv):
     """PyG's `GCNConv`, with the same arguments, results and `state_dict`."""
 
     _cached_block: tuple[object, Block] | None = None

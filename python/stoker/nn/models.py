@@ -12,15 +12,17 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import MessagePassing
-from torch_geometric.nn.models import JumpingKnowledge, basic_gnn
+from torch_geometric.nn.models import MLP, JumpingKnowledge, basic_gnn
 from torch_geometric.typing import Adj, OptTensor
 
 from stoker.nn import last_hop
 from stoker.nn.block import Block
-from stoker.nn.conv import FusedConv
+from stoker.nn.conv import BlockConv
 from stoker.nn.functional import Activation
 from stoker.nn.gat import GATConv
+from stoker.nn.gatv2 import GATv2Conv
 from stoker.nn.gcn import GCNConv, normalising_within
+from stoker.nn.gin import GINConv
 from stoker.nn.inference import layer_by_layer
 from stoker.nn.rows import Rows, StoredRows, gathered
 from stoker.nn.sage import SAGEConv
@@ -94,7 +96,7 @@ class SampledGNN(basic_gnn.BasicGNN):
 
     def one_layer(self, index: int, x: Rows, batch: Data, *, activated: bool = True) -> Tensor:
         """One layer's output for the seeds of a one-hop batch, whose nodes have the inputs x."""
-        conv, seeds = cast(FusedConv, self.convs[index]), batch.batch_size
+        conv, seeds = cast(BlockConv, self.convs[index]), batch.batch_size
         if _may_convolve(conv, x, batch.edge_index) and self._is_unobserved():
             block = conv.block_of(batch, _extents(batch, x, 1)[0])
             then = self._fused_activations()[index] if activated else None
@@ -247,7 +249,7 @@ def _extents(batch: Data, x: Rows, num_layers: int, num_whole: int = 0) -> list[
 
 def _may_convolve(conv: object, x: Rows, edges: object) -> bool:
     return (
-        isinstance(conv, FusedConv)
+        isinstance(conv, BlockConv)
         and conv.may_skip_call()
         and conv.covers(x, edges)
         and conv.__dict__.get("edge_dim") is None
@@ -287,7 +289,16 @@ class GAT(SampledGNN, basic_gnn.GAT):
         # PyG decides how the width is split among heads; its layer is built only to be read.
         with torch.random.fork_rng(devices=[]):
             theirs: Any = super().init_conv(in_channels, out_channels, **kwargs)
-        if kwargs.pop("v2", False):
-            return super().init_conv(in_channels, out_channels, v2=True, **kwargs)
+        kind: Any = GATv2Conv if kwargs.pop("v2", False) else GATConv
         kwargs |= {"heads": theirs.heads, "concat": theirs.concat, "dropout": theirs.dropout}
-        return GATConv(in_channels, theirs.out_channels, **kwargs)  # type: ignore[abstract]
+        conv: MessagePassing = kind(in_channels, theirs.out_channels, **kwargs)
+        return conv
+
+
+class GIN(SampledGNN, basic_gnn.GIN):
+    """PyG's `GIN`, which can also be called on a batch."""
+
+    def init_conv(self, in_channels: Any, out_channels: int, **kwargs: Any) -> MessagePassing:
+        steps = {name: getattr(self, name) for name in ("act", "act_first", "norm", "norm_kwargs")}
+        network = MLP([in_channels, out_channels, out_channels], **steps)
+        return GINConv(network, **kwargs)  # type: ignore[abstract]

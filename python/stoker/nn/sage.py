@@ -9,7 +9,7 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from stoker.nn.block import Block
-from stoker.nn.conv import FusedConv, block_size, weight_of
+from stoker.nn.conv import BlockConv, block_size, weight_of
 from stoker.nn.functional import (
     Activation,
     aggregate,
@@ -23,7 +23,7 @@ from stoker.nn.rows import Rows, gathered
 from stoker.sampling.layout import Extent
 
 
-class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
+class SAGEConv(BlockConv, torch_geometric.nn.SAGEConv):
     """PyG's `SAGEConv`, with the same arguments, results and `state_dict`."""
 
     aggregations = (SumAggregation, MeanAggregation)
@@ -39,7 +39,7 @@ class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
         return self._bipartite(x_source, x_target, block, None)
 
     def fixed_aggr(self, batch: Data) -> str | None:
-        return None if self.project else "mean" if self._averages() else "sum"
+        return None if self.project else "mean" if self.averages() else "sum"
 
     def block_rule(self) -> tuple[object, ...]:
         return ("sage",)
@@ -55,18 +55,15 @@ class SAGEConv(FusedConv, torch_geometric.nn.SAGEConv):
         weight = weight_of(neighbours, x)
         if self.root_weight:
             weight = torch.cat([weight, weight_of(self.lin_r, x)], dim=1)
-        options = {"mean": self._averages(), "with_roots": self.root_weight}
+        options = {"mean": self.averages(), "with_roots": self.root_weight}
         return aggregate_linear(x, block, weight, neighbours.bias, then, **options)
-
-    def _averages(self) -> bool:
-        return type(self._modules["aggr_module"]) is MeanAggregation
 
     def _bipartite(
         self, x: Tensor, x_target: Tensor | None, block: Block, then: Activation | None
     ) -> Tensor:
         if self.project:
             x = linear(x, weight_of(self.lin, x), self.lin.bias, Activation(dropout=0.0))
-        weight, bias, mean = weight_of(self.lin_l, x), self.lin_l.bias, self._averages()
+        weight, bias, mean = weight_of(self.lin_l, x), self.lin_l.bias, self.averages()
         if aggregates_first(x, block, self.out_channels):
             out = linear(aggregate(x, block, mean=mean), weight)
         else:

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric import nn as pyg
+from torch_geometric.nn.models import MLP
 
 Step = Callable[..., Tensor] | None
 
 _ROW_NORMS = (torch.nn.Identity, torch.nn.Dropout, torch.nn.LayerNorm, torch.nn.RMSNorm)
+_NETWORK_PARTS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.Linear, pyg.Linear, MLP)
 _ACTIVATION_MODULES = ("torch.nn.modules.activation", "torch.nn.functional", "torch._C._nn")
 _ACTIVATIONS = (torch.relu, torch.tanh, torch.sigmoid, pyg.resolver.swish)
 
@@ -43,3 +45,15 @@ def is_row_wise(step: Step) -> bool:
     if isinstance(step, Module):
         return type(step).__module__ in _ACTIVATION_MODULES and getattr(step, "dim", 1) in (1, -1)
     return step in _ACTIVATIONS or getattr(step, "__module__", None) in _ACTIVATION_MODULES
+
+
+def is_row_wise_network(network: Step) -> bool:
+    """The same of linear layers and such steps in turn, with no hook that could see the rows."""
+    if not isinstance(network, Module):
+        return is_row_wise(network)
+    return all(
+        (type(part) in _NETWORK_PARTS or is_row_wise(part))
+        and not is_observed(part)
+        and (type(part) is not MLP or is_row_wise(part.act))
+        for part in network.modules()
+    )

@@ -38,4 +38,19 @@ void sort_edges(const EdgeSort& op) {
   }
 }
 
+bool find_offsets(std::span<const int64_t> sources, std::span<const int64_t> targets,
+                  int64_t num_sources, std::span<int64_t> offsets) {
+  const int64_t num_targets = std::ssize(offsets) - 1;
+  // A target's last edge leaves its end, and one with none takes that before it.
+  std::ranges::fill(offsets, 0);
+  for (int64_t edge = 0, last = 0; edge < std::ssize(targets); last = targets[edge++]) {
+    if (targets[edge] < last) return false;
+    if (targets[edge] >= num_targets) continue;
+    if (!in_range(sources[edge], num_sources)) return false;
+    offsets[targets[edge] + 1] = edge + 1;
+  }
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin(), std::ranges::max);
+  return true;
+}
+
 }  // namespace stoker::layers

@@ -22,4 +22,9 @@ struct EdgeSort {
 // Throws InputError if an edge that is kept has an id out of range.
 void sort_edges(const EdgeSort& op);
 
+// Whether the edges need no sort: those into the targets of `offsets` come first, in order and from
+// sources that exist. If so, it has written the offsets.
+bool find_offsets(std::span<const int64_t> sources, std::span<const int64_t> targets,
+                  int64_t num_sources, std::span<int64_t> offsets);
+
 }  // namespace stoker::layers

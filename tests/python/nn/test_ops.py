@@ -14,6 +14,7 @@ from stoker.nn.ops.aggregate import aggregate, aggregate_backward, edge_products
 from stoker.nn.ops.attention import attention, attention_backward
 from stoker.nn.ops.first_layer import first_layer
 from stoker.nn.ops.linear import linear, linear_backward
+from stoker.nn.ops.pair_scores import pair_scores, pair_scores_backward
 from stoker.nn.ops.self_loops import replace_self_loops
 from stoker.nn.ops.sort import sort_edges, sort_on_device
 
@@ -51,6 +52,11 @@ def samples():
         "attention_backward": (
             *(attention_backward, rand(count, 2), rand(count, 2), rand(9, 2, 2)),
             *(None, *edges[:2], 0.2),
+        ),
+        "pair_scores": (pair_scores, leaf(9, 2, 5), leaf(6, 2, 5), leaf(2, 5), *edges, 0.2),
+        "pair_scores_backward": (
+            *(pair_scores_backward, rand(count, 2), rand(9, 2, 5), rand(6, 2, 5), rand(2, 5)),
+            *(*edges[:2], 0.2, True),
         ),
         "activate": (activate, leaf(9, 5), leaf(5), 0.5, SEED),
         "activate_backward": (activate_backward, rand(9, 5), rand(9, 5), 0.5),
@@ -288,3 +294,13 @@ def test_a_gradient_that_has_no_memory_is_zeros():
     x = leaf(5, 8)
     activate(x, None, 0.0, None).sgn().sum().backward()
     assert torch.equal(x.grad, torch.zeros(5, 8))
+
+
+def test_an_operation_that_no_gradient_reaches_gives_none():
+    class Stop(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, grad: None)
+
+    x = leaf(9, 1, 5)
+    out = linear(x, leaf(1, 3, 5), None, False, 0.0, None)
+    assert torch.autograd.grad(Stop.apply(out).sum(), x, allow_unused=True) == (None,)

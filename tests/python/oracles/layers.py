@@ -25,7 +25,7 @@ def twins(name, *arguments, **options):
     with torch.no_grad():
         for parameter in theirs.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
-    ours = getattr(stoker.nn, name)(*arguments, **options)
+    ours = getattr(stoker.nn, name)(*copy.deepcopy(arguments), **options)
     ours.load_state_dict(theirs.state_dict())
     return ours, theirs
 

@@ -14,6 +14,18 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
+def is_plain_call(first: object) -> bool:
+    """Whether this is an ordinary tensor, and nothing compiles, traces or intercepts its use."""
+    return not (
+        torch.compiler.is_dynamo_compiling()
+        or type(first) is not Tensor
+        or first._is_zerotensor()  # Some gradients are zeros that have no memory.
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
 class Operation(Generic[_P, _R]):
     """Decorates a function of positional arguments, the first a tensor, that changes none."""
 
@@ -32,24 +44,23 @@ class Operation(Generic[_P, _R]):
 
         def forward(ctx: Any, *inputs: Any) -> _R:
             output = function(*inputs)
+            ctx.set_materialize_grads(False)
             setup_context(ctx, inputs, output)
             return output
 
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        def unless_unreached(ctx: Any, grad: Tensor | None, *others: None) -> Any:
+            """Only an operation's first output has a gradient."""
+            if grad is None:
+                return (None,) * len(ctx.needs_input_grad)
+            return backward(ctx, grad, *others)
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(unless_unreached)}
         self._differentiable = cast(
             Any, type(self._name, (torch.autograd.Function,), methods)
         ).apply
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if not (
-            torch.compiler.is_dynamo_compiling()
-            or kwargs
-            or type(args[0]) is not Tensor
-            or args[0]._is_zerotensor()  # Some gradients are zeros that have no memory.
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._are_functorch_transforms_active()
-            or torch._C._is_tracing()
-        ):
+        if not kwargs and is_plain_call(args[0]):
             if not torch.is_grad_enabled():
                 return self._function(*args, **kwargs)
             if self._differentiable is not None:

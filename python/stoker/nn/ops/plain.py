@@ -47,6 +47,19 @@ def attention(
     return out
 
 
+def pair_scores(
+    x: Tensor,
+    y: Tensor,
+    att: Tensor,
+    offsets: Tensor,
+    sources: Tensor,
+    targets: Tensor,
+    slope: float,
+) -> Tensor:
+    sums = x[sources.clamp(max=x.size(0) - 1)].float() + y[targets.clamp(max=y.size(0) - 1)]
+    return (F.leaky_relu(sums, slope) * att).sum(2)
+
+
 def scorer(weight: Tensor, att: Tensor) -> Tensor:
     """`att[head] @ weight[head]` for each head."""
     return (att.view(*weight.shape[:2], 1) * weight).sum(1)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from stoker._native import layers
 from stoker.nn.ops.native import read, write
-from stoker.nn.ops.operation import Operation
+from stoker.nn.ops.operation import Operation, is_plain_call
 
 
 @Operation
@@ -39,6 +39,20 @@ def sort_on_device(
     keys, order = torch.where(keep, targets, num_targets).to(key).sort(stable=True)
     offsets = torch.searchsorted(keys, torch.arange(num_targets + 1, dtype=key, device=keys.device))
     return offsets, torch.where(keep, sources, 0)[order], keys.long(), order
+
+
+def offsets_if_sorted(
+    sources: Tensor, targets: Tensor, num_sources: int, num_targets: int
+) -> Tensor | None:
+    """Each target's offset, if the edges are seen to be in order, with any other targets' last.
+
+    A GPU is not asked, as that would need a wait, and neither is a tensor that is being traced.
+    """
+    if not (targets.is_cpu and is_plain_call(targets)):
+        return None
+    offsets = targets.new_empty(num_targets + 1)
+    found = layers.find_offsets(read(sources), read(targets), num_sources, write(offsets))
+    return offsets if found else None
 
 
 def _results(
