@@ -17,6 +17,7 @@ from torch_geometric.data import Data
 import stoker
 from oracles.ranks import on_ranks
 from oracles.simulator import needs_gpu, needs_simulator, recording
+from oracles.typed import TypedSage, seeds_rows, typed_graph
 from stoker.nn.capture.recording import Recording
 from stoker.profiler.tracker import Tracker
 from stoker.sampling.layout import layout_of
@@ -41,6 +42,17 @@ def batches(count=7, fanouts=(4, 3), **options):
     seeds = torch.arange(round(count * SEEDS))
     options = {"batch_size": SEEDS, "seed": 0, "device": "cuda", **options}
     return list(stoker.NeighborLoader(graph(), list(fanouts), seeds, **options))
+
+
+@functools.cache
+def typed_batches():
+    seeds = "user", torch.arange(7 * SEEDS) % 30
+    options = {"batch_size": SEEDS, "seed": 0, "device": "cuda", "disjoint": True}
+    return list(stoker.NeighborLoader(typed_graph(), [3, 2], seeds, **options))
+
+
+def users_loss(call, model, batch):
+    return F.cross_entropy(call(model, batch), batch["user"].y[: batch["user"].batch_size])
 
 
 def sage(**options):
@@ -110,6 +122,32 @@ class Replays(Case):
             model = functools.partial(getattr(stoker.nn, name), *SIZES, **options)
             with self.subTest(name, gather=gather):
                 self.assert_replayed(functools.partial(training, model), batches(gather=gather))
+
+    def test_gatv2_and_gin(self):
+        for name, options in (("GAT", {"heads": 2, "v2": True}), ("GIN", {})):
+            model = functools.partial(getattr(stoker.nn, name), *SIZES, **options)
+            with self.subTest(name):
+                self.assert_replayed(functools.partial(training, model))
+
+    def test_typed_batches(self):
+        for library, call in [
+            (stoker.nn, TypedSage.on_batch),
+            (stoker.nn, seeds_rows),
+            (torch_geometric.nn, seeds_rows),
+        ]:
+            model = functools.partial(TypedSage, library, aggr="sum")
+            make = functools.partial(training, model, functools.partial(users_loss, call))
+            with self.subTest(library.__name__, call=call.__name__):
+                self.assert_replayed(make, typed_batches())
+
+    def test_typed_batches_with_dropout(self):
+        model = functools.partial(TypedSage, dropout=0.3)
+        step = stoker.capture(
+            training(model, functools.partial(users_loss, TypedSage.on_batch)).step
+        )
+        losses = torch.stack([step(batch) for batch in typed_batches()])
+        self.assertEqual((step.why_eager, step.replays), ("", 4))
+        self.assertTrue(losses.isfinite().all())
 
     def test_a_last_hop_that_was_aggregated_before(self):
         for name, aggr, gather in (("GraphSAGE", "mean", False), ("GCN", "gcn", True)):

@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from torch_geometric.data import Data
 
 import stoker
+from oracles.typed import TypedSage, seeds_rows, typed_graph
 from stoker.nn.capture.call import Refusal
 from stoker.nn.capture.padding import PaddedBatch
 from stoker.nn.capture.surroundings import Surroundings
+from stoker.nn.capture.typed_padding import PaddedTypedBatch
 from stoker.sampling.layout import Layout, layout_of
 
 NODES = 3000
@@ -57,6 +59,47 @@ def test_padded_gradients_are_the_unpadded_ones(data, name, layers, gather):
         padded.load(batch, layout)
         assert padded.view().num_nodes > batch.num_nodes
         torch.testing.assert_close(gradients(model, padded.view()), gradients(model, batch))
+
+
+@pytest.mark.parametrize(("name", "options"), [("GAT", {"v2": True, "heads": 2}), ("GIN", {})])
+def test_padding_reaches_no_gradient_of_gatv2_or_gin(kernels, data, name, options):
+    model = getattr(stoker.nn, name)(12, 16, 2, 4, **options)
+    batch = stoker.NeighborLoader(data, [4, 3], device="cpu")(torch.arange(16))
+    padded = PaddedBatch(batch, layout_of(batch))
+    padded.fill(batch, layout_of(batch), loud=True)
+    torch.testing.assert_close(gradients(model, padded.view()), gradients(model, batch))
+
+
+@pytest.mark.parametrize("call", [TypedSage.on_batch, seeds_rows])
+@pytest.mark.parametrize("options", [{"aggr": "sum"}, {"layers": 3}, {"normalize": True}])
+def test_padded_typed_gradients_are_the_unpadded_ones(call, options):
+    def outcome(batch):
+        loss = F.cross_entropy(call(model, batch), batch["user"].y[: batch["user"].batch_size])
+        return loss, torch.autograd.grad(loss, list(model.parameters()), allow_unused=True)
+
+    model = TypedSage(**options)
+    batches = [*stoker.NeighborLoader(typed_graph(), [3, 2], "user", batch_size=10, disjoint=True)]
+    layouts = [*map(PaddedTypedBatch.sizes_of, batches)]
+    assert len(set(map(PaddedTypedBatch.form_of, batches, layouts))) == 1
+    sizes = [tuple(map(max, *(layout[field] for layout in layouts))) for field in (0, 1)]
+    padded = PaddedTypedBatch(batches[0], Layout(*sizes))
+    padded.fill(batches[0], layouts[0], loud=True)
+    for batch, layout in zip(batches, layouts, strict=True):
+        assert padded.holds(layout)
+        padded.load(batch, layout)
+        assert padded.view().num_edges > batch.num_edges and padded.view().validate()
+        torch.testing.assert_close(outcome(padded.view()), outcome(batch))
+
+
+def test_a_typed_batch_that_outgrows_its_room_or_has_no_hops_is_not_held():
+    def batch_of(fanouts, **options):
+        return stoker.NeighborLoader(typed_graph(), fanouts, "user", **options)([0, 1, 2])
+
+    small, sizes_of = batch_of([2, 0]), PaddedTypedBatch.sizes_of
+    padded = PaddedTypedBatch(small, sizes_of(small))
+    assert padded.holds(sizes_of(small)) and not padded.holds(sizes_of(batch_of([2, -1])))
+    with pytest.raises(Refusal, match="not in hops"):
+        sizes_of(batch_of([2, 2], subgraph_type="induced"))
 
 
 def test_a_padded_batch_hides_what_a_replay_could_not_follow(data):

@@ -19,10 +19,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from stoker.nn.capture.call import Call, Refusal
+from stoker.nn.capture.call import Call, Refusal, device_of
 from stoker.nn.capture.check import step_and_check
 from stoker.nn.capture.optimizers import move_counters
-from stoker.nn.capture.padding import form_of, paddable
+from stoker.nn.capture.padding import padding_for
 from stoker.nn.capture.recording import Recording
 from stoker.nn.capture.rehearsal import rehearse, side_effect, surroundings_of
 from stoker.nn.capture.surroundings import Surroundings
@@ -104,10 +104,11 @@ class CapturedStep(Generic[P, R]):
                 self._give_up("it must be given one batch that is on the GPU already")
             return result
         batch = call.batches[0]
+        padding = padding_for(batch)
         try:
-            layout = paddable(batch)
+            layout = padding.sizes_of(batch)
             unset = [weight.grad is None for weight in self._weights]
-            key = form_of(batch, layout), call.form(), *unset
+            key = padding.form_of(batch, layout), call.form(), *unset
         except Refusal as refusal:
             self._give_up(str(refusal))
             return call.run()
@@ -207,7 +208,7 @@ _side_stream = functools.cache(torch.cuda.Stream)
 @contextmanager
 def _aside(call: Call) -> Iterator[torch.device]:
     """The default stream cannot capture, and cuBLAS must have met the one that does."""
-    device = call.batches[0]["edge_index"].device
+    device = device_of(call.batches[0])
     side, main = _side_stream(device), torch.cuda.current_stream(device)
     side.wait_stream(main)
     try:

@@ -42,6 +42,12 @@ class Call:
         )
 
 
+def device_of(batch: Any) -> torch.device:
+    """That of the edges of a batch that can be padded."""
+    device: torch.device = batch.edge_stores[0]["edge_index"].device
+    return device
+
+
 def uses_tf32() -> bool:
     matmul = torch.backends.cuda.matmul
     # Where torch has both settings, reading the older one raises once the newer has been used.

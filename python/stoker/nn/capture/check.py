@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten
 
-from stoker.nn.capture.call import Call, uses_tf32
+from stoker.nn.capture.call import Call, device_of, uses_tf32
 from stoker.nn.capture.recording import Recording, gradients_of, set_gradients
 from stoker.nn.capture.witness import Witness, address
-from stoker.sampling.layout import layout_of
 
 # Relative errors. Padding changes the shapes of matrix products, and so how they round.
 _TOLERANCE, _TF32_TOLERANCE, _HALF_TOLERANCE = 1e-3, 1e-2, 5e-2
@@ -40,7 +39,7 @@ class _Outcome(NamedTuple):
 def step_and_check(recording: Recording, call: Call) -> tuple[Any, str]:
     """Takes the eager step. Returns its result, and why the graph may not replace it, if so."""
     batch, captured = call.batches[0], recording.witness
-    device, layout = batch["edge_index"].device, layout_of(batch)
+    device, layout = device_of(batch), recording.inputs.sizes_of(batch)
     before = _save(recording, device)
     eager = Witness(device, draws=captured.draws)
     with eager.watching():

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_flatten, tree_unflatten
-from torch_geometric.data import Data
+from torch_geometric.data.data import BaseData
 
-from stoker.nn.capture.call import Call, Refusal
+from stoker.nn.capture.call import Call, Refusal, device_of
 from stoker.nn.capture.optimizers import Rates
-from stoker.nn.capture.padding import PaddedBatch
+from stoker.nn.capture.padding import padding_for
 from stoker.nn.capture.witness import Witness, address
 from stoker.profiler.scopes import scope, trackers
 from stoker.sampling.layout import Layout
@@ -26,7 +26,8 @@ class Recording:
     def __init__(
         self, call: Call, largest: Layout, weights: list[Tensor], optimizers: list[Optimizer]
     ) -> None:
-        device = call.batches[0]["edge_index"].device
+        batch = call.batches[0]
+        device = device_of(batch)
         self.weights, self.optimizers = weights, optimizers
         # It also keeps alive every tensor whose address is in the graph.
         self.witness = Witness(device, capturing=True)
@@ -34,7 +35,7 @@ class Recording:
         try:
             torch.cuda.empty_cache()
             reserved = torch.cuda.memory_reserved(device)
-            self.inputs = PaddedBatch(call.batches[0], largest)
+            self.inputs = padding_for(batch)(batch, largest)
             self._rates = Rates(optimizers, device)
             with self._rates.lent(), _capturing(self._graph, device), self.witness.watching():
                 results, self.structure = tree_flatten(call.run(self.inputs.view()))
@@ -65,7 +66,7 @@ class Recording:
             elif new is not old:
                 self._left.append((weight, new))
 
-    def step(self, batch: Data, layout: Layout) -> Any:
+    def step(self, batch: BaseData, layout: Layout) -> Any:
         if trackers:
             self._step_for_the_profiler(batch, layout)
         else:
@@ -86,7 +87,7 @@ class Recording:
             if weight.grad is not left:
                 weight.grad = left
 
-    def _step_for_the_profiler(self, batch: Data, layout: Layout) -> None:
+    def _step_for_the_profiler(self, batch: BaseData, layout: Layout) -> None:
         """No hook fires in a replay. Its time goes to the first stage, and the last ends a step."""
         with scope("forward"):
             self.inputs.load(batch, layout)

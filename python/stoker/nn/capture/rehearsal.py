@@ -56,7 +56,9 @@ def side_effect(changed: str) -> str:
 def surroundings_of(call: Call, optimizers: list[Optimizer]) -> Surroundings:
     others: dict[str, object] = {f"optimizer {n}": each for n, each in enumerate(optimizers)}
     others |= {f"argument {at}": value for at, value in call.others.items()}
-    others |= {f"batch.{key}": value for key, value in call.batches[0] if isinstance(value, Table)}
+    for store in call.batches[0].stores:
+        name = "batch" if store._key is None else f"batch[{store._key!r}]"
+        others |= {f"{name}.{key}": each for key, each in store.items() if isinstance(each, Table)}
     return Surroundings(call.function, others)
 
 
