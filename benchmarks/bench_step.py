@@ -102,6 +102,17 @@ def compare(
     return rows, ours
 
 
+def against_pyg(model: str, name: str, *, blocks: bool) -> list[Row]:
+    """PyG is at its best on CSR blocks where a layer is a sparse product, as attention is not."""
+    ours = run("stoker", model, **_QUICK)
+    theirs = fastest("pyg", model, blocks=blocks, **_SLOW)
+    return [
+        Row(f"{name}: Stoker, gather=False", str(ours)),
+        Row(f"{name}: tuned PyG, {'CSR blocks' if blocks else 'trim_to_layer'}", str(theirs)),
+        Row(f"{name}: Stoker against PyG", f"{theirs.seconds / ours.seconds:.2f}×"),
+    ]
+
+
 def main() -> None:
     sage, steps = compare("sage", "SAGE", _QUICK, over_dgl=2, over_float32=1.8)
     blocks = fastest("pyg", "sage", blocks=True, **_QUICK)
@@ -114,7 +125,9 @@ def main() -> None:
         Row("SAGE: tuned PyG, CSR blocks", str(blocks)),
         speed_up("SAGE: gather=False against CSR blocks", ours, blocks, 2),
     ]
-    print_table(sage + compare("gat", "GAT", _SLOW, over_dgl=4, over_float32=1.6)[0])
+    gat, _ = compare("gat", "GAT", _SLOW, over_dgl=4, over_float32=1.6)
+    others = against_pyg("gatv2", "GATv2", blocks=False) + against_pyg("gin", "GIN", blocks=True)
+    print_table(sage + gat + others)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.resident import status
-from benchmarks.workloads import load
+from benchmarks.workloads import FANOUTS, load
 
 HIDDEN, HEADS, CLASSES = 256, 4, 47
+
+_MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "sage": ("GraphSAGE", {}),
+    "gat": ("GAT", {"heads": HEADS}),
+    "gatv2": ("GAT", {"heads": HEADS, "v2": True}),
+    "gin": ("GIN", {}),
+}
 
 # From a batch to its seeds' logits, their labels, and its number of edges.
 Forward = Callable[[Any], tuple[Tensor, Tensor, int]]
@@ -24,6 +31,12 @@ Forward = Callable[[Any], tuple[Tensor, Tensor, int]]
 def arguments() -> dict[str, Any]:
     given: dict[str, Any] = json.loads(sys.argv[1])
     return given
+
+
+def model_of(library: Any, features: int) -> Any:
+    """The model that the arguments name, from `stoker.nn` or from PyG's."""
+    kind, options = _MODELS[arguments()["model"]]
+    return getattr(library, kind)(features, HIDDEN, len(FANOUTS), CLASSES, **options)
 
 
 def read_graph() -> dict[str, Tensor]:

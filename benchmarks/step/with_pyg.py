@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
-from torch_geometric.nn.models import GAT, GraphSAGE
+from torch_geometric.nn import models
 
-from benchmarks.step.measure import CLASSES, HEADS, HIDDEN, arguments, measure, read_graph
+from benchmarks.step.measure import arguments, measure, model_of, read_graph
 from benchmarks.workloads import BATCH_SIZE, FANOUTS
 
 
@@ -52,8 +52,7 @@ def main() -> None:
         is_sorted=True,
         num_workers=given["workers"],
     )
-    sizes = graph["x"].size(1), HIDDEN, len(FANOUTS), CLASSES
-    model = GAT(*sizes, heads=HEADS) if given["model"] == "gat" else GraphSAGE(*sizes)
+    model = model_of(models, graph["x"].size(1))
     run = on_blocks if given["blocks"] else trimmed
 
     def forward(batch: Any) -> tuple[Tensor, Tensor, int]:

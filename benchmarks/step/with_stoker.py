@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import stoker
-from benchmarks.step.measure import CLASSES, HEADS, HIDDEN, arguments, measure
+from benchmarks.step.measure import CLASSES, HEADS, HIDDEN, arguments, measure, model_of
 from benchmarks.workloads import BATCH_SIZE, FANOUTS
 
 
@@ -39,15 +39,18 @@ def main() -> None:
         labor=given.get("labor", False),
         last_hop=last_hop,
     )
-    sizes = attributes["x"].size(1), HIDDEN, len(FANOUTS), CLASSES
-    gat = given["model"] == "gat"
-    model = stoker.nn.GAT(*sizes, heads=HEADS) if gat else stoker.nn.GraphSAGE(*sizes)
+    features = attributes["x"].size(1)
+    model = model_of(stoker.nn, features)
 
     def forward(batch: Any) -> tuple[Tensor, Tensor, int]:
         with torch.autocast("cpu", torch.bfloat16, given.get("amp", False)):
             return model(batch).float(), batch.y[: batch.batch_size], batch.num_edges
 
-    measure(model, loader, forward, flops=flops(next(iter(loader)), sizes[0], gat))
+    if given["model"] in ("sage", "gat"):
+        work = flops(next(iter(loader)), features, given["model"] == "gat")
+        measure(model, loader, forward, flops=work)
+    else:
+        measure(model, loader, forward)
 
 
 if __name__ == "__main__":

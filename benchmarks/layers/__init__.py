@@ -1,0 +1,1 @@
+"""What `bench_layers` runs in each contestant's environment."""
