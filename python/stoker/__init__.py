@@ -71,11 +71,12 @@ forking.guard_forks()
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(f"stoker.{_HOMES[name]}"), name)
+        globals()[name] = getattr(import_module(f"stoker.{_HOMES[name]}"), name)
+        return globals()[name]
     if name in __all__:
         return import_module(f"stoker.{name}")
     raise AttributeError(f"module 'stoker' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *__all__]
+    return sorted({*globals(), *__all__})

@@ -5,14 +5,12 @@ import operator
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 from torch_geometric.sampler import BaseSampler
-from torch_geometric.sampler.base import NumNeighbors
 
 from stoker._native.engine import loader as native
 from stoker.graph import Graph
@@ -38,13 +36,6 @@ _CALLS = 2**64 - 1
 _TRIALS = (2**64 - 2, 2**64 - 3, 2**64 - 4, 2**64 - 5)
 
 _counting_calls = threading.Lock()  # Not a loader's own, which could not be pickled.
-
-
-@dataclass(frozen=True)
-class SamplerFacts:
-    """Stands where PyG keeps its sampler, for code that reads the fanouts there."""
-
-    num_neighbors: NumNeighbors
 
 
 class Pass(Staged, Iterator[PygData]):
@@ -90,16 +81,18 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
     def _read(
         self, data: Any, asked: dict[str, Any], resources: Resources, sampler: Any
     ) -> tuple[PygData, Any]:
-        """Called first. Gives the graph's attributes, and what stands where PyG keeps its sampler.
+        """Called first. Gives the graph's attributes, and the sampler for PyG to keep.
 
         `asked` has the arguments of `Options`. As in PyG, a `sampler` brings its own instead.
         """
         self._pair = StorePair(*data) if isinstance(data, tuple | list) else None
         data = self._pair.read() if self._pair else data
-        self._foreign = None
+        self._foreign: BaseSampler | None = None
+        self._followed: NeighborSampler | None = None
         if sampler is None:
             self._graph, data = PlacedGraph.read(data, Options(**asked), resources)
-            return data, SamplerFacts(self._graph.rules.options.num_neighbors)
+            self._followed = NeighborSampler._like(self._graph, data)
+            return data, self._followed
         if not isinstance(sampler, BaseSampler):
             raise InputError(
                 f"neighbor_sampler is {sampler!r:.60}, but must be one of PyG's BaseSampler"
@@ -108,7 +101,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
             if asked[name] is not None and asked[name] is not False:
                 raise InputError(f"a neighbor_sampler decides what is sampled; leave out {name}")
         if type(sampler) is NeighborSampler and sampler.sample_direction == "forward":
-            self._graph = sampler.placed_for(resources)
+            self._followed, self._graph = sampler, sampler._follow(None, resources)
             data = data.attributes_to_pyg() if isinstance(data, Graph) else data
             self._graph.source.require_sets_of(data)
         else:
@@ -116,9 +109,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
             self._graph, data = PlacedGraph.read(data, Options([]), resources)
         return data, sampler
 
-    def _use(
-        self, data: Any, seeds: Seeds, seed: int | None, gather: bool, options: dict[str, Any]
-    ) -> None:
+    def _use(self, data: Any, seed: int | None, gather: bool, options: dict[str, Any]) -> None:
         """Called once the `DataLoader` is set up, with the options that it was given."""
         graph = self._graph
         graph.rules.options.require_no_last_hop(
@@ -129,7 +120,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         if self._pair:
             self.data = data
         self._attributes()  # Checks `custom_cls`.
-        self._seeds = seeds
+        self._seeds = self._seeds_for(graph)
         self.gather = gather
         self._seed = None if seed is None else operator.index(seed) % 2**64
         self._shuffle = bool(options.get("shuffle"))
@@ -186,6 +177,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         return whole + bool(rest and not self.drop_last)
 
     def __iter__(self) -> Pass:  # type: ignore[override]
+        self._follow_sampler()
         # Without a seed of its own, a pass depends on torch's generator and on nothing else.
         seed, epoch = self._draw_seed(), 0 if self._seed is None else self._epoch
         self._epoch += 1
@@ -198,6 +190,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
 
     def collate_fn(self, index: Any) -> PygData:
         """One batch for the inputs at these positions; `loader(index)` comes here. Thread-safe."""
+        self._follow_sampler()
         seed, dealer = self._draw_seed(), Dealer(self._graph.join(), self._shares)
         with _counting_calls:
             call, self._calls = self._calls, self._calls + 1
@@ -211,6 +204,19 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
 
     def filter_fn(self, out: PygData) -> PygData:
         return out
+
+    def _seeds_for(self, graph: PlacedGraph) -> Seeds:
+        raise NotImplementedError
+
+    def _follow_sampler(self) -> None:
+        """As in PyG, a change to the sampler's attributes counts from the next pass on."""
+        graph = (
+            self._followed._follow(self._graph, self._graph.resources)
+            if self._followed
+            else self._graph
+        )
+        if graph is not self._graph:
+            self._seeds, self._graph = self._seeds_for(graph), graph
 
     def _attributes(self) -> PygData:
         data: PygData = self._pair.read() if self._pair else self.data

@@ -19,6 +19,7 @@ from stoker.loader.seeds import LinkSeeds
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
+from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.last_hop import LastHop
 from stoker.sampling.options import Resources
 
@@ -87,8 +88,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         }
         resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
         attributes, sampler = self._read(data, asked, resources, neighbor_sampler)
-        graph, source = self._graph, self._graph.source
-        graph.rules.options.require_no_last_hop(exclude_label_edges=exclude_label_edges)
+        source = self._graph.source
         edge_type, edges, own = read_label_edges(source, attributes, edge_label_index)
         labels = read_labels(edge_label, edges)
         pyg.LinkLoader.__init__(
@@ -107,8 +107,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         self.edge_label_index = edge_label_index
         self.input_data.row, self.input_data.col = (derive(_row, edges, end) for end in (0, 1))
         self._label_device = None if labels is None else labels.device
-        wanted = cast(NegativeSampling | None, self.neg_sampling)
-        if strict_negatives and wanted is None:
+        if strict_negatives and self.neg_sampling is None:
             raise InputError("strict_negatives needs negatives; give neg_sampling too")
         if self._foreign and (strict_negatives or exclude_label_edges):
             raise InputError(
@@ -120,14 +119,20 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             real.append(source.topology[edge_type])
         if strict_negatives and not own:
             real.append(build_csc(edges[0], edges[1], source.size_of(edge_type), resources.cores))
-        kind = LinkSeeds(graph, edge_type, wanted, real, exclude_label_edges)
-        if not self._foreign:
-            kind.check_times(edge_label_time is not None)
+        self._edge_type, self._rejected, self._excluding = edge_type, real, exclude_label_edges
         if edge_label_time is not None:
             self.input_data.time = derive(
                 as_times, edge_label_time, "edge_label_time", self._num_inputs, "input edges"
             )
-        self._use(data, kind, seed, gather, kwargs)
+        self._use(data, seed, gather, kwargs)
+
+    def _seeds_for(self, graph: PlacedGraph) -> LinkSeeds:
+        graph.rules.options.require_no_last_hop(exclude_label_edges=self._excluding)
+        wanted = cast(NegativeSampling | None, self.neg_sampling)
+        seeds = LinkSeeds(graph, self._edge_type, wanted, self._rejected, self._excluding)
+        if not self._foreign:
+            seeds.check_times(self.input_data.time is not None)
+        return seeds
 
     def _label(self, batch: PygData, inputs: dict[str, Any], device: torch.device | None) -> None:
         if (labels := inputs.get("edge_label")) is not None:

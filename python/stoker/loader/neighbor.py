@@ -17,6 +17,7 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.pickling import derive
 from stoker.runtime.tensors import as_ids, as_tensor, check_ids
+from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.last_hop import LastHop
 from stoker.sampling.options import Resources
 
@@ -93,7 +94,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         }
         resources = Resources(device, threads, prefetch, memory, gpu_memory, distributed)
         attributes, sampler = self._read(data, asked, resources, neighbor_sampler)
-        graph, source = self._graph, self._graph.source
+        source = self._graph.source
         seed_type, seeds = _read_input_nodes(source, input_nodes)
         pyg.NodeLoader.__init__(
             self,
@@ -110,15 +111,18 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
             if kwargs.get("input_id") is None:
                 self.input_data.input_id = self.input_data.node
         self.input_nodes = input_nodes
-        kind = NodeSeeds(graph, seed_type)
-        if not self._foreign:
-            kind.check_times(input_time is not None)
         if input_time is not None:
             self.input_data.time = derive(
                 as_times, input_time, "input_time", self._num_inputs, "input nodes"
             )
         self.input_time = input_time
-        self._use(data, kind, seed, gather, kwargs)
+        self._use(data, seed, gather, kwargs)
+
+    def _seeds_for(self, graph: PlacedGraph) -> NodeSeeds:
+        seeds = NodeSeeds(graph, self.input_data.input_type)
+        if not self._foreign:
+            seeds.check_times(self.input_data.time is not None)
+        return seeds
 
 
 def _read_input_nodes(source: Source, input_nodes: Any) -> tuple[str, Tensor]:

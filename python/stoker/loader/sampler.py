@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,13 +26,16 @@ from stoker.loader.seeds import LinkSeeds, NodeSeeds, Seeds
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
 from stoker.runtime.tensors import as_ids, check_ids
+from stoker.sampling.edges import DrawnEdges
 from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.options import Options, Resources
+from stoker.sampling.rules import rules_for
 
-_OPTIONS = [field.name for field in fields(Options) if field.name != "last_hop"]
+_OPTIONS = [field.name for field in fields(Options)]
+_ON_THE_CPU = Resources()
 
 
-class NeighborSampler(Portable, BaseSampler):
+class NeighborSampler(BaseSampler, Portable):
     """Takes PyG's arguments with PyG's meaning, for `NodeLoader`, `LinkLoader` and Lightning.
 
     It samples on the CPU, on the thread that calls it, with draws from torch's generator. Setting
@@ -84,10 +87,21 @@ class NeighborSampler(Portable, BaseSampler):
         vars(self).update({name: getattr(options, name) for name in _OPTIONS})
         self._backward = sample_direction == "backward"
         graph = StorePair(*data).read() if isinstance(data, tuple | list) else data
-        self._graph, self._data = PlacedGraph.read(
-            _turned(graph) if self._backward else graph, self._options(), Resources()
-        )
-        self._bare = self._without_attributes()
+        graph = _turned(graph) if self._backward else graph
+        self._share(*PlacedGraph.read(graph, self._options(), _ON_THE_CPU))
+
+    @classmethod
+    def _like(cls, graph: PlacedGraph, data: PygData) -> Self:
+        """The sampler that a loader shows as its own."""
+        self = cls.__new__(cls)
+        vars(self).update({name: getattr(graph.rules.options, name) for name in _OPTIONS})
+        self._backward = False
+        self._share(graph, data)
+        return self
+
+    def _share(self, graph: PlacedGraph, data: PygData) -> None:
+        self._source, self._edges, self._data = graph.source, graph.edges, data
+        self._placed: tuple[PlacedGraph, PygData] | None = None
         self._links: LinkSeeds | None = None  # Kept, as its negatives take a pass over the nodes.
 
     @property
@@ -96,24 +110,24 @@ class NeighborSampler(Portable, BaseSampler):
 
     @property
     def is_hetero(self) -> bool:
-        return self._graph.source.heterogeneous
+        return self._source.heterogeneous
 
     @property
     def is_temporal(self) -> bool:
         return self._options().timed
 
     def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> Output:
-        graph = self._current()
+        graph, bare = self._current()
         seeds = NodeSeeds(graph, index.input_type)
         seeds.check_times(index.time is not None)
         given = copy.copy(index)
         given.node = self._ids(index.node, "node", index.input_type)
-        return self._sample(graph, seeds, given, len(given.node))
+        return self._sample(graph, bare, seeds, given, len(given.node))
 
     def sample_from_edges(
         self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
     ) -> Output:
-        graph, links = self._current(), self._links
+        (graph, bare), links = self._current(), self._links
         edge_type = index.input_type or graph.source.edge_types[0]
         if links is None or not links.are_for(graph, edge_type, neg_sampling):
             links = self._links = LinkSeeds(graph, edge_type, neg_sampling, [])
@@ -121,27 +135,35 @@ class NeighborSampler(Portable, BaseSampler):
         given = copy.copy(index)
         given.row = self._ids(index.row, "row", edge_type[0])
         given.col = self._ids(index.col, "col", edge_type[2])
-        return self._sample(graph, links, given, len(given.row))
+        return self._sample(graph, bare, links, given, len(given.row))
 
-    def placed_for(self, resources: Resources) -> PlacedGraph:
-        """For a loader of Stoker's that samples as this does now, from the same edges."""
-        return self._graph.varied(self._data, self._options(), resources)
+    def _follow(self, graph: PlacedGraph | None, resources: Resources) -> PlacedGraph:
+        """`graph` if it samples as this does now, or else one that does, from the same edges."""
+        options = self._options()
+        if graph is not None and graph.rules.options == options:
+            return graph
+        rules = rules_for(self._source, options)
+        if not self._edges.suit(options):
+            self._edges = DrawnEdges.of(self._source, self._data, options, resources.cores)
+        return PlacedGraph(self._source, self._edges, rules, resources)
 
-    def _sample(self, graph: PlacedGraph, seeds: Seeds, given: Any, count: int) -> Output:
+    def _sample(
+        self, graph: PlacedGraph, bare: PygData, seeds: Seeds, given: Any, count: int
+    ) -> Output:
         if given.time is not None:
             given.time = as_times(given.time, "time", count, "inputs")
         request = seeds.request(given, key=int(torch.randint(2**62, (), device="cpu")))
-        sample = graph.sampler(self._bare, gather=True).sample(request)
+        sample = graph.sampler(bare, gather=True).sample(request)
         seeds.regroup(sample)
         output = output_of(sample, graph.source, seeds.fields)
         return _turned_back(output) if self._backward else output
 
     def _ids(self, values: Any, name: str, node_type: str | None) -> Tensor:
-        source, ids = self._graph.source, as_ids(values, name).contiguous()
+        source, ids = self._source, as_ids(values, name).contiguous()
         check_ids(
             ids,
             name,
-            self._graph.rules.num_nodes[source.node_set_of(node_type)],
+            source.num_nodes[source.node_types[source.node_set_of(node_type)]],
             "the graph",
             "nodes",
         )
@@ -155,13 +177,16 @@ class NeighborSampler(Portable, BaseSampler):
             options.num_neighbors = NumNeighbors(turned, fanouts.default)
         return options
 
-    def _current(self) -> PlacedGraph:
-        if self._options() != self._graph.rules.options:
-            self._graph = self.placed_for(self._graph.resources)
-        return self._graph
+    def _current(self) -> tuple[PlacedGraph, PygData]:
+        """The graph, and an object for it that has no attributes to gather."""
+        before, bare = self._placed or (None, self._without_attributes())
+        graph = self._follow(before, _ON_THE_CPU)
+        graph.rules.options.require_no_last_hop(node_sampler=True)
+        self._placed = graph, bare
+        return graph, bare
 
     def _without_attributes(self) -> PygData:
-        source = self._graph.source
+        source = self._source
         data = HeteroData() if source.heterogeneous else Data()
         source.edge_stores(data)
         for store, count in zip(source.node_stores(data), source.num_nodes.values(), strict=True):

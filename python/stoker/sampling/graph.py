@@ -52,13 +52,6 @@ class PlacedGraph(Portable):
             source, DrawnEdges.of(source, data, options, resources.cores), rules, resources
         ), data
 
-    def varied(self, data: PygData, options: Options, resources: Resources) -> "PlacedGraph":
-        """The same edges, sampled in another way or by other means."""
-        rules, edges = rules_for(self.source, options), self.edges
-        if not edges.suit(options):
-            edges = DrawnEdges.of(self.source, data, options, resources.cores)
-        return PlacedGraph(self.source, edges, rules, resources)
-
     def _begin(self, source: Source, edges: DrawnEdges, rules: Rules, resources: Resources) -> None:
         self.source = source
         self.edges = edges

@@ -144,6 +144,14 @@ def test_loaders_share_a_samplers_edges_and_take_its_arguments(monkeypatch):
         NeighborLoader(random_data(0, 9, 20), [9], **options)
 
 
+def test_a_loader_follows_changes_to_its_own_sampler():
+    data = random_data(0)
+    loader = NeighborLoader(data, [1], batch_size=9)
+    loader.node_sampler.num_neighbors = [3, 2]
+    for each in loader, pyg.NodeLoader(data, loader.node_sampler, batch_size=9):
+        assert_follows_contract(next(iter(each)), data, range(9), [3, 2])
+
+
 class Backwards(pyg_sampler.BaseSampler):
     """A user's sampler, which numbers edges from the last and gives no counts."""
 
