@@ -19,3 +19,5 @@ foreach(name IN ITEMS engine layers telemetry)
   target_link_options(native_${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
   install(TARGETS native_${name} LIBRARY DESTINATION stoker/_native)
 endforeach()
+# nanobind compiles for size, but these have loops over every tensor of a batch.
+set_source_files_properties(engine/collate.cpp engine/exported.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <chrono>
-#include <deque>
+#include <list>
 #include <numeric>
 
 #include "arrays.h"
+#include "core/prefetch.h"
 #include "core/stopwatch.h"
 #include "core/task_queue.h"
+#include "engine/exported.h"
 #include "engine/parts.h"
 
 namespace stoker::bindings {
@@ -18,68 +20,89 @@ namespace {
 
 using Numbers = HostArray<const int64_t>;
 
-// A tensor's memory as DLPack describes it. nanobind's own import goes through Python code, which
-// takes longer than PyG needs to collate the tensor.
-class Exported {
- public:
-  // Nothing but for a dense, real `torch.Tensor` on the CPU that needs no gradient.
-  static std::optional<Exported> of(nb::handle value) {
-    // Never released, as they may outlive the interpreter.
-    static const nb::handle kTensor =
-        nb::getattr(nb::module_::import_("torch"), "Tensor").release();
-    static const nb::handle kExport =
-        nb::getattr(nb::module_::import_("torch.utils.dlpack"), "to_dlpack").release();
-    static const nb::handle kRequiresGrad = PyUnicode_InternFromString("requires_grad");
-    if (!value.type().is(kTensor) || nb::getattr(value, kRequiresGrad).is(Py_True)) return {};
-    nb::object capsule = nb::steal(PyObject_CallOneArg(kExport.ptr(), value.ptr()));
-    if (!capsule.is_valid()) {  // It is sparse, nested or quantised.
-      PyErr_Clear();
-      return {};
+// The graphs of a shuffled batch lie all over the heap, a dozen pointers deep. So each level is
+// read for all of them in turn, while that of a graph so many places ahead is on its way.
+constexpr size_t kAhead = 6;
+
+std::span<PyObject* const> items_of(const nb::list& list) {
+  return {PySequence_Fast_ITEMS(list.ptr()), list.size()};
+}
+
+void prefetch_entries(std::span<PyObject* const> dicts, size_t at) {
+  if (at + 2 * kAhead < dicts.size()) prefetch_bytes(dicts[at + 2 * kAhead], 128);
+  if (at + kAhead >= dicts.size() || !PyDict_CheckExact(dicts[at + kAhead])) return;
+  const auto* const dict = reinterpret_cast<const PyDictObject*>(dicts[at + kAhead]);
+  prefetch_bytes(dict->ma_keys, 192);
+  if (dict->ma_values != nullptr) __builtin_prefetch(dict->ma_values);
+}
+
+nb::list list_of(std::span<PyObject* const> items) {
+  auto list = nb::steal<nb::list>(PyList_New(std::ssize(items)));
+  if (!list.is_valid()) throw nb::python_error();
+  for (Py_ssize_t at = 0; PyObject* const item : items) {
+    PyList_SET_ITEM(list.ptr(), at++, Py_NewRef(item));
+  }
+  return list;
+}
+
+// `vars(object)[name]` for each object.
+nb::list fields_of(const nb::list& objects, const nb::str& name) {
+  std::vector<PyObject*> found;  // Their owners keep them alive.
+  found.reserve(objects.size());
+  for (const nb::handle object : objects) {
+    const nb::object dict = nb::steal(PyObject_GenericGetDict(object.ptr(), nullptr));
+    if (!dict.is_valid()) throw nb::python_error();
+    found.push_back(dict.ptr());
+  }
+  for (size_t at = 0; at < found.size(); ++at) {
+    prefetch_entries(found, at);
+    found[at] = PyDict_GetItem(found[at], name.ptr());
+    if (found[at] == nullptr) throw nb::key_error(name.c_str());
+    prefetch_bytes(reinterpret_cast<const char*>(found[at]) - 32, 128);  // With its dict's address.
+  }
+  return list_of(found);
+}
+
+// By key, every mapping's value. Nothing unless they have the same keys in the same order.
+std::optional<nb::dict> columns_of(const nb::list& mappings) {
+  const std::span<PyObject* const> rows = items_of(mappings);
+  const nb::list names = nb::cast<nb::dict>(mappings[0]).keys();
+  const std::span<PyObject* const> keys = items_of(names);
+  std::vector<PyObject*> cells(keys.size() * rows.size());
+  for (size_t row = 0; row < rows.size(); ++row) {
+    prefetch_entries(rows, row);
+    if (!PyDict_CheckExact(rows[row]) || PyDict_GET_SIZE(rows[row]) != std::ssize(keys)) return {};
+    Py_ssize_t place = 0;
+    for (size_t column = 0; column < keys.size(); ++column) {
+      PyObject* key = nullptr;
+      PyObject*& cell = cells[column * rows.size() + row];
+      PyDict_Next(rows[row], &place, &key, &cell);
+      __builtin_prefetch(cell);
+      if (key == keys[column]) continue;
+      const bool are_text = PyUnicode_Check(key) && PyUnicode_Check(keys[column]);
+      if (!are_text || PyUnicode_Compare(key, keys[column]) != 0) return {};
     }
-    Exported exported(std::move(capsule));
-    if (exported->device.device_type != nb::device::cpu::value) return {};
-    if (exported.holds(nb::dlpack::dtype_code::Complex)) return {};
-    return exported;
   }
-
-  const nb::dlpack::dltensor* operator->() const { return tensor_; }
-  std::span<const int64_t> shape() const { return {tensor_->shape, dims()}; }
-
-  std::optional<Piece> piece(std::optional<size_t> dim) const {
-    return piece_of(static_cast<const std::byte*>(tensor_->data) + tensor_->byte_offset, shape(),
-                    {tensor_->strides, dims()}, dim, tensor_->dtype.bits / 8);
+  std::vector<nb::list> columns;
+  for (size_t column = 0; column < keys.size(); ++column) {
+    columns.push_back(list_of(std::span(cells).subspan(column * rows.size(), rows.size())));
   }
-
-  // Torch negates the imaginary part of a conjugate lazily, and DLPack does not tell.
-  bool may_be_negated() const {
-    return holds(nb::dlpack::dtype_code::Float) && dims() > 0 && tensor_->strides[dims() - 1] > 1;
-  }
-
- private:
-  explicit Exported(nb::object capsule)
-      : capsule_(std::move(capsule)),
-        tensor_(
-            static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule_.ptr(), "dltensor"))) {
-    if (tensor_ == nullptr) throw nb::python_error();
-  }
-
-  size_t dims() const { return tensor_->ndim; }
-  bool holds(nb::dlpack::dtype_code code) const {
-    return tensor_->dtype.code == static_cast<uint8_t>(code);
-  }
-
-  nb::object capsule_;
-  const nb::dlpack::dltensor* tensor_;
-};
+  nb::dict by_key;
+  for (size_t column = 0; column < keys.size(); ++column)
+    by_key[nb::handle(keys[column])] = columns[column];
+  return by_key;
+}
 
 // One attribute of a batch's graphs. Holds the tensors that it points into.
 class Pieces {
  public:
   static std::optional<Pieces> of_tensors(const nb::list& tensors, std::optional<size_t> dim) {
     std::optional<Pieces> pieces = like(tensors[0], dim, tensors.size());
-    size_t at = 0;
-    for (const nb::handle tensor : tensors) {
-      if (!pieces || !pieces->set(at++, tensor)) return {};
+    const std::span<PyObject* const> items = items_of(tensors);
+    for (size_t at = 0; at < items.size(); ++at) {
+      Exported::prefetch(items.subspan(at));
+      if (!pieces || !pieces->set(at, items[at])) return {};
+      prefetch_to_l2(pieces->pieces_[at].data);
     }
     return pieces;
   }
@@ -90,7 +113,7 @@ class Pieces {
     const std::optional<Piece> all = pieces ? pieces->hold(whole) : std::nullopt;
     const std::optional<Exported> ends = Exported::of(offsets);
     if (!pieces || !all || !ends) return {};
-    if ((*ends)->dtype != nb::dtype<int64_t>() || (*ends)->ndim != 1) return {};
+    if (ends->dtype() != nb::dtype<int64_t>() || ends->shape().size() != 1) return {};
     const std::optional<Piece> list = ends->piece(0);
     if (!list || list->unit_stride != sizeof(int64_t)) return {};
     const auto* const offset = reinterpret_cast<const int64_t*>(list->data);
@@ -139,7 +162,7 @@ class Pieces {
     const std::optional<Exported> example = Exported::of(tensor);
     if (!example || (dim && *dim >= example->shape().size())) return {};
     Pieces pieces;
-    pieces.dtype_ = (*example)->dtype;
+    pieces.dtype_ = example->dtype();
     pieces.shape_.assign(example->shape().begin(), example->shape().end());
     pieces.dim_ = dim;
     pieces.pieces_.resize(count);
@@ -149,7 +172,7 @@ class Pieces {
 
   bool fits(const Exported& tensor) const {
     const std::span<const int64_t> shape = tensor.shape();
-    if (tensor->dtype != dtype_ || shape.size() != shape_.size()) return false;
+    if (tensor.dtype() != dtype_ || shape.size() != shape_.size()) return false;
     for (size_t dim = 0; dim < shape.size(); ++dim) {
       if (dim != dim_ && shape[dim] != shape_[dim]) return false;
     }
@@ -272,7 +295,7 @@ class Background {
     }
   };
 
-  std::deque<Task> under_way_;
+  std::list<Task> under_way_;
   TaskQueue tasks_;  // Last, so that its threads stop first.
 };
 
@@ -294,6 +317,9 @@ void stoker::bindings::bind_collate(nb::module_& m) {
       .value("INT32", Shift::kInt32)
       .value("INT64", Shift::kInt64)
       .value("INT32_TO_INT64", Shift::kInt32ToInt64);
+
+  m.def("fields_of", &fields_of, "objects"_a, "name"_a);
+  m.def("columns_of", &columns_of, "mappings"_a);
 
   nb::class_<Pieces>(m, "Pieces")
       .def_static("of_tensors", &Pieces::of_tensors, "tensors"_a, "dim"_a.none())

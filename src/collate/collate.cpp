@@ -10,9 +10,9 @@ namespace stoker {
 namespace {
 
 // A shuffled batch's pieces are a few lines each, too short for the hardware to see them coming.
-constexpr size_t kPiecesAhead = 4;
+constexpr size_t kPiecesAhead = 3;
 constexpr int64_t kLine = 64;
-constexpr int64_t kMostPrefetched = 16 * kLine;
+constexpr int64_t kMostPrefetched = 64 * kLine;
 
 // The one stride that walks these dimensions in order, if any does; `usual` if there is no step.
 std::optional<int64_t> common_stride(std::span<const int64_t> shape,
@@ -81,6 +81,7 @@ std::optional<Piece> piece_of(const void* data, std::span<const int64_t> shape,
                               int64_t element_bytes) {
   Piece piece{static_cast<const std::byte*>(data), dim ? shape[*dim] : 1};
   if (std::ranges::find(shape, 0) != shape.end()) return piece;
+  if (data == nullptr) return {};
   const size_t before = dim.value_or(0);
   const size_t after = dim ? *dim + 1 : 0;
   const auto run_stride = common_stride(shape.first(before), strides.first(before), 0);

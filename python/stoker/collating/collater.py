@@ -13,7 +13,7 @@ from stoker.collating.sources import graphs_in
 from stoker.runtime.stages import BatchStages
 
 
-class Collater(dataloader.Collater):  # type: ignore[misc]
+class Collater(dataloader.Collater):
     """A loader's `collate_fn`. PyG's brings it the graphs inside tuples and dicts too."""
 
     def __call__(self, batch: Sequence[Any]) -> Any:
@@ -24,7 +24,7 @@ class Collater(dataloader.Collater):  # type: ignore[misc]
         return draft.finish(BatchStages())
 
     def by_pyg(self, batch: Sequence[Any]) -> Any:
-        return super().__call__(batch)
+        return super().__call__(list(batch))
 
     def draft(self, graphs: Graphs | None, destination: Destination) -> Draft | str:
         """Or why there can be none."""

@@ -1,13 +1,17 @@
 """The memory that a batch is written to, and its way from there to the consumer."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import methodcaller
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 from torch.utils.data._utils.pin_memory import pin_memory
+from torch_geometric.data.data import BaseData
 from torch_geometric.data.storage import recursive_apply
 
 from stoker.runtime.gpu import Gpu
@@ -53,7 +57,7 @@ class Host:
     def adopt(self, value: Any) -> Any:
         """Moves what was made elsewhere."""
         if self._named:
-            value = recursive_apply(value, lambda each: each.to("cpu"))
+            value = _moved(value, torch.device("cpu"))
         return pin_memory(value) if self._pinned else value
 
 
@@ -87,24 +91,35 @@ class OnGpu:
         return tensors
 
     def adopt(self, value: Any) -> Any:
-        return recursive_apply(value, lambda each: each.to(self._gpu.device, non_blocking=True))
+        return _moved(value, self._gpu.device)
 
     def _upload(self, staging: Tensor, cost: BatchStages) -> Tensor:
         """Torch reuses the pinned buffer only once the copy has run."""
-        gpu, timed = self._gpu, bool(observers)
-        if staging.nbytes < _WORTH_A_SIDE_STREAM and not timed:
+        gpu, timed, aside = self._gpu, bool(observers), staging.nbytes >= _WORTH_A_SIDE_STREAM
+        if not (timed or aside):
             return gpu.upload_pinned(staging)
-        with gpu.aside():  # So it overlaps the steps that are still queued.
+        with gpu.aside() if aside else nullcontext():  # There it overlaps the steps still queued.
             began = gpu.mark(timed) if timed else None
             arrived = gpu.upload_pinned(staging)
             ready = gpu.mark(timed)
-        gpu.hand_over([arrived], ready)
+        if aside:
+            gpu.hand_over([arrived], ready)
         if began:
             cost.stages["copy"] = Stage(staging.nbytes, events=(began, ready))
         return arrived
 
 
 Destination = Host | OnGpu
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    move = methodcaller("to", device, non_blocking=device.type == "cuda")
+
+    def move_leaf(leaf: Any) -> Any:
+        # PyG's function would take a graph that does not fit for something that cannot be moved.
+        return move(leaf) if isinstance(leaf, BaseData) else recursive_apply(leaf, move)
+
+    return tree_map(move_leaf, value)
 
 
 def _offsets(outputs: list[Output]) -> list[int]:

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from operator import attrgetter, itemgetter
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
-from torch_geometric.data import Data, InMemoryDataset
+from torch_geometric.data import InMemoryDataset
 from torch_geometric.data.storage import BaseStorage
 
-from stoker._native.engine.collate import Pieces
+from stoker._native.engine.collate import Pieces, columns_of, fields_of
 from stoker.graph.source import PygData
 from stoker.sampling.placed.watch import mark
 
 StoreKey = str | tuple[str, str, str] | None
 """A node type, an edge type, or None for what belongs to the whole graph."""
+
+
+class _Table(NamedTuple):
+    mappings: list[dict[str, Any]]
+    columns: dict[str, list[Any]] | None
+    """The same by attribute, if all graphs have the same ones in the same order."""
 
 
 class Graphs:
@@ -25,24 +31,25 @@ class Graphs:
         self.objects = objects
         self.size = len(objects)
         self.first = objects[0]
-        self._mappings: dict[StoreKey, list[dict[str, Any]]] = {}
+        self._tables: dict[StoreKey, _Table] = {}
 
-    def stores(self, store: StoreKey) -> list[BaseStorage]:
+    def stores(self, store: StoreKey) -> list[Any]:
         return _stores(self.objects, store)
 
     def keys(self, store: StoreKey) -> tuple[str, ...]:
         """Those of the first graph, which are the ones that a batch has."""
-        return tuple(self._mappings_of(store)[0])
+        return tuple(self._table(store).mappings[0])
 
     def have_same_keys(self, store: StoreKey) -> bool:
-        return list(map(tuple, self._mappings_of(store))).count(self.keys(store)) == self.size
+        return self._table(store).columns is not None
 
     def example(self, store: StoreKey, key: str) -> Any:
         """A value of the first graph's type; if a tensor, also of its dtype and dimensions."""
-        return self._mappings_of(store)[0][key]
+        return self._table(store).mappings[0][key]
 
     def values(self, store: StoreKey, key: str) -> list[Any]:
-        return list(map(itemgetter(key), self._mappings_of(store)))
+        mappings, columns = self._table(store)
+        return columns[key] if columns else list(map(itemgetter(key), mappings))
 
     def pieces(self, store: StoreKey, key: str, dim: int | None) -> Pieces | None:
         """None unless all are ordinary tensors that differ only along `dim`."""
@@ -58,10 +65,11 @@ class Graphs:
         marks.note_graphs(self.objects)
         return marks
 
-    def _mappings_of(self, store: StoreKey) -> list[dict[str, Any]]:
-        if store not in self._mappings:
-            self._mappings[store] = list(map(attrgetter("_mapping"), self.stores(store)))
-        return self._mappings[store]
+    def _table(self, store: StoreKey) -> _Table:
+        if store not in self._tables:
+            mappings = fields_of(self.stores(store), "_mapping")
+            self._tables[store] = _Table(mappings, columns_of(mappings))
+        return self._tables[store]
 
 
 class Slices(Graphs):
@@ -71,14 +79,14 @@ class Slices(Graphs):
     one. So those are read too, and the others are only made if `objects` is needed.
     """
 
-    def __init__(self, dataset: InMemoryDataset, rows: list[int]) -> None:
+    def __init__(self, dataset: Any, rows: list[int]) -> None:
         self.size = len(rows)
         self.first = dataset._data
-        self._mappings = {}
+        self._tables = {}
         self._dataset = dataset
         self._rows = rows
         self._row_array = np.array(rows, np.int64)
-        kept = list(map(cache.__getitem__, rows)) if (cache := _cache(dataset)) else []
+        kept = kept_graphs(dataset, rows)
         self._places = [at for at, graph in enumerate(kept) if graph is not None]
         self._kept = Graphs([kept[at] for at in self._places]) if self._places else None
         self._columns = {store._key: self._read(store) for store in self.first.stores}
@@ -153,13 +161,10 @@ class Slices(Graphs):
             if store._key is not None or key in packed:
                 whole = packed[key]
                 is_list = type(whole) is list and isinstance(offsets, Tensor)
-                columns[key] = self._pick(whole) if is_list else (whole, offsets)
+                columns[key] = select(whole, self._rows) if is_list else (whole, offsets)
         if "_num_nodes" in vars(store):
-            columns["num_nodes"] = self._pick(store._num_nodes)
+            columns["num_nodes"] = select(store._num_nodes, self._rows)
         return columns
-
-    def _pick(self, values: Sequence[Any]) -> list[Any]:
-        return list(map(values.__getitem__, self._rows))
 
     def _are_alike(self) -> bool:
         for columns in self._columns.values():
@@ -201,27 +206,27 @@ class Marks:
                 self.note_values(list(store._mapping.values()))
 
 
-def graphs_at(dataset: InMemoryDataset, rows: list[int]) -> list[PygData]:
-    """As `dataset.get` gives them, but without its copies: they are only to be read."""
-    cache = _cache(dataset)
-    if not cache:
-        return list(map(dataset.get, rows))
-    return [dataset.get(row) if (graph := cache[row]) is None else graph for row in rows]
+def kept_graphs(dataset: InMemoryDataset, rows: list[int]) -> list[Any]:
+    """Those that the data set has made before. It gives out copies, so only read them."""
+    cache = vars(dataset).get("_data_list")
+    return select(cache, rows) if cache else [None] * len(rows)
 
 
-def are_all_kept(dataset: InMemoryDataset, rows: list[int]) -> bool:
-    cache = _cache(dataset)
-    return cache is not None and all(cache[row] is not None for row in rows)
+def graphs_at(dataset: InMemoryDataset, rows: list[int]) -> list[Any]:
+    kept = zip(rows, kept_graphs(dataset, rows), strict=True)
+    return [dataset.get(row) if graph is None else graph for row, graph in kept]
 
 
-def _cache(dataset: InMemoryDataset) -> list[PygData | None] | None:
-    return vars(dataset).get("_data_list")
+def select(values: Any, rows: list[int]) -> list[Any]:
+    return list(itemgetter(*rows)(values)) if len(rows) > 1 else [values[row] for row in rows]
 
 
 def _stores(graphs: list[PygData], store: StoreKey) -> list[BaseStorage]:
-    if isinstance(graphs[0], Data):
-        return list(map(attrgetter("_store"), graphs))
+    if "_store" in vars(graphs[0]):
+        return fields_of(graphs, "_store")
     if store is None:
-        return list(map(attrgetter("_global_store"), graphs))
-    by_type = attrgetter("_node_store_dict" if isinstance(store, str) else "_edge_store_dict")
-    return list(map(itemgetter(store), map(by_type, graphs)))
+        return fields_of(graphs, "_global_store")
+    by_type = fields_of(
+        graphs, "_node_store_dict" if isinstance(store, str) else "_edge_store_dict"
+    )
+    return list(map(itemgetter(store), by_type))

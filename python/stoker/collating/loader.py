@@ -17,10 +17,9 @@ from stoker.runtime.stages import StagedLoader
 from stoker.sampling.options import Resources
 
 _USUAL_THREADS = 4  # They copy faster than one consumer can take batches.
-_GRAPHS_TO_TRY = 2
 
 
-class DataLoader(StagedLoader, dataloader.DataLoader):  # type: ignore[misc]
+class DataLoader(StagedLoader, dataloader.DataLoader):
     """PyG's `DataLoader`, with the same batches in the same order, collated in C++.
 
     It reads the graphs where the data set keeps them, so it sees every change to them.
@@ -37,11 +36,14 @@ class DataLoader(StagedLoader, dataloader.DataLoader):  # type: ignore[misc]
             there is a reason `why_not_packed`.
     """
 
+    dataset: Any
+    collate_fn: Collater
+
     def __init__(
         self,
         dataset: Any,
-        batch_size: int | None = 1,
-        shuffle: bool | None = False,
+        batch_size: int = 1,
+        shuffle: bool = False,
         follow_batch: list[str] | None = None,
         exclude_keys: list[str] | None = None,
         *,
@@ -49,7 +51,7 @@ class DataLoader(StagedLoader, dataloader.DataLoader):  # type: ignore[misc]
         threads: int | None = None,
         **kwargs: Any,
     ) -> None:
-        Resources(device, threads)
+        Resources(device, threads)  # Checks them.
         super().__init__(dataset, batch_size, shuffle, follow_batch, exclude_keys, **kwargs)
         self.collate_fn = Collater(dataset, follow_batch, exclude_keys)
         self.device = device
@@ -65,16 +67,19 @@ class DataLoader(StagedLoader, dataloader.DataLoader):  # type: ignore[misc]
     def why_not_packed(self) -> str:
         """Why a batch takes Python for each of its graphs; empty if it does not.
 
-        It judges by the data set and its first two graphs, and runs no transform.
+        It judges by the data set and its first graph, and runs no transform.
         """
         if why := self._why_torchs() or why_fetched(self.dataset):
             return why
-        if not (count := min(len(self.dataset), _GRAPHS_TO_TRY)):
+        if len(self.dataset) == 0:
             return ""
-        draft = self.collate_fn.draft(held_graphs(self.dataset, range(count)), Host())
+        try:
+            draft = self.collate_fn.draft(held_graphs(self.dataset, [0]), Host())
+        except Exception as error:  # It is for a pass to raise, if one comes to this graph.
+            return f"the first graph cannot be collated: {error}"
         return draft if isinstance(draft, str) else draft.why
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         destination = self._destination()
         if self._why_torchs() or (self.num_workers and self.why_not_packed):
             batches: Iterator[Any] = super().__iter__()

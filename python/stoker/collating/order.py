@@ -23,8 +23,8 @@ _DECIDED_AT_ONCE = (
 class Order(Iterator[tuple[int, Any]]):
     """Gives each batch's number and indices."""
 
-    def __init__(self, loader: data.DataLoader[Any], is_first: bool) -> None:
-        self._sampler: Any = loader.batch_sampler
+    def __init__(self, loader: Any, is_first: bool) -> None:
+        self._sampler = loader.batch_sampler
         # Torch seeds its workers even if there are none, and with some begins the sampler again.
         self._batches = enumerate(self._sampler)
         if is_first or not loader.persistent_workers:

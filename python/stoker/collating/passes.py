@@ -20,6 +20,7 @@ from stoker.runtime.stages import BatchStages, Stage, Staged, observers
 _QUEUE_BYTES = 256 << 20
 # For each graph that is an object of its own, checking for changes takes as long as copying this.
 _CHECK_BYTES = 128 << 10
+_HAND_OVER_CHECKS = 8  # Handing a batch to a thread and taking it back costs as much as so many.
 
 
 @dataclass(slots=True)
@@ -59,7 +60,7 @@ class Pass(Staged, Iterator[Any]):
             batch, draft = self._make(indices, graphs, cost)
         else:
             batch = draft.finish(cost)
-        if graphs and draft and not draft.why and draft.nbytes > graphs.listed * _CHECK_BYTES:
+        if graphs and draft and _is_worth_a_thread(graphs, draft):
             self._work_ahead(max(1, min(self._threads + 1, _QUEUE_BYTES // draft.nbytes)))
         cost.waited = time.perf_counter() - began
         for observe in observers:
@@ -114,6 +115,10 @@ class Pass(Staged, Iterator[Any]):
             return None
         self._background.submit(draft.collation)
         return _Ahead(draft, marks)
+
+
+def _is_worth_a_thread(graphs: Graphs, draft: Draft) -> bool:
+    return not draft.why and draft.nbytes > (_HAND_OVER_CHECKS + graphs.listed) * _CHECK_BYTES
 
 
 def _marks(graphs: Graphs) -> Marks:

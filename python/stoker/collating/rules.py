@@ -1,6 +1,7 @@
 """What PyG asks of each graph in a batch, worked out for all at once where that is certain."""
 
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,10 @@ from stoker.collating.graphs import Graphs, StoreKey
 
 Counts = NDArray[np.int64]
 
+# What a subclass may override, and so change how it is batched.
+_MEMBER_NAMES = "__inc__", "__cat_dim__", "num_nodes", "node_stores", "stores"
+_MEMBERS = attrgetter(*_MEMBER_NAMES)
+
 
 class IrregularError(Exception):
     """These graphs are for PyG to collate, or to refuse."""
@@ -26,11 +31,13 @@ class Rules:
         """The first reason that there was to run Python for each graph."""
         self._graphs = graphs
         self._kind = type(graphs.first)
-        if self._is_own("stores"):
+        self._is_typed = issubclass(self._kind, HeteroData)
+        own = _own_members(self._kind, _MEMBERS(self._kind))
+        if "stores" in own:
             raise IrregularError(f"{self._kind.__name__} has its own stores")
-        self._own_dims = self._is_own("__cat_dim__")
-        self._own_steps = next(filter(self._is_own, ("__inc__", "num_nodes", "node_stores")), None)
-        self._first = {store._key: store for store in graphs.first.stores}
+        self._own_dims = "__cat_dim__" in own
+        self._own_steps = next((name for name in own if name != "__cat_dim__"), None)
+        self._first: dict[StoreKey, Any] = {store._key: store for store in graphs.first.stores}
         self._pieces: dict[tuple[StoreKey, str], Pieces | None] = {}
         self._counts: dict[StoreKey, Counts | None] = {}
 
@@ -49,12 +56,12 @@ class Rules:
         return example.dim() == 2 and self._cat_dim(store, key, example) in (1, -1)
 
     def steps(self, store: StoreKey, key: str) -> NDArray[Any] | None:
-        """Each graph's `__inc__`. None if all are 0."""
+        """Each graph's `__inc__`. None if all are 0, and empty unless all are counts."""
         if self._own_steps:
             self.note(f"{self._kind.__name__} has its own {self._own_steps}")
         elif "batch" in key:
             self.note(f"{key} is shifted by its own largest value")
-        elif issubclass(self._kind, Data):
+        elif not self._is_typed:
             if "index" not in key and key != "face":
                 return None
             if (counts := self._known_counts(store)) is not None:
@@ -77,13 +84,6 @@ class Rules:
         if (counts := self._known_counts(store)) is not None:
             return counts
         return _as_counts([each.num_nodes or 0 for each in self._graphs.stores(store)])
-
-    def _is_own(self, name: str) -> bool:
-        """Also if PyG's own has been replaced."""
-        member = getattr(self._kind, name)
-        base = Data if issubclass(self._kind, Data) else HeteroData
-        function = member.fget if isinstance(member, property) else member
-        return getattr(function, "__globals__", {}).get("__name__") != base.__module__
 
     def _cat_dim(self, store: StoreKey, key: str, example: Tensor) -> Any:
         return self._graphs.first.__cat_dim__(key, example, self._first[store])
@@ -120,13 +120,20 @@ class Rules:
 
     def _asked_steps(self, store: StoreKey, key: str) -> NDArray[Any] | None:
         graphs = self._graphs
-        each = zip(graphs.objects, graphs.values(store, key), graphs.stores(store), strict=True)
+        values = graphs.values(store, key)
+        if isinstance(first := values[0], Tensor) and (
+            first.dim() == 0 or self._cat_dim(store, key, first) is None
+        ):
+            values = [value.unsqueeze(0) for value in values]  # As PyG shows those that it stacks.
+        each = zip(graphs.objects, values, graphs.stores(store), strict=True)
         answers = [graph.__inc__(key, value, owner) for graph, value, owner in each]
         if isinstance(answers[0], Tensor):
             steps = torch.stack(answers).numpy(force=True)
         else:
             steps = np.array(answers)
-        return None if steps.ndim == 1 and steps.dtype == np.int64 and not steps.any() else steps
+        if steps.dtype != np.int64 or steps.min(initial=0) < 0:
+            return np.empty(0)
+        return steps if steps.ndim > 1 or steps.any() else None
 
 
 def _as_counts(values: list[Any]) -> Counts:
@@ -134,6 +141,18 @@ def _as_counts(values: list[Any]) -> Counts:
     if counts.dtype != np.int64 or counts.ndim != 1:
         raise IrregularError("num_nodes is not an int")
     return counts
+
+
+@lru_cache
+def _own_members(kind: type, members: tuple[Any, ...]) -> list[str]:
+    """Those that PyG did not write, even if they were put into its own class."""
+    home = (Data if issubclass(kind, Data) else HeteroData).__module__
+    functions = (each.fget if isinstance(each, property) else each for each in members)
+    return [
+        name
+        for name, function in zip(_MEMBER_NAMES, functions, strict=True)
+        if getattr(function, "__globals__", {}).get("__name__") != home
+    ]
 
 
 @lru_cache

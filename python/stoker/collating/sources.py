@@ -1,6 +1,7 @@
 """Finds a batch's graphs in a data set, as it is now, without running any of the user's code."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 
-from stoker.collating.graphs import Graphs, Slices, are_all_kept, graphs_at
+from stoker.collating.graphs import Graphs, Slices, graphs_at, kept_graphs, select
 
 # What decides which graph an index gives.
 _READERS: dict[type, tuple[str, ...]] = {
@@ -45,8 +46,10 @@ def held_graphs(dataset: Any, indices: Any) -> Graphs | None:
         while isinstance(dataset, Subset):
             dataset, rows = dataset.dataset, _select(dataset.indices, rows)
         if not isinstance(dataset, InMemoryDataset):
-            return graphs_in(list(map(dataset.__getitem__, rows)))
-        return _rows_of(dataset, _select(dataset.indices(), rows))
+            return graphs_in(select(dataset, rows))
+        return _rows_of(
+            dataset, rows if dataset._indices is None else _select(dataset._indices, rows)
+        )
     except (LookupError, TypeError):
         return None
 
@@ -59,25 +62,31 @@ def fetch(dataset: Any, indices: Any) -> list[Any]:
 
 def graphs_in(items: Sequence[Any]) -> Graphs | None:
     """None unless they are `Data` or `HeteroData` of one class."""
-    if len(set(map(type, items))) != 1 or isinstance(items[0], Batch):
-        return None
-    return Graphs(list(items)) if isinstance(items[0], Data | HeteroData) else None
+    kinds = set(map(type, items))
+    return Graphs(list(items)) if len(kinds) == 1 and _is_a_graph(*kinds) else None
+
+
+@lru_cache
+def _is_a_graph(kind: type) -> bool:
+    return issubclass(kind, Data | HeteroData) and not issubclass(kind, Batch)
 
 
 def _rows_of(dataset: InMemoryDataset, rows: list[int]) -> Graphs | None:
-    if dataset.len() == 1:
-        return graphs_in([dataset._data] * len(rows))
-    if not rows or min(rows) < 0:
+    count = dataset.len()
+    if not rows or min(rows) < 0 or max(rows) >= count:
         return None
-    # A subclass may give a graph attributes as it is made.
-    sliceable = type(dataset._data) in (Data, HeteroData) and not are_all_kept(dataset, rows)
-    return (sliceable and Slices.of(dataset, rows)) or graphs_in(graphs_at(dataset, rows))
+    if count == 1:
+        return graphs_in([dataset._data] * len(rows))
+    if type(None) not in set(map(type, kept := kept_graphs(dataset, rows))):
+        return graphs_in(kept)
+    is_plain = type(dataset._data) in (Data, HeteroData)  # A subclass may add attributes.
+    return (is_plain and Slices.of(dataset, rows)) or graphs_in(graphs_at(dataset, rows))
 
 
 def _select(values: Any, rows: list[int]) -> list[int]:
     if isinstance(values, Tensor | np.ndarray):
         return _whole_numbers(values[np.array(rows, np.int64)])
-    return list(map(index, map(values.__getitem__, rows)))
+    return _whole_numbers(select(values, rows))
 
 
 def _whole_numbers(values: Any) -> list[int]:

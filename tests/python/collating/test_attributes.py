@@ -55,13 +55,15 @@ IN_THE_ENGINE = {
     "num_nodes": lambda i, n: n + 2,
     "ptr": lambda i, n: torch.tensor([0, n]),
 }
+DIFFERING_BY_GRAPH = {
+    "promoted": lambda i, n: ramp(n, dtype=torch.float64 if i % 2 else torch.int64),
+    "flat_when_empty": lambda i, n: ramp(n, 2) if i % 2 else torch.tensor([]),
+}
 ASKING_EACH_GRAPH = {
     "batch": lambda i, n: torch.arange(n + 1) // 2,
     "number_index": lambda i, n: i,
     "float_index": lambda i, n: ramp(n),
     "short_index": lambda i, n: ramp(n, dtype=torch.int16),
-    "promoted": lambda i, n: ramp(n, dtype=torch.float64 if i % 2 else torch.int64),
-    "flat_when_empty": lambda i, n: ramp(n, 2) if i % 2 else torch.tensor([]),
     "complex": lambda i, n: torch.randn(n, dtype=torch.complex64).conj(),
     "learnt": lambda i, n: ramp(n).requires_grad_(),
     "dictionary": lambda i, n: {"a": ramp(n), "b_index": ramp(i).long(), "c": {"d": "e"}},
@@ -71,23 +73,24 @@ ASKING_EACH_GRAPH = {
     "adj": lambda i, n: sparse(n, torch.sparse_coo),
     "adj_t": lambda i, n: sparse(n, torch.sparse_csr),
 }
+ATTRIBUTES = IN_THE_ENGINE | DIFFERING_BY_GRAPH | ASKING_EACH_GRAPH
 
 
 def with_attribute(name, count=9):
     torch.manual_seed(0)
-    graphs, make = molecules(count), (IN_THE_ENGINE | ASKING_EACH_GRAPH)[name]
+    graphs, make = molecules(count), ATTRIBUTES[name]
     for at, graph in enumerate(graphs):
         graph[name] = make(at, graph.num_nodes)
     return graphs
 
 
-@pytest.mark.parametrize("name", IN_THE_ENGINE | ASKING_EACH_GRAPH)
+@pytest.mark.parametrize("name", ATTRIBUTES)
 def test_an_attribute_of_a_list(name):
     loader = assert_loads_as_pyg(with_attribute(name), shuffle=True, follow_batch=[name, "x"])
     assert bool(loader.why_not_packed) == (name in ASKING_EACH_GRAPH)
 
 
-@pytest.mark.parametrize("name", sorted({*IN_THE_ENGINE, *ASKING_EACH_GRAPH} - {"adj", "adj_t"}))
+@pytest.mark.parametrize("name", sorted(ATTRIBUTES.keys() - {"adj", "adj_t"}))
 def test_an_attribute_of_an_in_memory_data_set(name):
     assert_loads_as_pyg(InMemory(with_attribute(name)), shuffle=True, follow_batch=[name])
 
@@ -103,14 +106,11 @@ def test_typed_graphs(holder, dtype):
 @pytest.mark.parametrize("graphs", [molecules(9), typed_graphs(9), with_attribute("num_nodes")])
 def test_a_batch_comes_apart_into_its_graphs(graphs):
     for dataset in (graphs, InMemory(graphs)):
-        for ours, theirs in zip(DataLoader(dataset, 4), PygLoader(graphs, 4), strict=True):
-            if dataset is graphs:
-                assert_same(ours.to_data_list(), theirs.to_data_list())
-                assert_same([ours[0], ours[::2], ours[[0]]], [theirs[0], theirs[::2], theirs[[0]]])
+        batches = list(DataLoader(dataset, 4))
+        for ours, theirs in zip(batches, PygLoader(dataset, 4), strict=True):
+            assert_same(ours.to_data_list(), theirs.to_data_list())
+            assert_same([ours[0], ours[::2], ours[[0]]], [theirs[0], theirs[::2], theirs[[0]]])
             assert len(ours) == ours.num_graphs == len(theirs)
-            assert [each.num_edges for each in ours.to_data_list()] == [
-                each.num_edges for each in theirs.to_data_list()
-            ]
 
 
 class Pair(Data):
@@ -123,7 +123,12 @@ class Pair(Data):
             return torch.tensor([[self.x.size(0)], [self.y.item()]])
         if key == "edge_attr":
             return torch.tensor([1, 2])
+        if key == "grid":
+            return len(value)
         return {"y": 3, "back": -1, "x": 0.5}.get(key) or super().__inc__(key, value)
+
+    def __cat_dim__(self, key, value, *args, **kwargs):
+        return None if key == "grid" else super().__cat_dim__(key, value)
 
 
 class Stacked(Data):
@@ -145,10 +150,11 @@ class TypedPadded(HeteroData):
 def test_subclasses_decide_shifts_and_dimensions():
     graphs = molecules(9)
     for at, graph in enumerate(graphs):
-        graph.update({"image": ramp(2, 3), "middle": ramp(2, at, 3), "back": torch.tensor([at])})
+        graph.update({"image": ramp(2, 3), "middle": ramp(2, at, 3)})
     plain = [graph for graph in with_attribute("whole") if graph.num_nodes]
+    more = {"grid": torch.ones(3, 2, dtype=torch.int64), "back": torch.tensor([4])}
     for why, dataset in {
-        "Pair has its own __inc__": [Pair(1, **each.to_dict()) for each in plain],
+        "Pair has its own __inc__": [Pair(1, **each.to_dict(), **more) for each in plain],
         "Stacked has its own __cat_dim__": [Stacked(**each.to_dict()) for each in graphs],
         "Padded has its own num_nodes": [Padded(**each.to_dict()) for each in plain],
         "TypedPadded has its own __inc__": [
@@ -197,11 +203,11 @@ def test_items_that_are_not_plain_graphs():
         [{"graph": graph, "name": "a"} for graph in graphs],
         [Views(graph, graph) for graph in graphs],
         [Batch.from_data_list(graphs[at : at + 2]) for at in range(4)],
-        [*graphs[:1], Padded(**graphs[1].to_dict()), *graphs[2:]],
         events,
         list(range(9)),
     ):
         assert assert_loads_as_pyg(dataset).why_not_packed
+    assert_loads_as_pyg([graphs[0], Padded(**graphs[1].to_dict()), *graphs[2:]])
 
 
 def test_graphs_that_pyg_refuses_are_refused_in_its_words():
@@ -219,7 +225,8 @@ def test_graphs_that_pyg_refuses_are_refused_in_its_words():
             messages.append(str(raised.value))
         assert messages[0] == messages[1]
     with pytest.raises(InputError, match="num_nodes is -1"):
-        list(DataLoader([Data(num_nodes=-1)]))
+        list(loader := DataLoader([Data(num_nodes=-1)]))
+    assert loader.why_not_packed.startswith("the first graph cannot be collated")
 
 
 @pytest.mark.parametrize("device", [None, "cuda"])
@@ -242,12 +249,22 @@ def test_batches_reach_a_gpu_unchanged(host_gpu):
     mixed = with_attribute("dictionary")
     for graph, other in zip(mixed, with_attribute("mask"), strict=True):
         graph.update({"mask": other.mask, "label": 1, "smiles": "C"})
-    wide = molecules(24, width=30_000)
-    for dataset in (mixed, InMemory(typed_graphs(9)), InMemory(wide), [Data(name="a")]):
-        if dataset is not mixed and len(dataset) == 24:
-            for ours, theirs in zip(
-                DataLoader(dataset, 8, device="cuda"), PygLoader(wide, 8), strict=True
-            ):
-                assert torch.equal(ours.x, theirs.x) and torch.equal(ours.batch, theirs.batch)
-        else:
-            assert_loads_as_pyg(dataset, ours={"device": "cuda"}, follow_batch=["x"])
+    for dataset in (mixed, InMemory(typed_graphs(9)), [Data(name="a")], [(mixed[1], 1)]):
+        assert_loads_as_pyg(dataset, ours={"device": "cuda"}, follow_batch=["x"])
+
+
+@pytest.mark.parametrize("device", [None, "cuda"])
+def test_batches_large_enough_for_threads_and_the_side_stream(device, host_gpu):
+    wide = molecules(32, width=30_000)
+    batches = iter(DataLoader(InMemory(wide), 8, device=device))
+    for ours, theirs in zip(batches, PygLoader(wide, 8), strict=True):
+        assert torch.equal(ours.x, theirs.x) and torch.equal(ours.edge_index, theirs.edge_index)
+
+
+def test_a_graph_that_does_not_fit_the_gpu_is_an_error(host_gpu, monkeypatch):
+    def fail(*arguments, **options):
+        raise torch.cuda.OutOfMemoryError
+
+    monkeypatch.setattr(Data, "to", fail)
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        list(DataLoader([(graph, 1) for graph in molecules(2)], device="cuda"))

@@ -21,9 +21,9 @@ from stoker.runtime.stages import observers
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.fixture
-def always_ahead(monkeypatch):
-    """Lists of small graphs are otherwise collated when they are asked for."""
+@pytest.fixture(autouse=True)
+def _always_ahead(monkeypatch):
+    """Batches as small as these are otherwise collated when they are asked for."""
     monkeypatch.setattr("stoker.collating.passes._CHECK_BYTES", 0)
 
 
@@ -198,11 +198,11 @@ PACKED_CHANGES = {
     [pytest.param(list, change, id=f"list {name}") for name, change in LIST_CHANGES.items()]
     + [pytest.param(InMemory, change, id=name) for name, change in PACKED_CHANGES.items()],
 )
-def test_a_change_shows_in_the_very_next_batch(holder, change, always_ahead):
+def test_a_change_shows_in_the_very_next_batch(holder, change):
     seen = []
     for kind in (DataLoader, PygLoader):
         torch.manual_seed(0)
-        batches = iter(kind(dataset := holder(molecules(24)), 4, exclude_keys=["none"]))
+        batches = iter(kind(dataset := holder(molecules(24)), 4))
         seen.append([next(batches), next(batches)])
         assert kind is PygLoader or threads() > 0
         if holder is InMemory:
@@ -213,7 +213,7 @@ def test_a_change_shows_in_the_very_next_batch(holder, change, always_ahead):
 
 
 @pytest.mark.parametrize("holder", [list, InMemory])
-def test_a_write_that_torch_does_not_count_shows_in_the_next_pass(holder, always_ahead):
+def test_a_write_that_torch_does_not_count_shows_in_the_next_pass(holder):
     loader = DataLoader(dataset := holder(molecules(24)), 4)
     list(loader)
     dataset[13].y.numpy()[0] = -1
@@ -239,7 +239,7 @@ def test_an_error_comes_at_its_own_batch_and_the_pass_goes_on():
 def test_offsets_past_the_packed_tensor_are_not_followed():
     dataset = InMemory(molecules(9))
     dataset._data.x = dataset._data.x[:5].clone()
-    with pytest.raises(RuntimeError, match="exceeds dimension size|out of range"):
+    with pytest.raises(RuntimeError, match=r"exceeds dimension size|out of range"):
         list(DataLoader(dataset, 4))
 
 
