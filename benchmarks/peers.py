@@ -6,6 +6,7 @@ conda-forge. A module that runs there prints one JSON document as its last line.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,15 @@ from typing import Any
 ROOT = Path(__file__).parents[1]
 
 _PACKAGES = {
-    "pyg": ["pyg-lib=0.4.0=cpu*", "pytorch=2.7.1=cpu*", "pytorch_geometric", "numpy", "scipy"],
+    "pyg": [
+        "pyg-lib=0.4.0=cpu*",
+        "pytorch=2.7.1=cpu*",
+        "pytorch_geometric",
+        "lightning",
+        "numpy",
+        "scikit-learn",
+        "scipy",
+    ],
     "dgl": ["dgl=2.3.0=py311h1772aec_0", "pytorch=2.3.1=cpu_mkl*", "torchdata=0.7.1", "numpy<2"],
 }
 
@@ -32,12 +41,14 @@ def python_of(environment: str) -> Path:
         return Path(sys.executable)
     prefix = ROOT / ".peers" / environment
     python = prefix / "bin" / "python"
-    if not python.exists():
+    installed = {path.name.rsplit("-", 2)[0] for path in prefix.glob("conda-meta/*.json")}
+    if not installed >= {re.split("[=<]", package)[0] for package in _PACKAGES[environment]}:
         installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         if installer is None:
             sys.exit("The peers come from conda-forge: install micromamba, mamba or conda first.")
-        create = [installer, "create", "-y", "-p", str(prefix), "-c", "conda-forge", "python=3.11"]
-        subprocess.run([*create, *_PACKAGES[environment]], check=True, stdout=sys.stderr)
+        verb = "install" if installed else "create"
+        command = [installer, verb, "-y", "-p", str(prefix), "-c", "conda-forge", "python=3.11"]
+        subprocess.run([*command, *_PACKAGES[environment]], check=True, stdout=sys.stderr)
     return python
 
 

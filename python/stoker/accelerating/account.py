@@ -14,7 +14,8 @@ class Account:
 
     def __init__(self) -> None:
         self._taken: Counter[tuple[str, str]] = Counter()
-        self._left: dict[str, set[str]] = {}
+        self._left: Counter[tuple[str, str]] = Counter()
+        self._said: set[str] = set()
         self._rank: int | None = None
         self._pid: int | None = os.getpid()
         atexit.register(self.close)
@@ -28,23 +29,17 @@ class Account:
         self._taken[name, unit] += 1
         self._note_rank()
 
-    def left(self, name: str, why: str) -> None:
+    def left(self, name: str, unit: str, why: str) -> None:
         """Says why, the first time."""
-        if why not in (reasons := self._left.setdefault(name, set())):
-            reasons.add(why)
-            self._note_rank()
-            self._say(f"{name} stays PyG's: {why}")
+        self._left[name, unit] += 1
+        self._note_rank()
+        if (line := f"{'a call of ' * (unit == 'call')}{name} stays PyG's: {why}") not in self._said:
+            self._said.add(line)
+            self._say(line)
 
     def summary(self) -> str:
-        taken = [
-            f"{name} ({count:,} {unit}{'s' * (count > 1)})"
-            for (name, unit), count in self._taken.items()
-        ]
-        in_part = {name for name, _ in self._taken}
-        left = [name + " in part" * (name in in_part) for name in self._left]
-        return f"took over {', '.join(taken) or 'nothing'}" + (
-            f"; left to PyG: {', '.join(left)}" if left else ""
-        )
+        left = f"; left to PyG: {_listed(self._left)}" if self._left else ""
+        return f"took over {_listed(self._taken) or 'nothing'}{left}"
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -60,7 +55,7 @@ class Account:
         from multiprocessing.util import Finalize
 
         if self._pid is not None:
-            self._taken, self._left, self._pid = Counter(), {}, os.getpid()
+            self._taken, self._left, self._pid = Counter(), Counter(), os.getpid()
             Finalize(None, self.close, exitpriority=0)
 
     def _note_rank(self) -> None:
@@ -76,6 +71,15 @@ class Account:
         speaker = "stoker" if rank is None else f"stoker, rank {rank}"
         with suppress(OSError, ValueError, AttributeError):  # The script has closed the stream.
             sys.stderr.write(f"{speaker}: {message}\n")  # One write, as ranks share it.
+
+
+def is_stokers(kind: type) -> bool:
+    """Such a class needs neither taking over nor an excuse, though its base is PyG's."""
+    return any(base.__module__.startswith("stoker.") for base in kind.__mro__)
+
+
+def _listed(counts: Counter[tuple[str, str]]) -> str:
+    return ", ".join(f"{name} ({n:,} {unit}{'s' * (n > 1)})" for (name, unit), n in counts.items())
 
 
 def _runs_the_script() -> bool:

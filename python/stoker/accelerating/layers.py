@@ -6,7 +6,7 @@ attributes.
 """
 
 import inspect
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,12 +15,12 @@ from torch.nn import Module, Parameter
 from torch_geometric import nn as pyg
 
 import stoker
-from stoker.accelerating.account import Account
+from stoker.accelerating.account import Account, is_stokers
 from stoker.accelerating.derivatives import with_second_derivatives
 from stoker.profiler.patches import Function, Patches
 
 # The fewest edges times features from which the kernels win. benchmarks/bench_run.py checks them.
-_LEAST_WORK: dict[type[Module], int] = {
+LEAST_WORK: dict[type[Module], int] = {
     pyg.GATConv: 150_000,
     pyg.GCNConv: 150_000,
     pyg.SAGEConv: 600_000,
@@ -29,10 +29,21 @@ _STEPS = ("forward", "message", "aggregate", "update", "edge_update")
 
 
 def take_over_layers(patches: Patches, account: Account) -> None:
-    for kind, least_work in _LEAST_WORK.items():
+    for kind, least_work in LEAST_WORK.items():
         layer = _Layer(kind, least_work, account)
         patches.wrap(kind, "_call_impl", layer.calling)
         patches.wrap(kind, "__getstate__", layer.pickling)
+    patches.wrap(pyg.MessagePassing, "__init__", partial(_leaving_others, account))
+
+
+def _leaving_others(account: Account, initialise: Function) -> Function:
+    def wrapper(layer: Module, /, *args: Any, **kwargs: Any) -> None:
+        kind = type(layer)
+        if kind not in LEAST_WORK and not is_stokers(kind):
+            account.left(kind.__name__, "layer", "Stoker has no faster layer of this class")
+        initialise(layer, *args, **kwargs)
+
+    return wrapper
 
 
 class _Layer:
@@ -48,16 +59,26 @@ class _Layer:
         return getattr(stoker.nn, self._kind.__name__)
 
     def calling(self, call: Function) -> Function:
+        kind, name, account = self._kind, self._kind.__name__, self._account
+
+        @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+        def note_compiling() -> None:
+            """The compiler runs this as it traces, and keeps it out of the graph."""
+            account.left(name, "compiled call", "torch.compile has it")
+
         def wrapper(layer: Module, /, *args: Any, **kwargs: Any) -> Any:
+            if type(layer) is not kind:
+                return call(layer, *args, **kwargs)
             if torch.compiler.is_compiling():
+                note_compiling()
                 return call(layer, *args, **kwargs)
             given = dict(zip(self._parameters, args, strict=False)) | kwargs
             twin = object.__new__(self._stokers)
             object.__setattr__(twin, "__dict__", vars(layer))
             if why := self._why_not(layer, twin, given):
-                self._account.left(type(layer).__name__, why)
+                account.left(name, "call", why)
                 return call(layer, *args, **kwargs)
-            self._account.took(self._kind.__name__, "call")
+            account.took(name, "call")
             out = call(twin, *args, **kwargs)
             return with_second_derivatives(out, layer, given, self._give_up)
 
@@ -79,8 +100,6 @@ class _Layer:
         from stoker.nn.stock import is_observed
 
         kind, x, edge_index = self._kind, given.get("x"), given.get("edge_index")
-        if type(layer) is not kind:
-            return f"it is a subclass of {kind.__name__}"
         if self._needs_second_derivatives:
             return "the script takes second derivatives"
         if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():

@@ -38,7 +38,7 @@ def _taking(kind: type, account: Account, initialise: Function) -> Function:
             why = f"it is a subclass of {kind.__name__}"
         elif (why := _become(self, getattr(stand_ins, name), args, kwargs)) is None:
             return account.took(name, "loader")
-        account.left(name, why)
+        account.left(name, "loader", why)
         return initialise(self, *args, **kwargs)
 
     return wrapper
@@ -59,7 +59,7 @@ def _become(self: Any, stokers: Any, args: Any, kwargs: Any) -> str | None:
 
 def _leaving(account: Account, initialise: Function) -> Function:
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        account.left(type(self).__name__, "Stoker has no loader of this kind")
+        account.left(type(self).__name__, "loader", "Stoker has no loader of this kind")
         initialise(self, *args, **kwargs)
 
     return wrapper
