@@ -30,10 +30,15 @@ class Account:
         self._note_rank()
 
     def left(self, name: str, unit: str, why: str) -> None:
-        """Says why, the first time."""
+        """Says why, the first time. `why` is empty if an earlier line has told it."""
         self._left[name, unit] += 1
         self._note_rank()
-        if (line := f"{'a call of ' * (unit == 'call')}{name} stays PyG's: {why}") not in self._said:
+        subject = f"a call of {name}" if unit == "call" else name
+        if why:
+            self.say_once(f"{subject} stays PyG's: {why}")
+
+    def say_once(self, line: str) -> None:
+        if line not in self._said:
             self._said.add(line)
             self._say(line)
 

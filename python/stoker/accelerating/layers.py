@@ -18,6 +18,7 @@ import stoker
 from stoker.accelerating.account import Account, is_stokers
 from stoker.accelerating.derivatives import with_second_derivatives
 from stoker.profiler.patches import Function, Patches
+from stoker.runtime.errors import InputError
 
 # The fewest edges times features from which the kernels win. benchmarks/bench_run.py checks them.
 LEAST_WORK: dict[type[Module], int] = {
@@ -75,12 +76,16 @@ class _Layer:
             given = dict(zip(self._parameters, args, strict=False)) | kwargs
             twin = object.__new__(self._stokers)
             object.__setattr__(twin, "__dict__", vars(layer))
-            if why := self._why_not(layer, twin, given):
-                account.left(name, "call", why)
-                return call(layer, *args, **kwargs)
-            account.took(name, "call")
-            out = call(twin, *args, **kwargs)
-            return with_second_derivatives(out, layer, given, self._give_up)
+            if not (why := self._why_not(layer, twin, given)):
+                try:
+                    out = call(twin, *args, **kwargs)
+                except InputError:  # PyG lets more pass, and has its own words for the rest.
+                    why = "its inputs break a rule of Stoker's"
+                else:
+                    account.took(name, "call")
+                    return with_second_derivatives(out, layer, given, self._give_up)
+            account.left(name, "call", why)
+            return call(layer, *args, **kwargs)
 
         return wrapper
 
@@ -117,7 +122,8 @@ class _Layer:
             return "it has a hook, or a method was replaced"
         if not twin.covers(rows[0], edge_index):
             return "Stoker has no kernel for its aggregation, flow, hooks, mask or kind of input"
-        if edge_index.size(-1) * max(rows[0].size(1), layer.out_channels) < self._least_work:
+        width = max(rows[0].size(1), getattr(layer, "out_channels", 0))
+        if edge_index.size(-1) * width < self._least_work:
             return "on so few edges Stoker's is no faster"
         return None
 

@@ -1,20 +1,30 @@
-"""Turns PyG's loaders and sampler into Stoker's, as they are constructed."""
+"""Turns PyG's loaders and sampler into Stoker's, as they are constructed.
 
+A `NeighborLoader` makes a `NeighborSampler` and hands it to `NodeLoader`, and so does Lightning.
+Each of the two is taken over by itself. So a loader that stays PyG's still has Stoker's sampler.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torch_geometric import loader
+from torch_geometric import loader, sampler
 
-from stoker.accelerating.account import Account
+from stoker.accelerating.account import Account, is_stokers
 from stoker.profiler.patches import Function, Patches
 
-_TAKEN = (loader.NeighborLoader, loader.LinkNeighborLoader)
+# For each constructor that is patched, the classes whose objects it takes over.
+_TAKEN: dict[type, tuple[type, ...]] = {
+    loader.DataLoader: (loader.DataLoader,),
+    loader.LinkLoader: (loader.LinkLoader, loader.LinkNeighborLoader),
+    loader.NodeLoader: (loader.NodeLoader, loader.NeighborLoader),
+    sampler.NeighborSampler: (sampler.NeighborSampler,),
+}
 _LEFT = (
     loader.ClusterLoader,
     loader.DataListLoader,
     loader.DenseDataLoader,
     loader.GraphSAINTSampler,
-    loader.HGTLoader,
     loader.NeighborSampler,
     loader.RandomNodeLoader,
     loader.ShaDowKHopSampler,
@@ -23,43 +33,42 @@ _LEFT = (
 
 
 def take_over_loaders(patches: Patches, account: Account) -> None:
-    for kind in _TAKEN:
-        patches.wrap(kind, "__init__", partial(_taking, kind, account))
-    for kind in _LEFT:
-        patches.wrap(kind, "__init__", partial(_leaving, account))
+    for base in (*_TAKEN, *_LEFT):
+        patches.wrap(base, "__init__", partial(_taking, _TAKEN.get(base, ()), account))
 
 
-def _taking(kind: type, account: Account, initialise: Function) -> Function:
+def _taking(kinds: tuple[type, ...], account: Account, initialise: Function) -> Function:
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        from stoker.accelerating import stand_ins
-
-        name = type(self).__name__
-        if type(self) is not kind:
-            why = f"it is a subclass of {kind.__name__}"
-        elif (why := _become(self, getattr(stand_ins, name), args, kwargs)) is None:
-            return account.took(name, "loader")
-        account.left(name, "loader", why)
+        kind = type(self)
+        if is_stokers(kind):
+            return initialise(self, *args, **kwargs)
+        name = kind.__name__
+        unit = "sampler" if isinstance(self, sampler.BaseSampler) else "loader"
+        why: str | None
+        if kind not in kinds:
+            why = f"Stoker has no {unit} of this class"
+        elif (why := _become(self, args, kwargs)) is None:
+            if slow := getattr(self, "why_not_packed", ""):
+                account.say_once(f"{name} fetches its graphs one by one, as PyG's does: {slow}")
+            return account.took(name, unit)
+        account.left(name, unit, why)
         return initialise(self, *args, **kwargs)
 
     return wrapper
 
 
-def _become(self: Any, stokers: Any, args: Any, kwargs: Any) -> str | None:
-    """Makes the object one of that class, or leaves it as it was and says why."""
+def _become(self: Any, args: Any, kwargs: Any) -> str | None:
+    """Makes the object Stoker's, or leaves it as it was and says why."""
+    from stoker.accelerating import stand_ins
+
     kind, fields = type(self), dict(vars(self))  # Lightning has left the arguments there.
-    object.__setattr__(self, "__class__", stokers)
+    stand_in = getattr(stand_ins, kind.__name__)
+    begin: Callable[..., None] = getattr(stand_in, "from_sampler", stand_in.__init__)
     try:
-        stokers.__init__(self, *args, **kwargs)
+        object.__setattr__(self, "__class__", stand_in)
+        begin(self, *args, **kwargs)
     except Exception as error:  # If the mistake is the script's, PyG will say so in its own words.
         object.__setattr__(self, "__class__", kind)
         object.__setattr__(self, "__dict__", fields)
-        return str(error).partition("\n")[0] or type(error).__name__
+        return str(error).partition("\n")[0]
     return None
-
-
-def _leaving(account: Account, initialise: Function) -> Function:
-    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        account.left(type(self).__name__, "loader", "Stoker has no loader of this kind")
-        initialise(self, *args, **kwargs)
-
-    return wrapper
