@@ -106,7 +106,10 @@ def layers() -> Iterator[Row]:
 
     def gain(kind: Any, edges: int, width: int) -> float:
         nodes = edges // 2
-        x, edge_index = torch.randn(nodes, width, requires_grad=True), torch.randint(nodes, (2, edges))
+        x, edge_index = (
+            torch.randn(nodes, width, requires_grad=True),
+            torch.randint(nodes, (2, edges)),
+        )
         layer = kind(width, width)
 
         def best() -> float:

@@ -45,7 +45,9 @@ gnn, head = GIN(x.size(1), 64, 2, norm="batch_norm"), torch.nn.Linear(128, y.siz
 
 def classify(batch: Data) -> torch.Tensor:
     z = gnn(batch.x, batch.edge_index)
-    logits: torch.Tensor = head(torch.cat([z[batch.own_index], global_mean_pool(z, batch.batch)], 1))
+    logits: torch.Tensor = head(
+        torch.cat([z[batch.own_index], global_mean_pool(z, batch.batch)], 1)
+    )
     return logits
 
 

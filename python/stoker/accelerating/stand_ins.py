@@ -17,50 +17,76 @@ from stoker.graph.source import PygData
 from stoker.sampling.sample import Sample
 from stoker.sampling.sampler import Sampler
 
-NeighborSampler = loader.NeighborSampler
-pyg_sampler.NeighborSampler.register(NeighborSampler)  # For `isinstance`.
 
-
-class _StandIn(torch_data.DataLoader[Any]):
-    """As the first base, it gives a class the layout that lets an object of PyG's change to it."""
-
-
-class DataLoader(_StandIn, collating.DataLoader):
+# An object can change its class only to one of the same layout, which the first base decides.
+class _SamplerLayout(pyg_sampler.BaseSampler):
     pass
 
 
-class _Sampling(_StandIn):
+class _LoaderLayout(torch_data.DataLoader[Any]):
+    pass
+
+
+@pyg_sampler.NeighborSampler.register
+class NeighborSampler(_SamplerLayout, loader.NeighborSampler):
+    pass
+
+
+class DataLoader(_LoaderLayout, collating.DataLoader):
+    pass
+
+
+class _Sampling(_LoaderLayout):
     _engine: Any
     """Stoker's class."""
     _pygs: inspect.Signature
-    """That of PyG's loader that takes a sampler."""
+    """That of PyG's constructor which takes a sampler."""
+    _sampler_name: str
+    _sampled_by: Any = None
+    """The script's sampler and its options, as the engine has them."""
 
     def from_sampler(self, *args: Any, **kwargs: Any) -> None:
         given = self._pygs.bind(self, *args, **kwargs).arguments
         given |= given.pop("kwargs", {})
-        _, data, sampler = (given.pop(name) for name in list(self._pygs.parameters)[:3])
+        _, data, sampler = map(given.pop, ("self", "data", self._sampler_name))
         if type(sampler) is not NeighborSampler:
             explained = isinstance(sampler, pyg_sampler.NeighborSampler)  # as that was made
             raise NotImplementedError("" if explained else f"it has a {type(sampler).__name__}")
         if given.get("num_workers") and given.get("transform") is not None:
             raise NotImplementedError("Stoker has no workers to run its transform side by side")
-        self._engine.__init__(self, data, sampler.num_neighbors, neighbor_sampler=sampler, **given)
+        plain = object.__new__(loader.NeighborSampler)  # The engine would only call a subclass.
+        vars(plain).update(vars(sampler))
+        self._engine.__init__(self, data, sampler.num_neighbors, neighbor_sampler=plain, **given)
+        vars(self)[self._sampler_name] = sampler
+        self._sampled_by = sampler, sampler._options()
+
+    def __iter__(self: Any) -> Any:
+        """Follows a change to the sampler, such as a fanout that grows with the epochs."""
+        sampler = getattr(self, self._sampler_name)
+        if self._sampled_by and type(sampler) is not NeighborSampler:
+            self._foreign, self._sampled_by = sampler, (sampler, None)
+        elif self._sampled_by and self._sampled_by != (now := (sampler, sampler._options())):
+            self._graph = self._seeds._graph = sampler.placed_for(self._graph.resources)
+            self._foreign, self._sampled_by = None, now
+        return self._engine.__iter__(self)
 
     def _finish(self: Any, sampler: Sampler, sample: Sample) -> PygData:
         # Without workers PyG gathers no rows ahead, so a script may write to them between batches.
-        if not self.num_workers and sampler.placement.watch.sees_change(self.data):
-            sampler = self._graph.sampler(self.data, gather=True)
+        if not self.num_workers and sampler.placement.watch.sees_change(self._attributes()):
+            sampler = self._graph.sampler(self._attributes(), gather=True)
             sample.columns.clear()
         batch: PygData = self._engine._finish(self, sampler, sample)
         return batch
 
 
 class NeighborLoader(_Sampling, loader.NeighborLoader):
-    _engine, _pygs = loader.NeighborLoader, inspect.signature(pyg.NodeLoader.__init__)
+    _engine, _sampler_name = loader.NeighborLoader, "node_sampler"
+    _pygs = inspect.signature(pyg.NodeLoader.__init__)
 
 
 class LinkNeighborLoader(_Sampling, loader.LinkNeighborLoader):
-    _engine, _pygs = loader.LinkNeighborLoader, inspect.signature(pyg.LinkLoader.__init__)
+    _engine, _sampler_name = loader.LinkNeighborLoader, "link_sampler"
+    _pygs = inspect.signature(pyg.LinkLoader.__init__)
 
 
 class NodeLoader(NeighborLoader):

@@ -162,7 +162,9 @@ def test_what_stays_pygs_is_said_once(make, edges, why, data, capsys):
 
 def test_a_method_that_the_script_puts_on_pygs_class_is_obeyed(data, monkeypatch):
     monkeypatch.setattr(pyg.SAGEConv, "message", Doubling.message)
-    both_ways(pyg.SAGEConv(8, 4), lambda own: own(data.x, data.edge_index).sum(), "took over nothing")
+    both_ways(
+        pyg.SAGEConv(8, 4), lambda own: own(data.x, data.edge_index).sum(), "took over nothing"
+    )
 
 
 def test_stokers_own_layers_need_no_account(data, accelerated):

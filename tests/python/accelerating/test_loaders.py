@@ -101,7 +101,9 @@ def test_a_transform_stays_in_the_workers(data, accelerated):
     def transform(batch):
         return batch.update({"process": os.getpid()})
 
-    (batch,) = NeighborLoader(data, [-1], torch.arange(2), batch_size=2, num_workers=1, transform=transform)
+    (batch,) = NeighborLoader(
+        data, [-1], torch.arange(2), batch_size=2, num_workers=1, transform=transform
+    )
     assert batch.process != os.getpid()
     assert_has_every_neighbour(batch, data, [0, 1])
 
@@ -154,7 +156,9 @@ def test_lightning_makes_the_loader_again_for_a_ranks_share(hooked, data, accele
         pin_memory=False,
         eval_loader_kwargs={"num_neighbors": [-1]},
     )
-    with _replace_dunder_methods(torch.utils.data.DataLoader, "dataset") if hooked else nullcontext():
+    with (
+        _replace_dunder_methods(torch.utils.data.DataLoader, "dataset") if hooked else nullcontext()
+    ):
         loader = module.val_dataloader()
     (batch,) = share = _update_dataloader(loader, sampler=[1, 3])
     assert isinstance(share, StagedLoader) and next(iter(module.train_dataloader())).num_edges == 2
