@@ -3,6 +3,7 @@
 python -m benchmarks.bench_run [SCRIPT... | layers]
 """
 
+import io
 import shutil
 import statistics
 import subprocess
@@ -11,6 +12,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Iterator
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,30 +100,36 @@ def _described(outcomes: list[Outcome]) -> str:
 
 
 def layers() -> Iterator[Row]:
-    """Forward and backward at the least size that is taken over, and at 16 times that."""
+    """Forward and backward at the least size that is taken over, and at 8 times that."""
     import torch
+    from torch_geometric import nn as pyg
 
     import stoker
     from stoker.accelerating.layers import LEAST_WORK
 
     def gain(kind: Any, edges: int, width: int) -> float:
-        nodes = edges // 2
-        x, edge_index = (
-            torch.randn(nodes, width, requires_grad=True),
-            torch.randint(nodes, (2, edges)),
-        )
-        layer = kind(width, width)
+        x = torch.randn(edges // 2, width, requires_grad=True)
+        inputs = [x, torch.randint(len(x), (2, edges))]
+        if kind is pyg.GINConv:
+            layer = kind(pyg.MLP([width] * 3, norm=None))
+        elif kind is pyg.RGCNConv:
+            layer = kind(width, width, num_relations=4)
+            inputs.append(torch.randint(4, [edges]))
+        else:
+            layer = kind(width, width)
 
-        def best() -> float:
-            times = timeit.repeat(lambda: layer(x, edge_index).sum().backward(), number=1, repeat=9)
-            return statistics.median(times)
+        def seconds() -> float:
+            return min(timeit.repeat(lambda: layer(*inputs).sum().backward(), number=1, repeat=2))
 
-        plain = best()
-        with stoker.accelerate():
-            return plain / best()
+        def ratio() -> float:
+            plain = seconds()
+            with redirect_stderr(io.StringIO()), stoker.accelerate():
+                return plain / seconds()
+
+        return statistics.median(ratio() for _ in range(7))
 
     for kind, least in LEAST_WORK.items():
-        for work in (least, 16 * least):
+        for work in (least, 8 * least):
             gains = [gain(kind, -(-work // width), width) for width in (16, 64, 256)]
             yield Row(
                 f"`{kind.__name__}`, {work:,} edges times features, at widths 16, 64 and 256",

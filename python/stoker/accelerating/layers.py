@@ -22,9 +22,12 @@ from stoker.runtime.errors import InputError
 
 # The fewest edges times features from which the kernels win. benchmarks/bench_run.py checks them.
 LEAST_WORK: dict[type[Module], int] = {
-    pyg.GATConv: 150_000,
-    pyg.GCNConv: 150_000,
-    pyg.SAGEConv: 600_000,
+    pyg.GATConv: 300_000,
+    pyg.GATv2Conv: 300_000,
+    pyg.GCNConv: 300_000,
+    pyg.GINConv: 800_000,
+    pyg.RGCNConv: 1_000_000,
+    pyg.SAGEConv: 800_000,
 }
 _STEPS = ("forward", "message", "aggregate", "update", "edge_update")
 
@@ -118,6 +121,8 @@ class _Layer:
             return "it does not compute in float32"
         if given.get("return_attention_weights") is not None:
             return "it returns its attention weights"
+        if kind is pyg.GATv2Conv and given.get("edge_attr") is not None:
+            return "with edge features Stoker's is no faster"
         if is_observed(layer) or not all(_is_pygs(getattr(kind, name)) for name in _STEPS):
             return "it has a hook, or a method was replaced"
         if not twin.covers(rows[0], edge_index):

@@ -79,8 +79,8 @@ def test_forked_and_spawned_ranks_are_taken_over_under_another_program(tmp_path)
     done = run(*STOKER, "env", sys.executable, "-Wignore", "job.py", folder=tmp_path)
     assert done.stdout == "0 [[0, 2, 4, 6, 1, 3, 5, 7]]\n1 [[1, 3, 5, 7, 2, 4, 6, 0]]\n"
     assert done.stderr.splitlines() == [
-        "stoker, rank 0: took over NeighborLoader (1 loader)",
-        "stoker, rank 1: took over NeighborLoader (1 loader)",
+        "stoker, rank 0: took over NeighborSampler (1 sampler), NeighborLoader (1 loader)",
+        "stoker, rank 1: took over NeighborSampler (1 sampler), NeighborLoader (1 loader)",
         "stoker: took over nothing in the main process",
     ]
 

@@ -15,7 +15,16 @@ MAKERS = {
     "SAGEConv": lambda: pyg.SAGEConv(8, 8),
     "GCNConv": lambda: pyg.GCNConv(8, 8),
     "GATConv": lambda: pyg.GATConv(8, 4, heads=2),
+    "GATv2Conv": lambda: pyg.GATv2Conv(8, 4, heads=2),
+    "GINConv": lambda: pyg.GINConv(pyg.MLP([8, 8, 8], norm="batch_norm"), train_eps=True),
+    "RGCNConv": lambda: pyg.RGCNConv(8, 8, num_relations=3),
 }
+
+
+def call(layer, x, edge_index):
+    if isinstance(layer, pyg.RGCNConv):
+        return layer(x, edge_type=edge_index.sum(0) % 3, edge_index=edge_index)
+    return layer(x, edge_index)
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +52,8 @@ def test_every_layer_that_is_taken_over_is_tested():
 @pytest.mark.parametrize("name", MAKERS)
 def test_results_and_gradients_are_pygs(name, data):
     def compute(layer):
-        hidden = layer(data.x, data.edge_index).relu_()
-        return layer(edge_index=data.edge_index, x=hidden).square().mean()
+        hidden = call(layer, data.x, data.edge_index).relu_()
+        return call(layer, hidden, data.edge_index).square().mean()
 
     both_ways(MAKERS[name](), compute, f"took over {name} (2 calls)")
 
@@ -53,7 +62,9 @@ def test_results_and_gradients_are_pygs(name, data):
 def test_second_derivatives_are_pygs(name, data):
     def compute(layer):
         x = data.x.clone().requires_grad_()
-        energy = layer(layer(x, data.edge_index).tanh(), data.edge_index).square().mean()
+        energy = (
+            call(layer, call(layer, x, data.edge_index).tanh(), data.edge_index).square().mean()
+        )
         (force,) = torch.autograd.grad(energy, x, create_graph=True)
         return energy + 100 * force.square().sum()
 
@@ -98,14 +109,14 @@ def test_a_layer_stays_pygs_in_pickles_and_checkpoints(make, data):
     plain = make()
     with stoker.accelerate() as acceleration:
         layer = make()
-        out = layer(data.x, data.edge_index)
+        out = call(layer, data.x, data.edge_index)
         saved = pickle.dumps((layer, layer.state_dict()))
     assert "(1 call)" in repr(acceleration) and type(layer) is type(plain)
     assert b"stoker" not in saved
     whole, state = pickle.loads(saved)
     plain.load_state_dict(state)
     for loaded in (whole, plain):
-        torch.testing.assert_close(loaded(data.x, data.edge_index), out)
+        torch.testing.assert_close(call(loaded, data.x, data.edge_index), out)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -165,6 +176,11 @@ def test_a_method_that_the_script_puts_on_pygs_class_is_obeyed(data, monkeypatch
     both_ways(
         pyg.SAGEConv(8, 4), lambda own: own(data.x, data.edge_index).sum(), "took over nothing"
     )
+
+
+def test_the_scripts_mistake_gets_pygs_error(data, accelerated):
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        pyg.SAGEConv(9, 4)(data.x, data.edge_index)
 
 
 def test_stokers_own_layers_need_no_account(data, accelerated):

@@ -90,7 +90,8 @@ def test_a_subclass_keeps_its_methods_and_gets_stokers_sampler(data, accelerated
             return super().filter_fn(out).update({"marked": True})
 
     loader = Marking(data, [-1], batch_size=2)
-    assert type(loader) is Marking and (batch := next(iter(loader))).marked
+    batch = next(iter(loader))
+    assert type(loader) is Marking and batch.marked
     assert_has_every_neighbour(batch, data, [0, 1])
     assert capsys.readouterr().err == (
         "stoker: Marking stays PyG's: Stoker has no loader of this class\n"
