@@ -1,9 +1,14 @@
-"""A GNN that waits for its data. Try `stoker doctor --steps 30 -- python starved_gnn.py`.
+"""A GNN that waits for its data.
 
-PyG's loader needs pyg-lib or torch-sparse. With `--stoker`, Stoker's takes its place.
+    stoker doctor --steps 30 -- python starved_gnn.py   # names the cause
+    stoker doctor --try -- python starved_gnn.py        # measures each fix
+    stoker run starved_gnn.py                           # keeps the gain
+
+PyG's loader needs pyg-lib or torch-sparse. With `--stoker`, the script makes the change itself.
 """
 
 import sys
+import time
 
 import torch
 from torch_geometric.data import Data
@@ -29,9 +34,13 @@ else:
 encoder = torch.nn.Linear(FEATURES, HIDDEN).to(device)
 model = GraphSAGE(HIDDEN, HIDDEN, num_layers=2, out_channels=CLASSES).to(device)
 optimizer = torch.optim.Adam([*encoder.parameters(), *model.parameters()])
+start = time.perf_counter()
 for batch in loader:
     batch = batch.to(device)
     logits = model(encoder(batch.x), batch.edge_index)[: batch.batch_size]
     optimizer.zero_grad()
     torch.nn.functional.cross_entropy(logits, batch.y[: batch.batch_size]).backward()
     optimizer.step()
+if device == "cuda":
+    torch.cuda.synchronize()
+print(f"One epoch took {time.perf_counter() - start:.1f} s")

@@ -28,7 +28,7 @@ def watch(command: Sequence[str], steps: int | None, stdout: int | None) -> tupl
         tempfile.TemporaryDirectory(prefix="stoker-doctor-", ignore_cleanup_errors=True) as folder,
     ):
         job = _JobWatch(sampler.next())
-        status = run_watched(command, sampler, job.see, _environment(folder, steps), stdout)
+        status = run_watched(command, sampler, job.see, environment(folder, steps), stdout)
         evidence = Evidence(sampler.readings(), job=job.result())
         if evidence.readings:
             evidence.readings.snapshot = sampler.with_faults(job.fullest)
@@ -36,7 +36,8 @@ def watch(command: Sequence[str], steps: int | None, stdout: int | None) -> tupl
     return evidence, status
 
 
-def _environment(folder: str, steps: int | None) -> dict[str, str]:
+def environment(folder: str, steps: int | None = None) -> dict[str, str]:
+    """In which each Python process that imports torch leaves its profile in `folder`."""
     startup = str(Path(stoker.profiler.__file__).with_name("startup"))
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),

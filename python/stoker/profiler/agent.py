@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 
 from stoker.profiler.failure import failure_of
-from stoker.profiler.summary import Profile
-from stoker.profiler.tracker import WARM_UP_STEPS, Tracker
+from stoker.profiler.summary import WARM_UP_STEPS, Profile
+from stoker.profiler.tracker import Tracker
 from stoker.profiler.window import Window
 
 _WINDOW_STEPS = 5

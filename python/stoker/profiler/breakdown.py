@@ -63,7 +63,7 @@ def detail_lines(profile: Profile) -> Iterator[str]:
 
 def _loader_lines(loader: Loader) -> Iterator[str]:
     name = printable(loader.name)
-    if loader.kind == "stoker":
+    if loader.kind == "stoker" and not loader.workers:
         depth = loader.queued / loader.batches
         yield f"Stoker's {name} on {loader.backend}, for each batch (queue depth {depth:.1f})"
     else:

@@ -203,7 +203,8 @@ def _add_part(totals: Totals, settings: Loader, part: str, seconds: float) -> No
 
 
 def _pass_over(source: DataLoader[Any], loader: Loader) -> _Pass:
-    part = "workers" if loader.workers else None if loader.kind in ("pyg", "stoker") else "dataset"
+    fetches = loader.kind in ("torch", "graphs")
+    part = "workers" if loader.workers else "dataset" if fetches else None
     pass_ = _Pass(loader, source.batch_size or 0, "start" if loader.workers else part, part)
     with suppress(TypeError, NotImplementedError):  # it has no length
         pass_.samples_left = len(source.sampler)  # type: ignore[arg-type]
@@ -211,19 +212,14 @@ def _pass_over(source: DataLoader[Any], loader: Loader) -> _Pass:
 
 
 def _describe(source: DataLoader[Any]) -> Loader:
-    name = type(source).__name__
+    loader = Loader(type(source).__name__, iterable=isinstance(source.dataset, IterableDataset))
     if isinstance(source, StagedLoader):
-        return Loader(name, "stoker", backend=source.backend)
-    # By name, since importing PyG would cost a script without it seconds.
-    lineage = [
-        k.__name__ for k in type(source).__mro__ if k.__module__.startswith("torch_geometric.")
-    ]
-    return Loader(
-        name,
-        next((_KINDS[ancestor] for ancestor in lineage if ancestor in _KINDS), "torch"),
-        workers=source.num_workers,
-        pin_memory=source.pin_memory,
-        persistent_workers=source.persistent_workers,
-        prefetch_factor=source.prefetch_factor,
-        iterable=isinstance(source.dataset, IterableDataset),
-    )
+        loader.kind, loader.backend = "stoker", source.backend
+        loader.unpacked = getattr(source, "why_not_packed", "")
+    else:  # By name, since importing PyG would cost a script without it seconds.
+        pygs = [k.__name__ for k in type(source).__mro__ if "torch_geometric" in k.__module__]
+        loader.kind = next((_KINDS[name] for name in pygs if name in _KINDS), "torch")
+    if loader.uses_workers:
+        loader.workers, loader.prefetch_factor = source.num_workers, source.prefetch_factor
+        loader.pin_memory, loader.persistent_workers = source.pin_memory, source.persistent_workers
+    return loader

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 STAGES = ("loader", "copy", "forward", "backward", "optimizer", "communication", "other")
+WARM_UP_STEPS = 2  # the first loads kernels, and in the second DDP rebuilds its buckets
 TRACE_RANGE = "stoker: waiting for the loader"
 """What a `torch.profiler` trace calls the loader stage."""
 
@@ -51,6 +52,8 @@ class Loader:
     backend: str | None = None
     iterable: bool = False
     """Whether its data set is a stream, which each worker would read whole."""
+    unpacked: str = ""
+    """Why Stoker's `DataLoader` handles each graph in Python, if it does."""
     batches: int = 0
     samples: int = 0
     """0 without a `batch_size`."""
@@ -61,6 +64,11 @@ class Loader:
     part_bytes: dict[str, int] = field(default_factory=dict)
     queued: int = 0
     """The queue's depth, summed over batches."""
+
+    @property
+    def uses_workers(self) -> bool:
+        """Whether `num_workers` has any effect on it."""
+        return self.kind != "stoker" or bool(self.unpacked)
 
 
 @dataclass

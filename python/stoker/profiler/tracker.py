@@ -19,10 +19,8 @@ from stoker.profiler.cuda import CudaClock, MemoryWatch, uuid_of
 from stoker.profiler.hooks import hook_training
 from stoker.profiler.loaders import LoaderWatch
 from stoker.profiler.patches import Patches
-from stoker.profiler.summary import Evaluation, Profile, Timing
+from stoker.profiler.summary import WARM_UP_STEPS, Evaluation, Profile, Timing
 from stoker.profiler.timeline import Timeline, Totals
-
-WARM_UP_STEPS = 2  # the first loads kernels, and in the second DDP rebuilds its buckets
 
 _DEEPEST_BATCH = 4
 _MOST_FORWARDS_EXAMINED = 256  # in a step

@@ -172,7 +172,7 @@ CASES = [
     (
         "input-bound",
         "pre_transform",
-        waiting(0.5, kind="stoker", part_seconds={"dataset": 1}),
+        waiting(0.5, kind="stoker", unpacked="it is", part_seconds={"dataset": 1}),
         ran(),
     ),
     (
@@ -304,9 +304,9 @@ def test_a_rule_fires_and_its_near_miss_is_quiet(id_, words, fault, near_miss):
     assert diagnose(Evidence.from_dict(fault.to_dict())) == diagnose(fault)
 
 
-@pytest.mark.parametrize("part", ["collate", "dataset"])
-def test_stokers_loader_of_graphs_is_not_advised_to_those_who_use_it(part):
-    [finding] = alarms(waiting(0.5, kind="stoker", part_seconds={part: 1}))
+@pytest.mark.parametrize("why", ["", "the data set has a transform"])
+def test_stokers_loader_of_graphs_is_not_advised_to_those_who_use_it(why):
+    [finding] = alarms(waiting(0.5, kind="stoker", unpacked=why, part_seconds={"collate": 1}))
     assert "stoker.DataLoader" not in finding.fix and "num_neighbors" not in finding.fix
 
 

@@ -18,6 +18,7 @@ app = typer.Typer()
 
 _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
 _STANDARD_ERROR = 2
+_TIME_LIMIT = 600
 
 
 class _CommandAfterDashes(TyperCommand):
@@ -43,6 +44,16 @@ def doctor(
     steps: Annotated[
         int | None, typer.Option(min=1, help="Stop a PyTorch script after this many steps.")
     ] = None,
+    try_fixes: Annotated[
+        bool,
+        typer.Option("--try", help="Run the script briefly under each fix, and compare the times."),
+    ] = False,
+    time_limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="SECONDS", help=f"For all runs of --try. By default {_TIME_LIMIT}."
+        ),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", help="Also save the run (.json) or its report (.html, .png)."),
@@ -63,6 +74,13 @@ def doctor(
         )
     if steps and not command:
         raise InputError("--steps goes with a command: stoker doctor --steps 50 -- python train.py")
+    if try_fixes or time_limit:
+        if not (try_fixes and command) or out:
+            raise InputError(
+                "--try goes with a command and without --out, and --time-limit with --try: "
+                "stoker doctor --try --time-limit 300 -- python train.py"
+            )
+        raise typer.Exit(_try(command, steps, time_limit or _TIME_LIMIT, as_json))
     if out:
         from stoker.report import EXPORTS
         from stoker.runtime.atomic import check_destination
@@ -96,6 +114,31 @@ def doctor(
 
         export(subjects[""], out)
     raise typer.Exit(status)
+
+
+def _try(command: list[str], steps: int | None, time_limit: int, as_json: bool) -> int:
+    """Returns the exit status."""
+    from stoker.cli.output import print_json, print_table, stderr, stdout
+    from stoker.doctor.trying import results
+    from stoker.doctor.trying.contest import Contest, allowed_cores
+    from stoker.doctor.trying.runner import Runner
+    from stoker.monitor.text import printable
+
+    with Runner(command, steps, time_limit, stderr.print) as runner:
+        stderr.print(results.preface(time_limit))
+        contest = Contest(runner.run, allowed_cores())
+        contest.hold()
+    if not runner.signal:
+        results.require_a_timing(contest)
+    if as_json:
+        print_json(results.document(contest, command))
+    elif contest.baseline.runs:
+        stdout.print()
+        print_table(*results.table(contest))
+        for lines in (list(results.remarks(contest)), list(results.conclusion(contest, command))):
+            if lines:
+                stdout.print("\n".join(["", *map(printable, lines)]))
+    return 128 + runner.signal if runner.signal else 0
 
 
 def _files_named_in(command: list[str]) -> list[Path]:

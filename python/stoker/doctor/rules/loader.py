@@ -24,8 +24,8 @@ _PARTS = {
     "start": "starting each pass",
 }
 _ON_DEMAND = (
-    "Graphs that are built or transformed on demand cannot be packed: do that work once, with "
-    "`pre_transform=` or `list(dataset)`, unless it is random."
+    "If graphs are built or transformed on demand, and not at random, do that once, with "
+    "`pre_transform=` or `list(dataset)`."
 )
 
 
@@ -63,7 +63,7 @@ def _finding(
     part = max(loader.part_seconds, key=loader.part_seconds.__getitem__, default=None)
     if part and (seconds := sum(loader.part_seconds.values())):
         owner = _OWNERS.get(loader.kind, "The ")
-        workers = "" if loader.kind == "stoker" else f", with num_workers={loader.workers},"
+        workers = f", with num_workers={loader.workers}," * loader.uses_workers
         text += (
             f" {owner}{loader.name}{workers} spends {loader.part_seconds[part] / seconds:.0%} "
             f"of its time {_PARTS.get(part, part)}."
@@ -79,12 +79,15 @@ def _fix(evidence: Evidence, timing: Timing, loader: Loader, part: str | None) -
         )
     if loader.kind == "graphs" and not loader.iterable:
         fix = (
-            "Replace it with `stoker.DataLoader`, which takes the same arguments, packs the graphs "
-            "once and collates them in C++; `stoker run train.py` does so with no edit."
+            "Replace it with `stoker.DataLoader`, which takes the same arguments and collates the "
+            "graphs in C++; `stoker run train.py` does so with no edit."
         )
         return fix if part == "collate" else f"{fix} {_ON_DEMAND}"
-    if loader.kind == "stoker" and "Neighbor" not in loader.name:
-        return _ON_DEMAND if part == "dataset" else "Give the loader more cores with `threads=`."
+    if loader.unpacked:
+        workers = _more_workers(evidence, timing, loader, part)
+        return f"It handles each graph in Python, as {loader.unpacked}. {_ON_DEMAND} {workers}"
+    if loader.kind == "stoker" and "collate" in loader.part_seconds:
+        return "Give the loader more cores with `threads=`, or raise `batch_size`."
     if loader.kind == "stoker":
         if part == "exchange":
             return "Give the distributed table a larger `cache=`, or store its rows in float16."
@@ -100,6 +103,10 @@ def _fix(evidence: Evidence, timing: Timing, loader: Loader, part: str | None) -
                 'Sample on the GPU: pass `device="cuda"`, and raise `gpu_memory=` to fit the graph.'
             )
         return "Raise `batch_size`, or lower `num_neighbors`."
+    return _more_workers(evidence, timing, loader, part)
+
+
+def _more_workers(evidence: Evidence, timing: Timing, loader: Loader, part: str | None) -> str:
     if part == "start" and loader.workers and not loader.persistent_workers:
         return "Pass `persistent_workers=True` to the DataLoader, to start its workers only once."
 

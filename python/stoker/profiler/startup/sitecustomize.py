@@ -16,22 +16,40 @@ from typing import Any
 _HERE = Path(__file__).parent
 
 
-def _start_agent() -> None:
+def _import_stoker() -> Any:
+    """The script's own or, if it has none, the doctor's."""
     if importlib.util.find_spec("stoker") is None:
         spec = importlib.machinery.PathFinder.find_spec("stoker", [str(_HERE.parents[2])])
         assert spec is not None and spec.loader is not None
         sys.modules["stoker"] = importlib.util.module_from_spec(spec)
+        vars(sys.modules["stoker"])["_lent"] = True
         spec.loader.exec_module(sys.modules["stoker"])
+    return importlib.import_module("stoker")
+
+
+def _start_watching() -> None:
+    _import_stoker()
     from stoker.profiler.agent import Watcher
 
     steps = os.environ.get("STOKER_DOCTOR_STEPS")
     Watcher(Path(os.environ["STOKER_DOCTOR_FOLDER"]), int(steps) if steps else None)
 
 
+def _join_the_trial() -> Any:
+    """Returns what starts its agent. A process that cannot guard the user's files must not run."""
+    try:
+        _import_stoker()
+        return importlib.import_module("stoker.doctor.trying.joining").join()
+    except Exception as error:
+        print(f"stoker: {sys.executable} cannot take part: {error!r}", file=sys.stderr, flush=True)
+        os._exit(1)
+
+
 class _AfterTorch:
     """An import finder that finds nothing itself, and adds a last act to torch's loader."""
 
-    searching = False
+    def __init__(self, start_agent: Any) -> None:
+        self.start_agent, self.searching = start_agent, False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
         if name != "torch" or self.searching:
@@ -48,7 +66,7 @@ class _AfterTorch:
         def exec_module(module: ModuleType) -> None:
             execute(module)
             try:
-                _start_agent()
+                self.start_agent()
             except Exception as error:
                 print(f"stoker: cannot time this process's steps: {error!r}", file=sys.stderr)
 
@@ -65,5 +83,6 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 if "STOKER_DOCTOR_FOLDER" in os.environ:
-    sys.meta_path.insert(0, _AfterTorch())
+    _is_a_trial = "STOKER_DOCTOR_TRIAL" in os.environ
+    sys.meta_path.insert(0, _AfterTorch(_join_the_trial() if _is_a_trial else _start_watching))
     _run_the_hidden_sitecustomize()
