@@ -104,7 +104,9 @@ class Contest:
             return "runs"
         if _beats(entrant, self.baseline):
             return "faster" if self._is_settled(entrant) else "unconfirmed"
-        return "slower" if _beats(self.baseline, entrant) else "no gain"
+        if _beats(self.baseline, entrant):
+            return "slower"
+        return "within noise" if (self.speedup(entrant) or 0) >= LEAST_SPEEDUP else "no gain"
 
     def numbers(self, entrant: Entrant) -> str:
         """How the fix changes the results, as far as that is known or was seen."""

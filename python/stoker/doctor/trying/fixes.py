@@ -68,7 +68,8 @@ def _workers(record: Record, cores: int) -> Iterator[Fix]:
     if loader is None or not loader.uses_workers or loader.iterable:
         return
     waits = record.profile.timing.share("loader") >= _WAITING_SHARE
-    sleeps = waits and not loader.workers and loader.computed < loader.waited / 2
+    with_a_core = loader.waited * (1 - (record.profile.starved or 0))
+    sleeps = waits and not loader.workers and loader.computed < with_a_core / 2
     usual = _MOST_WORKERS if sleeps else min(cores, _MOST_WORKERS)
     if not loader.workers:
         counts = [usual]
