@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
+from torch.nn import UninitializedParameter
 from torch_geometric.data import Data
 from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.nn.aggr import Aggregation, MeanAggregation, SumAggregation
@@ -138,11 +139,10 @@ def block_size(
 
 
 def weight_of(layer: Any, x: Rows) -> Tensor:
-    """The weight of PyG's `Linear` for x. A layer made with `in_channels=-1` gets it now."""
-    width = x.shape[-1]
-    if layer.in_channels <= 0:
-        layer(torch.empty(0, width, dtype=layer.weight.dtype, device=x.device))
-    if layer.in_channels != width:
-        raise InputError(f"x has {width} features, but the layer takes {layer.in_channels}")
-    weight: Tensor = layer.weight
+    """The weight of a `Linear` for x. One of PyG's with `in_channels=-1` gets it now."""
+    width, weight = x.shape[-1], cast(Tensor, layer.weight)
+    if isinstance(weight, UninitializedParameter):
+        layer(torch.empty(0, width, dtype=weight.dtype, device=x.device))
+    if weight.size(1) != width:
+        raise InputError(f"x has {width} features, but the layer takes {weight.size(1)}")
     return weight

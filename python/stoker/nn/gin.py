@@ -8,10 +8,10 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from stoker.nn.block import Block
-from stoker.nn.conv import BlockConv, block_size
-from stoker.nn.functional import Activation, aggregate, finish
+from stoker.nn.conv import BlockConv, block_size, weight_of
+from stoker.nn.functional import Activation, aggregate, finish, linear
 from stoker.nn.rows import Rows
-from stoker.nn.stock import is_row_wise_network
+from stoker.nn.stock import dense_layers, is_row_wise_network
 from stoker.sampling.layout import Extent
 
 
@@ -26,7 +26,8 @@ class GINConv(BlockConv, torch_geometric.nn.GINConv):
             out: Tensor = super().forward(x, edge_index, size)
             return out
         block = Block.of(edge_index, *block_size(x_source, x_target, size))
-        return self._combine(aggregate(x_source, block, mean=self.averages()).flatten(1), x_target)
+        sums = aggregate(x_source, block, mean=self.averages()).flatten(1)
+        return self._combine(sums, x_target, None)
 
     def may_skip_call(self) -> bool:
         return super().may_skip_call() and is_row_wise_network(self.nn)
@@ -42,8 +43,14 @@ class GINConv(BlockConv, torch_geometric.nn.GINConv):
 
     def convolve(self, x: Rows, block: Block, then: Activation | None) -> Tensor:
         sums, roots = aggregate(x, block, mean=self.averages(), with_roots=True).unbind(1)
-        return finish(self._combine(sums, roots), None, then)
+        return self._combine(sums, roots, then)
 
-    def _combine(self, sums: Tensor, roots: Tensor | None) -> Tensor:
-        out: Tensor = self.nn(sums if roots is None else torch.addcmul(sums, roots, 1 + self.eps))
-        return out
+    def _combine(self, sums: Tensor, roots: Tensor | None, then: Activation | None) -> Tensor:
+        x = sums if roots is None else torch.addcmul(sums, roots, 1 + self.eps)
+        if not (layers := dense_layers(self.nn)):
+            return finish(self.nn(x), None, then)
+        for index, (layer, rectified) in enumerate(layers, 1):
+            ending = then if index == len(layers) else None
+            ending = ending or (Activation(dropout=0.0) if rectified else None)
+            x = linear(x, weight_of(layer, x), layer.bias, ending)
+        return x

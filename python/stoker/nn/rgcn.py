@@ -15,6 +15,7 @@ from torch_geometric.typing import Adj, OptTensor
 from stoker.nn.block import Block
 from stoker.nn.conv import FusedConv
 from stoker.nn.functional import aggregate, finish, linear
+from stoker.nn.ops.segments import linear_by_segment
 from stoker.nn.ops.sort import sort_edges
 from stoker.runtime.errors import InputError
 from stoker.runtime.tensors import check_ids
@@ -94,10 +95,9 @@ class RGCNConv(FusedConv, torch_geometric.nn.RGCNConv):
         """A row for each pair that has an edge, and a product for each relation that has one."""
         weights = self._weights()
         rows = aggregate(x, pairs.edges, mean=self.averages()).view(-1, *weights.shape[1:3])
-        present, counts = pairs.types.unique_consecutive(return_counts=True)
-        each = zip(rows.split(counts.tolist()), weights[present].mT.contiguous(), strict=True)
-        products = [linear(part, weight) for part, weight in each] or [linear(rows, weights[0].mT)]
-        return aggregate(torch.cat(products), pairs.into_targets).flatten(1)
+        counts = pairs.types.bincount(minlength=self.num_relations).tolist()
+        products = linear_by_segment(rows, weights.mT.to(rows.dtype).contiguous(), counts)
+        return aggregate(products.flatten(1), pairs.into_targets).flatten(1)
 
     def _embedded(self, ids: Tensor, pairs: "_Pairs") -> Tensor:
         """Without features, a message is the source's row of its relation's weight."""

@@ -1,6 +1,7 @@
 """Whether a module is as its library made it, so that a kernel may stand in for calling it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from torch_geometric.nn.models import MLP
 Step = Callable[..., Tensor] | None
 
 _ROW_NORMS = (torch.nn.Identity, torch.nn.Dropout, torch.nn.LayerNorm, torch.nn.RMSNorm)
-_NETWORK_PARTS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.Linear, pyg.Linear, MLP)
+_LINEARS = (torch.nn.Linear, pyg.Linear)
+_NETWORK_PARTS = (*_LINEARS, torch.nn.Sequential, torch.nn.ModuleList, MLP)
 _ACTIVATION_MODULES = ("torch.nn.modules.activation", "torch.nn.functional", "torch._C._nn")
 _ACTIVATIONS = (torch.relu, torch.tanh, torch.sigmoid, pyg.resolver.swish)
 
@@ -57,3 +59,21 @@ def is_row_wise_network(network: Step) -> bool:
         and (type(part) is not MLP or is_row_wise(part.act))
         for part in network.modules()
     )
+
+
+def dense_layers(network: Any) -> list[tuple[Any, bool]]:
+    """Its linear layers, and whether ReLU follows each. Empty if the network does anything else."""
+    steps = [*network] if type(network) is torch.nn.Sequential else [network]
+    if type(network) is MLP and not (network.training and any(network.dropout)):
+        hidden = zip(network.lins, network.norms, strict=False)
+        steps = [step for lin, norm in hidden for step in (lin, norm, network.act)]
+        steps += [network.lins[-1]] if network.plain_last else []
+    layers: list[tuple[Any, bool]] = []
+    for step in steps:
+        if type(step) in _LINEARS:
+            layers.append((step, False))
+        elif type(step) is torch.nn.ReLU and layers:
+            layers[-1] = layers[-1][0], True
+        elif type(step) is not torch.nn.Identity:
+            return []
+    return [] if any(map(is_observed, (network, *steps))) else layers

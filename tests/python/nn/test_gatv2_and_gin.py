@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn import Linear, ReLU, Sequential
+from torch.nn.modules.module import register_module_forward_hook
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 from torch_geometric.utils import softmax
@@ -48,6 +50,26 @@ def test_gatv2_on_random_graphs(kernels, options, width, targets, count):
 def test_gin_on_random_graphs(kernels, aggr, train_eps, targets, count):
     convs = twins("GINConv", MLP([6, 9, 4], norm=None), 0.3, train_eps, aggr=aggr)
     assert_same_on_a_graph(convs, 6, targets, count)
+
+
+@pytest.mark.parametrize(
+    ("network", "is_called"),
+    [
+        (MLP([6, 9, 5, 4], norm=None, plain_last=False, bias=False), False),
+        (Sequential(Linear(6, 9), ReLU(), Linear(9, 5), Linear(5, 4)), False),
+        (Linear(6, 4), False),
+        (MLP([6, 9, 4]), True),
+        (MLP([6, 9, 4], norm=None, act="tanh"), True),
+        (MLP([6, 9, 4], norm=None, dropout=1.0), True),
+        (Sequential(ReLU(), Linear(6, 4)), True),
+        (Sequential(), True),
+    ],
+)
+def test_the_kernels_stand_in_for_gins_network_only_if_it_is_plain(network, is_called):
+    convs, calls = twins("GINConv", network), []
+    with register_module_forward_hook(lambda module, *_: calls.append(module)):
+        assert_same_on_a_graph(convs, 6, None, 40)
+    assert (convs[0].nn in calls) == is_called
 
 
 def test_gin_without_the_targets_features():

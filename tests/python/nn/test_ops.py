@@ -15,6 +15,7 @@ from stoker.nn.ops.attention import attention, attention_backward
 from stoker.nn.ops.first_layer import first_layer
 from stoker.nn.ops.linear import linear, linear_backward
 from stoker.nn.ops.pair_scores import pair_scores, pair_scores_backward
+from stoker.nn.ops.segments import linear_by_segment
 from stoker.nn.ops.self_loops import replace_self_loops
 from stoker.nn.ops.sort import sort_edges, sort_on_device
 
@@ -61,6 +62,7 @@ def samples():
         "activate": (activate, leaf(9, 5), leaf(5), 0.5, SEED),
         "activate_backward": (activate_backward, rand(9, 5), rand(9, 5), 0.5),
         "linear": (linear, leaf(9, 2, 5), leaf(2, 3, 5), leaf(6), True, 0.5, SEED),
+        "segments": (linear_by_segment, leaf(9, 2, 5), leaf(3, 2, 4, 5), [4, 0, 5]),
         "pooled": (linear, leaf(3000, 1, 2), leaf(1, 100, 2), None, False, 0.0, None),
         "first_layer": (
             *(first_layer, rand(9, 1, 5), ids, *edges[:2], None, True, True),
