@@ -1,8 +1,12 @@
-"""What profiling adds to a step, and what diagnosing a large trace takes."""
+"""What profiling adds to a step, what diagnosing a large trace takes, and if trials are true."""
 
 import json
 import math
+import os
 import random
+import re
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +18,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from benchmarks.bench_monitor import cost_of
+from benchmarks.peers import ROOT, python_of
 from benchmarks.table import Row, print_table
 from stoker.profiler.timeline import STEPS_IN_A_TALLY
 
@@ -21,6 +26,17 @@ _TRACE_BYTES = 500_000_000
 _SETTLING_STEPS = 2  # Python specialises its code anew after hooks come or go
 _PLANTED_SECONDS = 100e-6
 _READING_SECONDS = 4
+_HEALTHY = """
+import torch
+model = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(6)))
+optimizer = torch.optim.SGD(model.parameters(), lr=0)
+loader = torch.utils.data.DataLoader(torch.rand(20_000, 512), batch_size=512, shuffle=True)
+for _ in range(100):
+    for batch in loader:
+        optimizer.zero_grad()
+        model(batch).mean().backward()
+        optimizer.step()
+"""
 
 
 class _Turn(NamedTuple):
@@ -136,6 +152,44 @@ def _share_of_a_core_for_readings() -> float:
         return (time.process_time() - before) / _READING_SECONDS
 
 
+def _tried(*command: str | Path) -> dict[str, Any]:
+    doctor = sys.executable, "-m", "stoker", "doctor", "--try", "--json", "--"
+    found: dict[str, Any] = json.loads(subprocess.check_output([*doctor, *map(str, command)]))
+    return found
+
+
+def starved_script() -> Row:
+    """PyG's sampler runs only in its own environment, which is given a copy of Stoker."""
+    from stoker._native import telemetry
+
+    command = [str(python_of("pyg")), str(ROOT / "examples/starved_gnn.py")]
+    found = _tried(*command)
+    [trial] = [one for one in found["trials"] if one["fix"] == "stoker-run"]
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(ROOT / "python/stoker", copy := Path(folder, "stoker"))
+        shutil.copytree(Path(telemetry.__file__).parent, copy / "_native", dirs_exist_ok=True)
+
+        def epoch(*prefix: str) -> float:
+            variables = os.environ | {"PYTHONPATH": folder}
+            output = subprocess.check_output([*prefix, *command], env=variables, text=True)
+            return float(re.findall(r"took (\S+) s", output)[0])
+
+        full = median(epoch() / epoch(sys.executable, "-m", "stoker", "run") for _ in range(3))
+    return Row(
+        "`--try` on `starved_gnn.py`: the speed-up of `stoker run`",
+        f"{trial['speedup']:.2f}×, and {full:.2f}× over an epoch; it advises {found['recommended']}",
+        "within 20%",
+        "stoker" in (found["recommended"] or "") and abs(trial["speedup"] / full - 1) < 0.2,
+    )
+
+
+def healthy_script() -> Row:
+    found = _tried(sys.executable, "-c", _HEALTHY)
+    gains = ", ".join(f"{one['fix']} {one['speedup']:.2f}×" for one in found["trials"])
+    result = f"it advises {found['recommended'] or 'nothing'} ({gains})"
+    return Row("`--try` on a healthy script", result, "nothing", not found["recommended"])
+
+
 def _events() -> Iterator[dict[str, Any]]:
     """As dense as traces come: short names, and a Python frame around every launch."""
     for launch in range(sys.maxsize):
@@ -169,4 +223,5 @@ def large_trace() -> Row:
 
 if __name__ == "__main__":
     # The trace comes first, as a child's peak memory starts from its parent's.
-    print_table([large_trace(), *overhead("cpu", width=256, batch_size=256)])
+    rows = [large_trace(), *overhead("cpu", width=256, batch_size=256)]
+    print_table([*rows, starved_script(), healthy_script()])

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import stoker.profiler
+from stoker._native import telemetry
 from stoker.doctor.evidence import Evidence, Job
 from stoker.doctor.files import read_evidence
 from stoker.monitor.command import run_watched
@@ -43,6 +44,9 @@ def environment(folder: str, steps: int | None = None) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
         "KINETO_LOG_LEVEL": os.environ.get("KINETO_LOG_LEVEL", "6"),  # or the window logs itself
         "STOKER_DOCTOR_FOLDER": folder,
+        "STOKER_DOCTOR_NATIVE": str(
+            Path(telemetry.__file__).parent
+        ),  # an editable build's is apart
         "STOKER_DOCTOR_STEPS": str(steps or ""),
     }
 

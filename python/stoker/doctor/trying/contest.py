@@ -129,7 +129,7 @@ class Contest:
     def _compare(self, entrants: list[Entrant]) -> None:
         for entrant in entrants:
             self._run(entrant)
-        if self.baseline.times and len(self.baseline.runs) == 1:
+        while self.baseline.times and not _has_a_median(self.baseline.times):
             self._run(self.baseline)  # its first run may have had cold caches
         while open_ := [entrant for entrant in entrants if self.verdict(entrant) == "unconfirmed"]:
             # Of those that have run least, the fastest: the time may not last for all.
@@ -147,14 +147,15 @@ class Contest:
     def _is_settled(self, entrant: Entrant) -> bool:
         ours, theirs = entrant.times, self.baseline.times
         needed = next(runs for margin, runs in _ROUNDS if min(theirs) / max(ours) >= margin)
-        return all(
-            len(times) >= needed and (len(times) > 2 or max(times) / min(times) <= _WIDEST_PAIR)
-            for times in (ours, theirs)
-        )
+        return all(len(times) >= needed and _has_a_median(times) for times in (ours, theirs))
 
 
 def allowed_cores() -> float:
     return Evidence(Readings.from_snapshots([glance(rates=False)])).allowed_cores() or 1
+
+
+def _has_a_median(times: list[float]) -> bool:
+    return len(times) > 2 or (len(times) == 2 and max(times) / min(times) <= _WIDEST_PAIR)
 
 
 def _beats(one: Entrant, other: Entrant) -> bool:

@@ -24,6 +24,8 @@ def _import_stoker() -> Any:
         sys.modules["stoker"] = importlib.util.module_from_spec(spec)
         vars(sys.modules["stoker"])["_lent"] = True
         spec.loader.exec_module(sys.modules["stoker"])
+        native = importlib.import_module("stoker._native")
+        native.__path__ = [*native.__path__, os.environ["STOKER_DOCTOR_NATIVE"]]
     return importlib.import_module("stoker")
 
 
