@@ -11,6 +11,7 @@ from stoker.monitor.text import printable
 from stoker.runtime.memory import format_size
 
 _CLASSES_SHOWN = 7
+_DEGREES_SHOWN = 8  # edge types; the JSON has all
 _DEGREES = "min {min:,}, median {median:,}, mean {mean:,.1f}, p90 {p90:,}, p99 {p99:,}, max {max:,}"
 
 
@@ -47,8 +48,9 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for edges in summary["edge_sets"]:
         kind = f" of type {', '.join(edges['type'])}" if named else ""
         yield "Edges", f"{edges['num_edges']:,}{kind} ({format_size(edges['bytes'])})"
-        yield "  in-degree", _DEGREES.format(**edges["in_degree"])
-        yield "  no in-edge", f"{edges['in_degree']['zero']:,} nodes"
+        if len(summary["edge_sets"]) <= _DEGREES_SHOWN:
+            yield "  in-degree", _DEGREES.format(**edges["in_degree"])
+            yield "  no in-edge", f"{edges['in_degree']['zero']:,} nodes"
         if edges["num_features"]:
             yield "  features", _features(edges)
         if edges["times"]:

@@ -13,6 +13,7 @@ from stoker.importing.job import Job, start_job
 from stoker.importing.readers.lines import first_bytes
 from stoker.importing.request import Request
 from stoker.importing.sources.adjacency import import_adjacency
+from stoker.importing.sources.database.tables import import_database, names_database
 from stoker.importing.sources.edge_list import import_array, import_table
 from stoker.importing.sources.matrix_market import import_matrix_market, is_matrix_market
 from stoker.importing.sources.ogb import import_ogb
@@ -41,9 +42,13 @@ def import_graph(
     feature_bytes(1, request.dtype or "float32")
     check_time_format(request.time_format)
     importer = _importer_for(request)
+    if importer is not import_database:
+        request.refuse("it is for a database or a folder of tables", "schema", "until")
     if importer is not import_table:
         request.refuse("it is for a table of edges", "edge_type", "edge_split", "one_type")
-        request.refuse("it is for a table of edges", "time", "edge_categorical")
+        request.refuse("it is for a table of edges", "edge_categorical")
+        if importer is not import_database:
+            request.refuse("it is for a table of edges or a database", "time")
         if importer is not import_array:
             request.refuse("it is for a table or an array of edges", "edge_features")
     else:
@@ -62,6 +67,8 @@ def import_graph(
 
 def _importer_for(request: Request) -> Callable[[Job, StoreWriter, Request], Manifest]:
     path = Path(request.edges)
+    if names_database(request.edges):
+        return import_database
     if names_array(request.edges):
         return import_adjacency if request.adjacency else import_array
     if path.is_dir():

@@ -18,6 +18,8 @@ class Request:
     weight: str | None = None
     time: str | None = None
     time_format: str | None = None
+    until: str | None = None
+    schema: str | None = None
     edge_features: str | None = None
     edge_categorical: str | None = None
     edge_type: str | None = None

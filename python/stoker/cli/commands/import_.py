@@ -29,18 +29,26 @@ def import_(
         typer.Argument(
             metavar="SOURCE",
             help="An edge table (text or Parquet), FILE.npy, FILE.npz:KEY, FILE.mat:KEY, a "
-            "Matrix Market file, or an OGB folder.",
+            "Matrix Market file, an OGB folder, a folder of tables, a SQLite file, or a "
+            "postgresql:// URL.",
         ),
     ],
     out: Annotated[Path, _option("STORE", "The store to write.")],
     source: Annotated[Text, _option("COLUMN", "The edges' sources. Default: the first.")] = None,
     target: Annotated[Text, _option("COLUMN", "The edges' targets. Default: the second.")] = None,
     weight: Annotated[Text, _option("COLUMN|ARRAY", "A number per edge.")] = None,
-    time: Annotated[Text, _option("COLUMN", "Each edge's time: a Unix time or a date.")] = None,
+    time: Annotated[
+        Text,
+        _option(
+            "COLUMNS", "Each edge's time, a Unix time or a date; or those of a database's rows."
+        ),
+    ] = None,
     time_format: Annotated[
         Text,
         _option("FORMAT", "How times are written: s, ms, us, ns, or a pattern like %d/%m/%Y."),
     ] = None,
+    until: Annotated[Text, _option("TIME", "Drop a database's rows after this time.")] = None,
+    schema: Annotated[Text, _option("FILE", "A database's keys and times, in TOML.")] = None,
     edge_features: Annotated[
         Text, _option("COLUMNS|ARRAY", "The edges' features. Default: none.")
     ] = None,
@@ -145,6 +153,7 @@ def import_(
     from stoker.importing.missing import parse_missing
     from stoker.importing.readers import TextOptions
     from stoker.importing.request import Request
+    from stoker.importing.sources.database.proposal import Unconfirmed
     from stoker.store.columns import Kind
 
     text = TextOptions(_delimiter(delimiter), header, skip, encoding, decimal, comment, quote)
@@ -161,6 +170,8 @@ def import_(
         weight=weight,
         time=time,
         time_format=time_format,
+        until=until,
+        schema=schema,
         edge_features=edge_features,
         edge_categorical=edge_categorical,
         edge_type=edge_type,
@@ -189,7 +200,13 @@ def import_(
         nodes_text=nodes_text,
     )
     budget = parse_size(memory, "--memory")
-    import_graph(request, out, memory=budget, replace=force, progress=progress, note=stderr.print)
+    try:
+        import_graph(
+            request, out, memory=budget, replace=force, progress=progress, note=stderr.print
+        )
+    except Unconfirmed as error:
+        typer.echo(error.proposal, err=as_json)
+        raise
     print_summary(out, as_json=as_json)
 
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from stoker.importing.arrays import precision
 from stoker.importing.arrays.files import Rows
 from stoker.importing.arrays.values import finite_chunks
-from stoker.importing.columns.fields import FieldReader
 from stoker.importing.job import Job
 from stoker.importing.readers import Table
 from stoker.runtime.errors import InputError
@@ -83,14 +82,16 @@ class FeatureWriter:
 
 
 def writer_for(
-    reader: FieldReader, table: Table, store: StoreWriter, dtype: str | None
+    table: Table, sources: Sequence[int], fields: list[Field], store: StoreWriter, dtype: str | None
 ) -> FeatureWriter:
-    def title(index: int) -> str:
-        return f"{table.path}, {table.title(reader.sources[index])}"
+    """For rows of these fields, whose every value comes from its column in `sources`."""
 
-    writer = FeatureWriter(table.job, store, len(reader.sources), dtype, title)
+    def title(index: int) -> str:
+        return f"{table.path}, {table.title(sources[index])}"
+
+    writer = FeatureWriter(table.job, store, len(sources), dtype, title)
     for kind, content in ((Kind.CATEGORY, "categories"), (Kind.DATE, "dates")):
-        for index in places(reader.fields(), kind)[:1]:
+        for index in places(fields, kind)[:1]:
             writer.refuse_narrowing(index, content)
     return writer
 

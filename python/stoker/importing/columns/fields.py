@@ -20,21 +20,11 @@ _GAP, _BAD = "'nan'::DOUBLE", "'inf'::DOUBLE"
 
 
 class FieldReader:
-    """Some of a table's columns, in the order of `kinds`.
+    """Some of a table's columns, in the order of `kinds`."""
 
-    Categories are those of the `rows` that pass this condition, which may read `filters`.
-    """
-
-    def __init__(
-        self,
-        table: Table,
-        kinds: Mapping[int, Kind],
-        spelling: Spelling,
-        rows: str = "true",
-        filters: Sequence[int] = (),
-    ) -> None:
+    def __init__(self, table: Table, kinds: Mapping[int, Kind], spelling: Spelling) -> None:
         self._table, self._kinds, self._spelling = table, dict(kinds), spelling
-        self._categories = self._find_categories(rows, filters)
+        self._categories = self._find_categories()
         numeric = [column for column, kind in kinds.items() if kind is Kind.NUMBER]
         self._numeric, self._numbers = numeric, table.vectors(numeric)
         widths = np.bincount(self._numbers.columns, minlength=len(table.names)) if numeric else []
@@ -50,7 +40,7 @@ class FieldReader:
 
     def restart(self) -> None:
         """Forget the rows that have been checked, before reading them again."""
-        self._gaps = np.zeros(len(self.sources), np.int64)
+        self.gaps = np.zeros(len(self.sources), np.int64)
 
     def read(self, block: Block) -> NDArray[Any]:
         """NaN for a gap, and infinity for a value that is not of its kind. Any thread may call."""
@@ -77,7 +67,7 @@ class FieldReader:
         if not odd.any():
             return rows
         gaps = np.isnan(rows)
-        self._gaps += gaps.sum(axis=0)
+        self.gaps += gaps.sum(axis=0)
         for kind, (nouns, remedy) in _FAULTS.items():
             of_kind = np.array([self._kinds[column] is kind for column in self.sources])
             problem = f"{noun} that are not {nouns}"
@@ -87,23 +77,23 @@ class FieldReader:
     def fields(self) -> list[Field]:
         """Once all rows are checked."""
         table, fields = self._table, list[Field]()
-        for column, group in groupby(zip(self.sources, self._gaps, strict=True), lambda p: p[0]):
+        for column, group in groupby(zip(self.sources, self.gaps, strict=True), lambda p: p[0]):
             gaps = [count for _, count in group]
             field = Field(table.names[column] or str(column), self._kinds[column], len(gaps))
             fields.append(replace(field, categories=self._categories.get(column), gaps=any(gaps)))
         return fields
 
-    def announce(self) -> None:
+    def announce(self, among: Sequence[int] | None = None) -> None:
         """Say which columns are more than plain numbers."""
-        table = self._table
+        table, among = self._table, [*self._kinds] if among is None else among
         parts = [
             f"{noun}: {table.listing(columns)}"
             for kind, noun in _NOUNS.items()
-            if (columns := [column for column, own in self._kinds.items() if own is kind])
+            if (columns := [column for column in among if self._kinds[column] is kind])
         ]
-        if self._gaps.any():
-            columns = list(dict.fromkeys(np.array(self.sources)[self._gaps > 0].tolist()))
-            parts.append(f"gaps ({self._gaps.sum():,}): {table.listing(columns)}")
+        if (gapped := (self.gaps > 0) & np.isin(self.sources, among)).any():
+            columns = list(dict.fromkeys(np.array(self.sources)[gapped].tolist()))
+            parts.append(f"gaps ({self.gaps[gapped].sum():,}): {table.listing(columns)}")
         if parts:
             table.job.note(f"{table.path}: {'; '.join(parts)}.")
 
@@ -143,17 +133,17 @@ class FieldReader:
         """pandas writes the integer 7 as 7.0 once its column has a gap."""
         return f"regexp_replace({self._table.text(column)}, '^(-?[0-9]+)\\.0$', '\\1')"
 
-    def _find_categories(self, rows: str, filters: Sequence[int]) -> dict[int, list[str]]:
+    def _find_categories(self) -> dict[int, list[str]]:
         table = self._table
         found = {c: set[str]() for c, kind in self._kinds.items() if kind is Kind.CATEGORY}
         if not found:
             return {}
 
         def distinct(block: Block) -> list[NDArray[Any]]:
-            texts = (f"coalesce(if({rows}, {self._category(c)}, NULL), '')" for c in found)
+            texts = (f"coalesce({self._category(c)}, '')" for c in found)
             return [block.run(f"SELECT DISTINCT {text} AS text")[0] for text in texts]
 
-        for _, parts in table.scan(distinct, [*found, *filters]):
+        for _, parts in table.scan(distinct, [*found]):
             for (column, texts), part in zip(found.items(), parts, strict=True):
                 texts.update(part)
                 texts.difference_update(("", *(self._spelling.missing or ())))

@@ -74,10 +74,12 @@ def likely_categories(table: Table, columns: Sequence[int]) -> list[int]:
     return [column for column, own in values.items() if 1 < len(set(own)) <= len(own) / 2]
 
 
-def category_hint(table: Table, unused: Sequence[int], flag: str = "--categorical") -> str:
+def category_hint(table: Table, unused: Sequence[int], prefix: str = "") -> str:
     likely = [column for column in likely_categories(table, unused) if not table.is_numeric(column)]
-    names = ",".join(table.names[column] or str(column) for column in likely[:_MOST_HINTED])
-    return f" ({flag} {shlex.quote(names)} would add categories)" if likely else ""
+    names = ",".join(
+        prefix + (table.names[column] or str(column)) for column in likely[:_MOST_HINTED]
+    )
+    return f" (--categorical {shlex.quote(names)} would add categories)" if likely else ""
 
 
 def first_values(table: Table, column: int, spelling: Spelling) -> list[str]:

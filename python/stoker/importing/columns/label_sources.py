@@ -27,8 +27,14 @@ class LabelColumns:
     """Gathers the labels as a scan passes over the table."""
 
     def __init__(
-        self, table: Table, columns: Sequence[int], kind: Kind | None, spelling: Spelling
+        self,
+        table: Table,
+        columns: Sequence[int],
+        kind: Kind | None,
+        spelling: Spelling,
+        like: "LabelColumns | None" = None,
     ) -> None:
+        """`like` is that of an earlier table, which this one is to extend."""
         self.columns = list(columns)
         self._table, self._kind, self._spelling = table, kind, spelling
         several = len(columns) > 1
@@ -38,7 +44,7 @@ class LabelColumns:
         self._reader = None
         if several:
             self._reader = FieldReader(table, named_kinds(table, columns, spelling), spelling)
-        elif kind is Kind.NUMBER or (kind is None and _are_amounts(first)):
+        elif like._reader if like else kind is Kind.NUMBER or (not kind and _are_amounts(first)):
             self._reader = FieldReader(table, {columns[0]: Kind.NUMBER}, spelling)
         are_lists = kind is Kind.MULTI or label_sets.is_bracketed(first)
         self._texts = Categories(self._name, limited=not are_lists)
@@ -56,6 +62,15 @@ class LabelColumns:
             return
         rows = self._reader.checked(block, values, kept, "labels")[kept]
         self._parts.append(label_sets.bits_of(self._name, rows) if rows.shape[1] > 1 else rows)
+
+    def extend(self, other: "LabelColumns") -> None:
+        """Append the labels of another table, so that both number their classes alike."""
+        if self._reader and other._reader:
+            self._parts += other._parts
+        else:
+            texts = other._texts.values
+            places = other._texts.translate({text: place for place, text in enumerate(texts)})
+            self._texts.extend(np.array(texts, object)[places])
 
     def finish(self) -> Labels:
         job, table, name, kind = self._table.job, self._table, self._name, self._kind

@@ -11,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.importing.columns.fields import FieldReader
+from stoker.importing.columns.kinds import plain_kinds
+from stoker.importing.columns.label_sources import LabelColumns
+from stoker.importing.columns.labels import Labels
 from stoker.importing.columns.times import EXAMPLES, TimeColumn
 from stoker.importing.job import Job, start_job
-from stoker.importing.readers import Table, TextOptions, open_table
+from stoker.importing.readers import Table, TextOptions, open_columns
 from stoker.importing.readers.spelling import Spelling
+from stoker.runtime.errors import InputError
 from stoker.runtime.progress import silent
 from stoker.store.columns import Kind
 
@@ -67,10 +71,16 @@ class SmallTable:
         rows = np.concatenate(parts, dtype=np.float64)
         return rows.ravel() if rows.shape[1] == 1 else rows
 
+    def time_columns(self) -> list[int]:
+        """Those that hold dates, by their type or as text."""
+        with self._open() as table:
+            kinds = plain_kinds(table, table.filled_columns(), Spelling())
+        return [column for column, kind in kinds.items() if kind is Kind.DATE]
+
     @contextmanager
     def _open(self) -> Iterator[Table]:
         with small_job() as job:
-            yield open_table(job, self.path, self._options, self._asked)
+            yield open_columns(job, self.path, self._options, self._asked)
 
 
 def read_columns(
@@ -78,6 +88,26 @@ def read_columns(
 ) -> SmallTable:
     """`names` are those that a header is expected to have, which helps to tell it from data."""
     return SmallTable(Path(path), names, TextOptions(header=header))
+
+
+def read_labels(
+    paths: Sequence[Path], wanted: str, kind: Kind | None = None, flag: str = "--label"
+) -> Labels:
+    """The labels in the columns `wanted` of these tables, end to end."""
+    whole = None
+    with small_job() as job:
+        for path in paths:
+            table = open_columns(job, path, TextOptions(), wanted.split(","))
+            part = LabelColumns(table, table.columns(wanted, flag), kind, Spelling(), whole)
+            for block, values in table.scan(part.read, part.columns):
+                part.add(block, values, np.ones(len(values), bool))
+            if whole and len(part.columns) != len(whole.columns):
+                raise InputError(f"{flag} names other columns in {path} than in {paths[0]}")
+            if whole:
+                whole.extend(part)
+            whole = whole or part
+        assert whole
+        return whole.finish()
 
 
 def _required(table: Table, column: int, expression: str, problem: str) -> NDArray[Any]:

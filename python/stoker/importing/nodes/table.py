@@ -51,8 +51,8 @@ class NodeTable:
         split = self._choose_columns(wanted)
         self._reader = self._x = None
         if self._features:
-            self._reader = FieldReader(table, self._features, self._spelling)
-            self._x = writer_for(self._reader, table, store, request.dtype)
+            self._reader = reader = FieldReader(table, self._features, self._spelling)
+            self._x = writer_for(table, reader.sources, reader.fields(), store, request.dtype)
         labels = None
         if self._label:
             labels = LabelColumns(table, self._label, request.label_kind, self._spelling)

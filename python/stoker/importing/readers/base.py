@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +25,10 @@ MAX_COLUMNS = 10_000
 SAMPLE_ROWS = 1000
 FEWEST_SAMPLE_ROWS = 31  # however wide the table is
 _POSITION = r"[+-]?\d{1,9}"
+
+
+class NoRows(InputError):
+    """A table is empty."""
 
 
 class Block(ABC):
@@ -69,6 +73,8 @@ class Table(ABC):
     """The first rows, as trimmed text."""
     index: Sequence[int] = ()
     """The columns that the file itself says are its row index."""
+    metadata: Mapping[bytes, bytes] = {}
+    """What else the file says of itself."""
 
     def __init__(self, job: Job, path: Path) -> None:
         self.job = job

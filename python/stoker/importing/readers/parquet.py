@@ -18,6 +18,7 @@ from stoker.importing.readers.base import (
     FEWEST_SAMPLE_ROWS,
     SAMPLE_ROWS,
     Block,
+    NoRows,
     T,
     Table,
     Vectors,
@@ -33,13 +34,15 @@ _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}
 
 
 class ParquetTable(Table):
-    def __init__(self, job: Job, path: Path) -> None:
-        super().__init__(job, path)
+    def __init__(self, job: Job, path: Path, shown: Path | None = None) -> None:
+        """`shown` is what messages call a table that `path` is only a copy of."""
+        super().__init__(job, shown or path)
         self._file = ParquetFile(job, path)
         schema = self._file.schema
         self._require_width(len(schema))
         if not self._file.num_rows or not len(schema):
-            raise InputError(f"{path} has no rows")
+            raise NoRows(f"{self.path} has no rows")
+        self.metadata = schema.metadata or {}
         self.names = [name.strip() for name in schema.names]
         self.types = [arrow.plain_type(kind) for kind in schema.types]
         self._ranges: dict[int, range] = {}

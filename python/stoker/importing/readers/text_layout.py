@@ -9,10 +9,9 @@ from pathlib import Path
 from stoker.importing.faults import quoted
 from stoker.importing.job import Job
 from stoker.importing.readers import dialect, lines, sql
-from stoker.importing.readers.base import Table, Vectors
+from stoker.importing.readers.base import NoRows, Table, Vectors
 from stoker.importing.readers.header import find_start
 from stoker.importing.readers.lines import TextOptions
-from stoker.runtime.errors import InputError
 
 # How pandas and `numpy.savetxt` write a column of integers that has passed through floats.
 _FLOAT_SPELLING = re.compile(r"-?(0|[1-9]\d*)\.0+|-?\d\.\d{18}e\+\d\d|nan")
@@ -49,7 +48,7 @@ class TextLayout(Table):
         if start + has_header >= len(sample.rows):
             has_comments = any(map(self._is_comment, head.data.decode().split("\n")))
             hint = "; if # or % does not start a comment, add --comment ''" if has_comments else ""
-            raise InputError(f"{path} has no rows of data{hint}")
+            raise NoRows(f"{path} has no rows of data{hint}")
 
         self.delimiter, self.width = sample.delimiter, self._most_values or sample.width
         self.dialect = options.dialect(self.delimiter, self._most_values)

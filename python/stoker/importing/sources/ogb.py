@@ -52,6 +52,11 @@ class _EdgeFiles:
 _Files = tuple[dict[str, _NodeFiles], dict[tuple[str, str, str], _EdgeFiles]]
 
 
+def is_ogb(root: Path) -> bool:
+    names = "num-node-dict.csv.gz", "data.npz", "num-node-list.csv.gz"
+    return any((root / "raw" / name).exists() for name in names)
+
+
 def import_ogb(job: Job, store: StoreWriter, request: Request) -> Manifest:
     root, raw = Path(request.edges), Path(request.edges, "raw")
     request.refuse(
@@ -71,7 +76,8 @@ def import_ogb(job: Job, store: StoreWriter, request: Request) -> Manifest:
     else:
         raise InputError(
             f"{root} is a folder, but not an OGB download, which has raw/num-node-list.csv.gz or "
-            "raw/data.npz; for other data, name the file of edges"
+            "raw/data.npz, and it holds no Parquet or CSV tables; name the folder that holds the "
+            "tables, or the file of edges"
         )
 
     _check_counts(root, node_files.values(), edge_files.values())
