@@ -1,5 +1,6 @@
 """Reads columns of any kinds into one matrix of floats, and describes them as a store's fields."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -27,7 +28,7 @@ class FieldReader:
         self._categories = self._find_categories()
         numeric = [column for column, kind in kinds.items() if kind is Kind.NUMBER]
         self._numeric, self._numbers = numeric, table.vectors(numeric)
-        widths = np.bincount(self._numbers.columns, minlength=len(table.names)) if numeric else []
+        widths = Counter(self._numbers.columns)
         self.sources = [
             column
             for column, kind in kinds.items()

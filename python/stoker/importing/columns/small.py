@@ -111,7 +111,7 @@ def read_labels(
 
 
 def _required(table: Table, column: int, expression: str, problem: str) -> NDArray[Any]:
-    parts: list[Sequence[Any]] = []
+    parts = []
     for block, (values,) in table.scan(lambda block: block.fetch([expression]), [column]):
         table.report(problem, block, np.ma.getmaskarray(values)[:, None], [column])
         parts.append(np.ma.getdata(values))
