@@ -59,7 +59,7 @@ def run_rank(rank: int, size: int, folder: str, names: list[str]) -> dict[str, S
     import stoker
     from stoker.training.loop.trainer import Trainer
     from stoker.training.settings import Settings
-    from stoker.training.tasks.node import NodeClassification
+    from stoker.training.tasks.node import NodePrediction
 
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/{size}", None, size, rank)
@@ -69,7 +69,7 @@ def run_rank(rank: int, size: int, folder: str, names: list[str]) -> dict[str, S
     for name in names:
         case = _CASES[name]
         settings = Settings("", steps=_STEPS, epochs=case.warm_up + _EPOCHS, **case.settings)
-        trainer = Trainer(NodeClassification(graph, settings), settings, torch.device("cpu"))
+        trainer = Trainer(NodePrediction(graph, settings), settings, torch.device("cpu"))
         with rival(case.slowed and rank == 1):
             epochs = list(trainer.epochs())[case.warm_up :]
         middle = sorted(epochs, key=lambda epoch: epoch.seconds)[_EPOCHS // 2]

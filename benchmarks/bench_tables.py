@@ -27,7 +27,7 @@ from stoker.speed.knobs import speed_knobs
 from stoker.speed.trials import Trials
 from stoker.speed.tuning import describe, tune
 from stoker.training.settings import Settings
-from stoker.training.tasks.node import NodeClassification
+from stoker.training.tasks.node import NodePrediction
 
 CPU = torch.device("cpu")
 LIMIT = 3 << 30
@@ -118,7 +118,7 @@ def tuner() -> Iterator[Row]:
     sweep = [start]
     for knob in speed_knobs(graph, start, CPU):
         sweep = [replace(each, **change) for each in sweep for change in knob(each) or [{}]]
-    trials = Trials(NodeClassification(graph, start), CPU)
+    trials = Trials(NodePrediction(graph, start), CPU)
     seconds = {each: trials.step_time(each).seconds for each in sweep}
     # The least of many noisy readings flatters its settings, so the finalists are measured afresh.
     best = min(seconds, key=seconds.__getitem__)

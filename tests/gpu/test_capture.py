@@ -23,7 +23,7 @@ from stoker.profiler.tracker import Tracker
 from stoker.sampling.layout import layout_of
 from stoker.training.loop.trainer import Trainer
 from stoker.training.settings import Settings
-from stoker.training.tasks.node import NodeClassification
+from stoker.training.tasks.node import NodePrediction
 
 NODES, SEEDS, SIZES = 4000, 16, (12, 16, 2, 4)
 SETTING_UP = 3  # calls before the first replay
@@ -403,7 +403,7 @@ class Training(unittest.TestCase):
 def train(rank, size, capture, options):
     small = {"batch_size": SEEDS, "hidden": 16, "fanout": (4, 3), "epochs": 2, "steps": 6}
     settings = Settings("", capture=capture, **small, **options)
-    task = NodeClassification(stoker.Graph.from_pyg(graph()), settings)
+    task = NodePrediction(stoker.Graph.from_pyg(graph()), settings)
     trainer = Trainer(task, settings, torch.device("cuda", 0))
     with mock.patch.object(Recording, "step", autospec=True, side_effect=Recording.step) as replay:
         list(trainer.epochs())

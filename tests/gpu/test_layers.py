@@ -21,7 +21,7 @@ from stoker.training.loop.trainer import Trainer
 from stoker.training.run.checkpoint import Checkpoint
 from stoker.training.scoring.layerwise import infer
 from stoker.training.settings import Settings
-from stoker.training.tasks.node import NodeClassification
+from stoker.training.tasks.node import NodePrediction
 
 GPU = torch.device("cuda", 0)
 MODELS = {"GraphSAGE": {}, "GCN": {}, "GAT": {"heads": 2}, "GIN": {}}
@@ -135,7 +135,7 @@ class Models(unittest.TestCase):
         assert_close(actual, expected)
 
     def test_a_training_step_never_waits_for_the_gpu(self):
-        task = NodeClassification(labelled_graph(600), Settings(""))
+        task = NodePrediction(labelled_graph(600), Settings(""))
         for model in ("sage", "gat", "gcn"):
             for amp in (False, True):
                 with self.subTest(model=model, amp=amp):
@@ -167,7 +167,7 @@ class Models(unittest.TestCase):
 
     def test_a_saved_run_resumes_and_predicts_as_the_cpu_does(self):
         stored, settings = labelled_graph(600), Settings("", batch_size=128, hidden=16, epochs=2)
-        task = NodeClassification(stored, settings)
+        task = NodePrediction(stored, settings)
         with tempfile.TemporaryDirectory() as name:
             folder, whole = Path(name), Trainer(task, settings, GPU)
             next(whole.epochs())
@@ -209,7 +209,7 @@ def train_on_the_gpu(rank, size, layout, own_gpu=False):
     torch.cuda.set_device(device)
     exact = {"fanout": (-1, -1), "dropout": 0, "hidden": 16, "epochs": 2}
     settings = Settings("", batch_size=128 // size, location="device", layout=layout, **exact)
-    trainer = Trainer(NodeClassification(labelled_graph(600), settings), settings, device)
+    trainer = Trainer(NodePrediction(labelled_graph(600), settings), settings, device)
     list(trainer.epochs())
     return weights_of(trainer).tolist()
 

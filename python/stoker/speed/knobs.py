@@ -16,7 +16,7 @@ from stoker.store.storage import DEALT_LAYOUTS
 from stoker.training.job.device import has_half_precision
 from stoker.training.loading import feature_bytes
 from stoker.training.settings import Settings
-from stoker.training.tasks.node import FIXED_AGGREGATORS, NodeClassification
+from stoker.training.tasks.node import FIXED_AGGREGATORS, NodePrediction
 
 _MIB = 1 << 20
 _BLOCK_ROWS = (16, 256, 4096)
@@ -36,7 +36,7 @@ def speed_knobs(graph: Graph, settings: Settings, device: torch.device) -> list[
     return [lambda _: placements, _block_rows, partial(_threads, cores), partial(_prefetch, cores)]
 
 
-def accuracy_knobs(task: NodeClassification, device: torch.device, budget: float) -> list[Knob]:
+def accuracy_knobs(task: NodePrediction, device: torch.device, budget: float) -> list[Knob]:
     """Those that trade accuracy per step against steps per second, most promising first."""
     num_seeds, shape = len(task.splits["train"]), task.shape
     # A trial cannot be stopped while it aggregates, so that must be a small part of the budget.

@@ -16,7 +16,7 @@ from stoker.speed.search import Trial
 from stoker.training.job.device import explaining_memory
 from stoker.training.loop.trainer import Trainer
 from stoker.training.settings import Settings
-from stoker.training.tasks.node import NodeClassification
+from stoker.training.tasks.node import NodePrediction
 
 # A window of steps lasts at least this long, so that a queue of ready batches cannot flatter it.
 _WINDOW_SECONDS = 0.3
@@ -28,7 +28,7 @@ _CHECKS_WITHOUT_GAIN = 20
 
 
 class Trials:
-    def __init__(self, task: NodeClassification, device: torch.device) -> None:
+    def __init__(self, task: NodePrediction, device: torch.device) -> None:
         self._task = task
         self._device = device
 

@@ -17,7 +17,7 @@ from stoker.speed.knobs import accuracy_knobs, speed_knobs
 from stoker.speed.search import Search, Trial
 from stoker.speed.trials import Trials
 from stoker.training.settings import Settings
-from stoker.training.tasks.node import NodeClassification
+from stoker.training.tasks.node import NodePrediction
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +46,7 @@ def tune(
     report: Callable[[Trial], None] = lambda trial: None,
 ) -> Tuning:
     deadline = time.monotonic() + budget
-    task = NodeClassification(graph, start)
+    task = NodePrediction(graph, start)
     trials, settings = Trials(task, device), start
     aim, tried, complete = None, [], True
     if target is not None:

@@ -16,7 +16,9 @@ from stoker.nn.embedding import Embedding
 from stoker.placement.budget import survey
 from stoker.placement.plan import place_written
 from stoker.runtime.progress import Progress, silent
-from stoker.training.data.features import FEATURES, table_of, width_of
+from stoker.training.categories import CategoryVectors
+from stoker.training.data.encoding import Encoding, Encodings
+from stoker.training.data.features import CODES, FEATURES, table_of, width_of
 from stoker.training.scoring.layerwise import Outputs, Sweep
 from stoker.training.settings import Settings
 
@@ -32,8 +34,9 @@ class _Projection(Module):
     """Features, made independent of their scale, and the degree, which means cannot reveal."""
 
     log_degrees: Tensor
+    codes: Tensor | None
 
-    def __init__(self, graph: Graph, name: str, width: int) -> None:
+    def __init__(self, graph: Graph, name: str, width: int, encoding: Encoding) -> None:
         super().__init__()
         nodes = graph.node_sets[name]
         degrees = torch.zeros(nodes.num_nodes)
@@ -42,11 +45,14 @@ class _Projection(Module):
         self.register_buffer(
             "log_degrees", degrees.log1p() - degrees.log1p().mean(), persistent=False
         )
-        self.features = Linear(width_of(nodes), width)
+        self.register_buffer("codes", nodes.attributes.get(CODES), persistent=False)
+        self.categories = CategoryVectors(encoding)
+        self.features = Linear(width_of(nodes) + self.categories.width, width)
         self.degree = Parameter(_EMBEDDING_STD * torch.randn(width))
 
     def forward(self, ids: Tensor, x: Tensor) -> Tensor:
-        return F.normalize(self.features(x.float())) + self.log_degrees[ids, None] * self.degree
+        x = self.categories(x.float(), None if self.codes is None else self.codes[ids])
+        return F.normalize(self.features(x)) + self.log_degrees[ids, None] * self.degree
 
 
 class Encoder(Module):
@@ -55,14 +61,21 @@ class Encoder(Module):
     Each layer has a convolution for each edge type, and adds their outputs to its input.
     """
 
-    def __init__(self, graph: Graph, settings: Settings, device: torch.device) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        settings: Settings,
+        device: torch.device,
+        encodings: Encodings | None = None,
+    ) -> None:
+        """The graph's features have been `encoded` by the `encodings`."""
         super().__init__()
         self._node_types, self._edge_types = list(graph.node_sets), list(graph.edge_sets)
         self._dropout, self._width = settings.dropout, settings.hidden
         self.inputs = ModuleList(
-            _Projection(graph, name, self._width)
+            _Projection(graph, name, self._width, (encodings or {}).get(name, Encoding()))
             if width_of(nodes)
-            else _embedding(nodes.num_nodes, settings, device)
+            else node_vectors(nodes.num_nodes, self._width, settings, device)
             for name, nodes in graph.node_sets.items()
         )
         self.layers = ModuleList(
@@ -141,11 +154,11 @@ class Encoder(Module):
         return out
 
 
-def _embedding(count: int, settings: Settings, device: torch.device) -> Embedding:
-    nbytes = count * settings.hidden * _BYTES_PER_EMBEDDED_VALUE
+def node_vectors(count: int, width: int, settings: Settings, device: torch.device) -> Embedding:
+    nbytes = count * width * _BYTES_PER_EMBEDDED_VALUE
     fits = place_written(nbytes, survey(device)).tier == "device"
     location = "device" if fits and settings.location in (None, "device") else "host"
-    return Embedding(count, settings.hidden, location, device=device, std=_EMBEDDING_STD)
+    return Embedding(count, width, location, device=device, std=_EMBEDDING_STD)
 
 
 def _convolution(settings: Settings) -> Module:

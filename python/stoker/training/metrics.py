@@ -1,78 +1,53 @@
-"""Named metrics. Each gathers what batches observe, on their device, and is read once a pass."""
+"""Named metrics. A pass gathers what batches observe, on their device, and is read at its end."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker.runtime.ranks import job_ranks
+from stoker.runtime.ranks import Ranks, job_ranks
 
 Observed = Mapping[str, Tensor]
-"""What a batch contributes to each metric, by the metric's name."""
+"""What a batch contributes: a sum, under its metric's name, or `paired` rows."""
+Measure = Callable[[NDArray[Any], NDArray[Any]], float | None]
+"""Of the truth and the answers, a row per example. None where they do not define it."""
+Values = dict[str, float | None]
+
+SCORES = "scores"
+"""The usual name of paired rows."""
 
 
-class Accumulator(Protocol):
-    def add(self, observed: Tensor, count: int) -> None:
-        """Takes in `count` examples, without waiting for their device."""
-
-    def value(self) -> float:
-        """Over the examples of all ranks. Collective."""
-
-
-class Mean:
-    """Of a number per example. A batch observes their sum."""
-
-    def __init__(self) -> None:
-        self._total: Tensor | None = None
-        self._count = 0
-
-    def add(self, observed: Tensor, count: int) -> None:
-        self._total = observed.double() if self._total is None else self._total + observed
-        self._count += count
-
-    def value(self) -> float:
-        own = 0.0 if self._total is None else float(self._total), self._count
-        totals, counts = zip(*job_ranks().gather("adding up a pass", own), strict=True)
-        return float(sum(totals) / sum(counts))
-
-
-class Auroc:
-    """The chance that a positive outscores a negative, with a tie as half; NaN if either is absent.
-
-    A batch observes a row per example: its score, then 1 if it is a positive and 0 if not.
-    """
-
-    def __init__(self) -> None:
-        self._rows: list[Tensor] = []
-
-    def add(self, observed: Tensor, count: int) -> None:
-        self._rows.append(observed)
-
-    def value(self) -> float:
-        own = torch.cat(self._rows).cpu() if self._rows else torch.empty(0, 2)
-        scores, labels = torch.cat(job_ranks().gather("adding up a pass", own)).T
-        positives, negatives = scores[labels == 1], scores[labels == 0].sort().values
-        if not len(negatives) or scores.isnan().any():
-            return math.nan
-        below, up_to = (torch.searchsorted(negatives, positives, right=r) for r in (False, True))
-        return float((below + up_to).double().mean()) / (2 * len(negatives))
+def paired(truth: Tensor, answers: Tensor) -> Tensor:
+    """An observation of [examples, 2, columns], from a value or a row of each per example."""
+    rows = torch.stack([truth.to(answers.dtype), answers], dim=1)
+    return rows if rows.dim() == 3 else rows[:, :, None]
 
 
 @dataclass(frozen=True)
 class Metric:
+    """The mean of a number per example, unless it has a `measure` of the observed `rows`."""
+
     name: str
     """As in a run's JSON, after `train_`, `val_` or `test_`."""
     title: str
-    accumulator: type[Accumulator] = Mean
+    measure: Measure | None = None
+    rows: str = SCORES
     lower_is_better: bool = False
-    style: str = ".1%"
+    style: str = ".3f"
 
     def key(self, split: str) -> str:
         """Its name among an epoch's results, where the training loss is plain `loss`."""
         return self.name if (split, self.name) == ("train", "loss") else f"{split}_{self.name}"
+
+    @property
+    def word(self) -> str:
+        """Its title inside a sentence."""
+        return self.title if self.title.isupper() else self.title.lower()
 
     def merit(self, value: float) -> float:
         """The value, with the sign that makes more of it better."""
@@ -82,7 +57,34 @@ class Metric:
         return "unknown" if value is None else format(value, self.style)
 
 
+def from_sklearn(name: str, **options: Any) -> Measure:
+    """A function of `sklearn.metrics`, which takes a second to import."""
+
+    def measure(truth: NDArray[Any], answers: NDArray[Any]) -> float:
+        from sklearn import metrics
+
+        return float(getattr(metrics, name)(truth, answers, **options))
+
+    return measure
+
+
+def macro(measure: Measure) -> Measure:
+    """The mean over the columns whose truth has both 0 and 1. A negative truth is unknown."""
+
+    def mean(truth: NDArray[Any], answers: NDArray[Any]) -> float | None:
+        found = [
+            measure(wanted[wanted >= 0], given[wanted >= 0]) or 0
+            for wanted, given in zip(truth.T, answers.T, strict=True)
+            if (wanted == 0).any() and (wanted == 1).any()
+        ]
+        return sum(found) / len(found) if found else None
+
+    return mean
+
+
 LOSS = Metric("loss", "Loss", lower_is_better=True, style=".4f")
+AUROC = Metric("auroc", "AUROC", macro(from_sklearn("roc_auc_score")))
+AP = Metric("ap", "AP", macro(from_sklearn("average_precision_score")))
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ class Scorecard:
     """Chooses the best epoch."""
     progress: Metric
     """Breaks ties, and keeps a run going, since it moves before any answer changes."""
+    final: tuple[Metric, ...] = ()
+    """Measured on held-out examples for the best epoch alone."""
 
     @property
     def by_split(self) -> dict[str, tuple[Metric, ...]]:
@@ -107,21 +111,49 @@ class Scorecard:
 
     @property
     def reported(self) -> tuple[Metric, ...]:
-        """What a run's result gives for validation and the test."""
+        """Those that have keys of their own in a run's result, such as `test_accuracy`."""
         return tuple(metric for metric in self.held_out if metric != LOSS)
+
+    @property
+    def results(self) -> tuple[Metric, ...]:
+        """Those of `test_metrics` and `val_metrics`."""
+        return self.reported + self.final
 
 
 class Tally:
-    """The metrics of one pass."""
+    """The metrics of one pass, over the examples of all `ranks`: by default, the job's."""
 
-    def __init__(self, metrics: Iterable[Metric]) -> None:
-        self._accumulators = {metric.name: metric.accumulator() for metric in metrics}
+    def __init__(self, metrics: Iterable[Metric], ranks: Ranks | None = None) -> None:
+        self._metrics, self._ranks = tuple(metrics), ranks or job_ranks()
+        self._totals: dict[str, Tensor] = {}
+        self._counts: dict[str, int] = defaultdict(int)
+        self._pieces: dict[str, list[Tensor]] = {m.rows: [] for m in self._metrics if m.measure}
+        self.rows: dict[str, NDArray[Any]] = {}
+        """After `values`, all the paired rows that it measured, by name."""
 
     def add(self, observed: Observed, count: int) -> None:
-        """What is observed for a metric that the pass does not measure is left out."""
-        for name in self._accumulators.keys() & observed.keys():
-            self._accumulators[name].add(observed[name], count)
+        """Never waits for the device. What the pass does not measure is left out."""
+        for name in (m.name for m in self._metrics if not m.measure and m.name in observed):
+            total = self._totals.get(name)
+            self._totals[name] = (
+                observed[name].double() if total is None else total + observed[name]
+            )
+            self._counts[name] += count
+        for name in self._pieces.keys() & observed.keys():
+            self._pieces[name].append(observed[name])
 
-    def values(self) -> dict[str, float]:
-        """Collective, and it waits for the device."""
-        return {name: accumulator.value() for name, accumulator in self._accumulators.items()}
+    def values(self) -> Values:
+        """NaN for answers that are not finite. Collective, and it waits for the device."""
+        for name, pieces in self._pieces.items():
+            own = [torch.cat(pieces).cpu()] if pieces else []
+            everyones = self._ranks.gather("adding up a pass", own)
+            self.rows[name] = torch.cat([rows for each in everyones for rows in each]).numpy()
+        return {metric.name: self._value(metric) for metric in self._metrics}
+
+    def _value(self, metric: Metric) -> float | None:
+        if metric.measure:
+            rows = self.rows[metric.rows]
+            return metric.measure(rows[:, 0], rows[:, 1]) if math.isfinite(rows.sum()) else math.nan
+        own = float(self._totals.get(metric.name, 0)), self._counts[metric.name]
+        totals, counts = zip(*self._ranks.gather("adding up a pass", own), strict=True)
+        return float(sum(totals) / sum(counts))

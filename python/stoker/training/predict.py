@@ -8,25 +8,29 @@ import torch
 
 from stoker.importing import datasets
 from stoker.runtime.atomic import staged_file
+from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.training.job.device import choose_device, explaining_memory
 from stoker.training.run.destinations import local_path, require_unowned
 from stoker.training.run.folder import Run
 from stoker.training.scoring.files import format_of
+from stoker.training.tasks import task_named
 from stoker.training.tasks.base import Prediction, Question, Trained
 
 
-def load_prediction(
-    run: Run, device: torch.device, graph: str | None = None, root: str | None = None
-) -> Prediction:
-    """The run's model with its own graph, or with another, ready for any number of questions."""
+def read_trained(run: Run, graph: str | None = None, root: str | None = None) -> Trained:
+    """The run's best model, for its own graph or for another."""
     record = run.read_record()
     settings = record.settings
     settings = replace(settings, graph=graph or settings.graph, root=root or settings.root)
-    weights = run.read_weights()
-    trained = Trained(settings, record.shape, record.scalings, record.fingerprint, weights)
-    loaded = datasets.load(settings.graph, settings.root, download=bool(root))
-    return record.task.prediction(trained, loaded, device)
+    return Trained(record.shape, record.encodings, settings, record.fingerprint, run.read_weights())
+
+
+def load_prediction(trained: Trained, device: torch.device, *, download: bool) -> Prediction:
+    """The model with its graph, ready for any number of questions."""
+    settings = trained.settings
+    graph = datasets.load(settings.graph, settings.root, download=download)
+    return task_named(settings.task).prediction(trained, graph, device)
 
 
 def predict(
@@ -44,11 +48,14 @@ def predict(
     out, run = local_path(out), Run(folder)
     kind = format_of(out)
     require_unowned(out, run)
-    record = run.read_record()
-    record.task.prediction.check(question, record.settings, out)
+    for name, asked in ("--ids", question.ids), ("--pairs", question.pairs):
+        if asked and asked.resolve() == out.resolve():
+            raise InputError(f"--out is {out}, which is also {name}; choose another")
+    trained = read_trained(run, graph, root)
+    task_named(trained.settings.task).prediction.check(question, trained, out)
     chosen, where = choose_device(device)
     with explaining_memory("free some, or try --device cpu"):
-        prediction = load_prediction(run, chosen, graph, root)
+        prediction = load_prediction(trained, chosen, download=bool(root))
         note(f"Predicting on {where}")
         with staged_file(out) as staged:
             return f"Wrote {prediction.write(question, staged, kind, progress)} to {out}"

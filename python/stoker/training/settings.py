@@ -13,7 +13,9 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.memory import parse_size
 from stoker.store.storage import DEALT_LAYOUTS, DTYPES, LAYOUTS, LOCATIONS
 
-MODELS = ("sage", "gat", "gcn")
+MODELS = ("sage", "gat", "gcn", "mlp")
+LABEL_KINDS = ("class", "number", "multi")
+METRICS = ("accuracy", "auroc", "ap", "f1", "mae", "rmse", "r2")
 NO_GRAPH = "name a GRAPH: the path of a store, or demo, cora, citeseer or pubmed"
 
 # These fit a run to its machine, so a resumed run takes them from its own command.
@@ -27,6 +29,7 @@ _FREE_ON_RESUME = (
     "root",
     "epochs",
     "patience",
+    "runs",
     "batch_size",
     "accumulate",
     *OF_THE_MACHINE,
@@ -50,6 +53,9 @@ _KINDS: dict[object, str] = {
 }
 _CHOICES = {
     "model": MODELS,
+    "label_kind": LABEL_KINDS,
+    "metric": METRICS,
+    "class_weights": ("balanced",),
     "dtype": DTYPES,
     "location": LOCATIONS,
     "layout": LAYOUTS,
@@ -61,6 +67,7 @@ _COUNTS = (
     "epochs",
     "patience",
     "steps",
+    "runs",
     "threads",
     "prefetch",
     "accumulate",
@@ -79,6 +86,9 @@ class Settings:
     root: str = "data"
     task: str = "node"
     edge_type: str | None = None
+    label_kind: str | None = None
+    metric: str | None = None
+    class_weights: str | None = None
     model: str = "sage"
     fanout: tuple[int, ...] = (15, 10, 5)
     labor: bool = False
@@ -88,9 +98,11 @@ class Settings:
     heads: int = 4
     dropout: float = 0.5
     lr: float = 0.003
+    weight_decay: float = 0
     amp: bool = False
     dtype: str | None = None
     seed: int = 0
+    runs: int = 1
     epochs: int | None = None
     patience: int | None = None
     steps: int | None = None
@@ -111,7 +123,7 @@ class Settings:
     capture: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "fanout", _fanout_of(self.fanout))
+        object.__setattr__(self, "fanout", fanout_of(self.fanout))
         for field in fields(self):
             kind = _ACCEPTED.get(field.type, field.type)
             value = getattr(self, field.name)
@@ -145,7 +157,8 @@ class Settings:
         self.require("hidden", divides, f"a multiple of --heads, which is {self.heads}")
         self.require("dropout", 0 <= self.dropout < 1, "at least 0 and less than 1")
         self.require("lr", 0 < self.lr <= sys.float_info.max, "a positive number")
-        self.require("seed", 0 <= self.seed < 1 << 63, "from 0 to 2^63 - 1")
+        self.require("weight_decay", 0 <= self.weight_decay <= 1e6, "from 0 to 1,000,000")
+        self.require("seed", 0 <= self.seed <= (1 << 63) - self.runs, "from 0 to 2^63 - 1")
 
     @classmethod
     def of_the_machine(cls, given: dict[str, Any]) -> Self:
@@ -227,7 +240,7 @@ def _is_plain(value: object) -> bool:
     return False
 
 
-def _fanout_of(value: object) -> tuple[int, ...]:
+def fanout_of(value: object) -> tuple[int, ...]:
     counts = value if isinstance(value, list | tuple) else str(value).split(",")
     try:
         return tuple(int(str(count)) for count in counts)

@@ -1,8 +1,10 @@
 """A whole run, from its settings to its folder. Rank 0 keeps the folder and does the talking."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,9 +38,11 @@ from stoker.training.run.destinations import local_path, new_folder
 from stoker.training.run.folder import Run
 from stoker.training.run.history import History, RankWork
 from stoker.training.run.record import Record
+from stoker.training.run.report import Report
+from stoker.training.run.seeds import over_seeds
 from stoker.training.settings import NO_GRAPH, Settings
 from stoker.training.tasks import task_named
-from stoker.training.tasks.base import Task
+from stoker.training.tasks.base import Fitted, Task
 
 Note = Callable[[str], None]
 
@@ -92,24 +96,47 @@ def train(
     with joined(machine, device), explaining_memory(_MEMORY_REMEDY), ExitStack() as held:
         if not (first := job_ranks().rank == 0):
             note, progress = _quiet, silent
-        run, then, checkpoint = from_first_rank(
-            "opening the run", lambda: _open(out, given, resume, held)
-        )
+        opened = from_first_rank("opening the run", lambda: _open(out, given, resume, held))
+        run, then = opened.run, opened.record
         settings = then.settings.resumed_with(given) if then else new_settings(given)
         graph = load_graph(settings, download=then is None or "root" in given)
-        task, record = _prepare(graph, settings, then if checkpoint else None)
-        from_first_rank("sizing the model", lambda: record.require_room(device.type == "cuda"))
-        for line in _introduction(task, settings, device, where):
-            note(line)
-        trainer = Trainer(task, settings, device, progress)
-        note(f"Plan: {trainer.train.loader.plan}")
-        if checkpoint:
-            trainer.restore(checkpoint)
-            note(f"Resuming after epoch {len(checkpoint.history.epochs)}")
-        with matmul_precision(settings, device):
-            summary = _fit(trainer, run, record, note)
+        one = partial(_train_one, graph, device=device, where=where, note=note, progress=progress)
+        reports = [report := one(settings, opened)]
+        for seed in range(settings.seed + 1, settings.seed + settings.runs):
+            note(f"Run {len(reports) + 1} of {settings.runs}, with --seed {seed}")
+            with ExitStack() as its_own:
+                opening = partial(_open, run.folder / f"seed-{seed}", given, resume, its_own)
+                opened = from_first_rank("opening the run", opening)
+                reports.append(one(replace(settings, seed=seed, runs=1), opened))
+        if settings.runs > 1:
+            report = over_seeds(reports)
+            from_first_rank("summing up", lambda: run.publish(report))
         note(f"The run is in {run.folder}")
-    return Outcome(run.folder, summary, task.headline(summary)) if first else None
+    return Outcome(run.folder, report.summary, report.headline) if first else None
+
+
+def _train_one(
+    graph: Graph,
+    settings: Settings,
+    opened: _Opened,
+    *,
+    device: torch.device,
+    where: str,
+    note: Note,
+    progress: Progress,
+) -> Report:
+    run, then, checkpoint = opened
+    task, record = _prepare(graph, settings, then if checkpoint else None)
+    from_first_rank("sizing the model", lambda: record.require_room(device.type == "cuda"))
+    for line in _introduction(task, settings, device, where):
+        note(line)
+    trainer = Trainer(task, settings, device, progress)
+    note(f"Plan: {trainer.train.loader.plan}")
+    if checkpoint:
+        trainer.restore(checkpoint)
+        note(f"Resuming after epoch {len(checkpoint.history.epochs)}")
+    with matmul_precision(settings, device):
+        return _fit(trainer, task, run, record, note)
 
 
 def _open(out: Path | None, given: dict[str, Any], resume: bool, held: ExitStack) -> _Opened:
@@ -130,19 +157,19 @@ def _open(out: Path | None, given: dict[str, Any], resume: bool, held: ExitStack
 
 
 def _prepare(graph: Graph, settings: Settings, then: Record | None) -> tuple[Task, Record]:
-    """A run that continues from `then` must have the same graph, and scales it as it did."""
-    task = task_named(settings.task)(graph, settings, then.scalings if then else None)
+    """A run that continues from `then` must have the same graph, and encodes it as it did."""
+    task = task_named(settings.task)(graph, settings, then and Fitted(then.shape, then.encodings))
     fingerprint = Fingerprint.of(graph, settings.graph, task.splits.values(), task.answers())
     digests = {f"the digest of the graph's {k}": v for k, v in asdict(fingerprint).items()}
     require_agreement(settings.for_all_ranks() | {"the graph": task.shape} | digests)
-    record = Record(settings, task.shape, task.scalings, fingerprint)
+    record = Record(settings, task.shape, task.encodings, fingerprint)
     if then is None:
         return task, record
     record.require_same_graph(then)
     return task, replace(record, fingerprint=then.fingerprint)
 
 
-def _fit(trainer: Trainer, run: Run, record: Record, note: Note) -> dict[str, Any]:
+def _fit(trainer: Trainer, task: Task, run: Run, record: Record, note: Note) -> Report:
     first, history = job_ranks().rank == 0, trainer.history
     from_first_rank("beginning the run", lambda: run.begin(record))
     note(f"Keeping the run in {run.folder}")
@@ -154,14 +181,16 @@ def _fit(trainer: Trainer, run: Run, record: Record, note: Note) -> dict[str, An
             note(_last_epoch(history))
     if has_stalled(history, record.settings, trainer.train.steps):
         note(f"Stopping: validation last improved at epoch {history.last_gain}")
-    test, checkpoint = trainer.test(), trainer.checkpoint()
+    summary = history.summary(trainer.test())
+    words = task.headline(summary), task.baseline_is
+    report = Report(record, history, task.scorecard, summary, *words, task.labels, trainer.judged)
     if first:
-        run.finish(record, checkpoint, test)
+        run.finish(record, trainer.best_weights, report)
     if timed.summary()["steps"]:
         note(str(timed))
         for line in _comparison(history.epochs[-1].ranks):
             note(line)
-    return history.summary(test)
+    return report
 
 
 def _introduction(
@@ -170,8 +199,9 @@ def _introduction(
     yield f"{settings.graph}: {task.shape}"
     train, val, test = (f"{split.size(-1):,}" for split in task.splits.values())
     yield f"{task.examples_are}: {train} to train, {val} to validate, {test} to test{task.origin}"
-    if count := sum(len(scaling.columns) for scaling in task.scalings.values()):
-        yield f"Feature columns standardised, since some are of an extreme scale: {count:,}"
+    if counts := sum((Counter(each.counts()) for each in task.encodings.values()), Counter[str]()):
+        yield f"Columns: {', '.join(f'{count:,} {what}' for what, count in counts.items())}"
+    yield f"The best epoch is chosen by {task.scorecard.score.word} in validation"
     if settings.amp and not has_half_precision(device):
         yield "--amp stays in float32, since this CPU has neither AVX-512 BF16 nor AMX"
     if (ranks := job_ranks()).size > 1:

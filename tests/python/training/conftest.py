@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,8 +11,8 @@ import stoker
 def _no_plots(request, monkeypatch):
     """A plot takes longer than these runs do, so only the tests that ask for `plots` draw any."""
     if "plots" not in request.fixturenames:
-        blank = SimpleNamespace(savefig=lambda path, format: path.touch())
-        monkeypatch.setattr("stoker.training.run.folder.plot_curves", lambda history: blank)
+        monkeypatch.setattr("stoker.training.run.folder.draw_curves", lambda history: b"")
+        monkeypatch.setattr("stoker.training.run.report.Report.page", lambda *_: "")
 
 
 @pytest.fixture(autouse=True)

@@ -70,7 +70,7 @@ def test_settings_of_the_wrong_kind_or_size(refusals):
         (("settings", "root"), '"\\ud800"', "--root is"),
         (("settings", "lr"), "1" + "0" * 400, "--lr is"),
         (("settings", "hidden"), str(2**31 - 1), "different models"),
-        (("graph", "num_classes"), str(10**12), "different models"),
+        (("graph", "num_classes"), str(10**12), "is damaged"),
         (("graph", "num_features"), '"5"', "is damaged"),
         (("graph", "class_names"), '["a"]', "is damaged"),
         (("fingerprint",), "[]", "is damaged"),

@@ -120,6 +120,6 @@ def test_a_run_of_format_1_resumes_with_no_fingerprint_or_scaling(cli, request, 
     graph = frozen / ("typed.stoker" if name == "link" else "unscaled.stoker")
     assert cli("train", graph, "--resume", "--epochs", 5, "--patience", 9, "--out", run)[0] == 0
     opened = Run(run)
-    assert (opened.read_record().fingerprint, opened.read_record().scalings) == (None, {})
+    assert (opened.read_record().fingerprint, opened.read_record().encodings) == (None, {})
     history = opened.read_checkpoint().history
     assert len(history.epochs) == 5 and not history.watches_progress

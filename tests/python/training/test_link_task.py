@@ -217,7 +217,7 @@ def test_mistakes_get_one_message(cli, train, store, data, tmp_path):
         (["train", "--resume", "--out", links, "--task", "node"], "when the run began"),
         (["predict", nodes, "--top", 3, "--out", out], "--task link"),
         (["predict", links, "--top", 0, "--out", out], "--top"),
-        (["predict", links, "--embeddings", "--out", out], "--embeddings"),
+        (["predict", links, "--probabilities", "--out", out], "--probabilities"),
         (["predict", links, "--out", tmp_path / "out.npy"], ".csv or .parquet"),
         (["predict", links, "--graph", tiny, "--out", out], "same graph"),
     ]:

@@ -6,20 +6,22 @@ import torch
 from torch_geometric.data import Data
 
 import stoker
+from stoker.training.labels import Target, labels_of
 from stoker.training.loop.stopping import is_over
 from stoker.training.run.history import Epoch, History
 from stoker.training.settings import Settings
 from stoker.training.tasks.link import LinkPrediction
-from stoker.training.tasks.node import NodeClassification
+from stoker.training.tasks.node import NodePrediction
 
 # 1,000 validation nodes, of which 800 are of one class.
 SKEWED = {"loss": 0.5004, "accuracy": 0.8126}
+CLASSES = labels_of(3, None, Target()).scorecard()
 
 
-def played(curve, steps=10, baseline=SKEWED, task=NodeClassification, watches=True, **flags):
+def played(curve, steps=10, baseline=SKEWED, scorecard=CLASSES, watches=True, **flags):
     """How many epochs are run and which is kept, if validation gives these pairs of figures."""
-    history = History(task.scorecard, [], watches, baseline)
-    keys = [metric.key("val") for metric in task.scorecard.held_out]
+    history = History(scorecard, [], watches, baseline)
+    keys = [metric.key("val") for metric in scorecard.held_out]
     for figures in curve:
         if is_over(history, Settings("", **flags), steps):
             break
@@ -29,7 +31,7 @@ def played(curve, steps=10, baseline=SKEWED, task=NodeClassification, watches=Tr
 
 def test_the_baseline_is_the_labels_entropy_and_majority(data):
     data.y[data.val_mask] = (torch.arange(100) < 20).long()
-    baseline = NodeClassification(stoker.Graph.from_pyg(data), Settings("")).baseline()
+    baseline = NodePrediction(stoker.Graph.from_pyg(data), Settings("")).floor()
     assert baseline["loss"] == pytest.approx(-0.8 * np.log(0.8) - 0.2 * np.log(0.2))
     assert baseline["accuracy"] == pytest.approx(0.8 + np.sqrt(0.16 / 100))
 
@@ -60,7 +62,7 @@ def test_a_run_that_keeps_gaining_ends_after_1000_steps():
 
 def test_links_go_on_while_auc_rises_under_a_flat_recall():
     curve = [(0.5 + 0.05 * min(n, 5), 1.0) for n in range(30)]
-    assert played(curve, baseline=None, task=LinkPrediction) == (6 + 3, 6)
+    assert played(curve, baseline=None, scorecard=LinkPrediction.scorecard) == (6 + 3, 6)
 
 
 def test_it_stops_early_and_tests_the_best_epoch(train, store, data):
@@ -77,7 +79,9 @@ def test_tolokers_trains_on_while_accuracy_stays_the_majoritys(train, store, sha
     arrays = np.load(shared / "graphs/tolokers/tolokers.npz")
     x, y, edges = (torch.tensor(arrays[key]) for key in ("node_features", "node_labels", "edges"))
     graph = store(Data(x=x, y=y, edge_index=edges.T))
-    result = train(graph, "--batch-size", 1024, "--lr", 0.01, "--epochs", 10)
+    result = train(
+        graph, "--batch-size", 1024, "--lr", 0.01, "--epochs", 10, "--metric", "accuracy"
+    )
     first, *later = result["epochs"]
     assert {epoch["val_accuracy"] for epoch in later[:3]} == {first["val_accuracy"]}
     assert len(later) == 9 and result["best_epoch"] >= 8

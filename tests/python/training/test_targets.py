@@ -6,7 +6,7 @@ import torch
 import stoker
 from stoker.runtime.errors import InputError
 from stoker.training.settings import Settings
-from stoker.training.tasks.node import NodeClassification
+from stoker.training.tasks.node import NodePrediction
 
 NODES = torch.arange(400)
 PARTS = NODES[:200], NODES[200:300], NODES[300:]
@@ -19,7 +19,7 @@ def task_of(data, **changes):
         data[name] = value
         if value is None:
             del data[name]
-    return NodeClassification(stoker.Graph.from_pyg(data), Settings(""))
+    return NodePrediction(stoker.Graph.from_pyg(data), Settings(""))
 
 
 @pytest.mark.parametrize("gap", [1, torch.nan])
@@ -28,7 +28,7 @@ def test_minus_one_and_one_are_two_classes(data, gap):
     y[1] = gap
     task = task_of(data, y=y)
     assert task.shape.class_names == ["-1", "1"]
-    assert task.labels[:4].tolist() == [0, 1 if gap == 1 else -1, 0, 1]
+    assert task.values[:4].tolist() == [0, 1 if gap == 1 else -1, 0, 1]
 
 
 def test_signs_that_are_noise_score_as_noise(cli, train, store, data, tmp_path):
@@ -95,7 +95,7 @@ def test_splits_may_share_unlabelled_nodes(data):
         ({"y": NODES % 2 - 1}, "is of class 0"),
         ({"y": (NODES >= 200).long()}, "is of class 0"),
         ({"y": NODES % 5 - 2}, "both -2 and -1"),
-        ({"y": torch.full((400,), torch.inf)}, "fractions"),
+        ({"y": torch.full((400,), torch.inf)}, "y holds inf"),
     ],
 )
 def test_labels_and_splits_that_would_give_a_false_result_are_refused(data, changes, message):

@@ -11,7 +11,7 @@ import stoker
 from stoker.store.columns import Column
 from stoker.training import tasks
 from stoker.training.loop.trainer import Trainer
-from stoker.training.metrics import LOSS, Auroc, Metric, Scorecard
+from stoker.training.metrics import AUROC, LOSS, Scorecard
 from stoker.training.predict import predict
 from stoker.training.settings import Settings
 from stoker.training.tasks import node
@@ -19,22 +19,28 @@ from stoker.training.tasks.base import Question
 from stoker.training.train import train
 
 SMALL = {"hidden": 16, "fanout": (-1, -1), "batch_size": 64, "lr": 0.02, "device": "cpu"}
-AUROC = Metric("auroc", "AUROC", Auroc)
 
 
 class Suspects(node.LabelledNodes):
     def observe(self, output, batch):
-        rows = torch.stack([output[:, 1] - output[:, 0], self._labels[batch.input_id]], dim=1)
-        return {**super().observe(output, batch), "auroc": rows}
+        return self._answers.assess(output, batch.input_id)
 
 
-class Detection(node.NodeClassification):
+class Detection(node.NodePrediction):
     """Its score is better when lower, and one of its metrics is no mean."""
 
     defaults = SMALL
     scorecard = Scorecard((LOSS, AUROC), (LOSS, AUROC), score=LOSS, progress=AUROC)
 
-    def baseline(self):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        del self.scorecard
+
+    @classmethod
+    def scorecard_of(cls, shape):
+        return cls.scorecard
+
+    def floor(self):
         return None
 
     def headline(self, summary):
@@ -92,7 +98,7 @@ def test_the_help_gives_each_tasks_own_defaults(cli, name):
 def test_an_update_is_torchs_on_the_mean_loss_of_its_batches(data, accumulate):
     settings = Settings("", **SMALL | {"batch_size": 200 // accumulate + 1}, dropout=0)
     settings = Settings(**vars(settings) | {"accumulate": accumulate, "epochs": 2})
-    task, cpu = node.NodeClassification(stoker.Graph.from_pyg(data), settings), torch.device("cpu")
+    task, cpu = node.NodePrediction(stoker.Graph.from_pyg(data), settings), torch.device("cpu")
     trainer, theirs = Trainer(task, settings, cpu), task.model(settings, cpu)
     theirs.load_state_dict(trainer.model.state_dict())
     adam = torch.optim.Adam(theirs.parameters(), settings.lr)

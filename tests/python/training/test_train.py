@@ -171,12 +171,11 @@ def test_a_bad_config_file_is_explained(cli, tmp_path, text, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"x": None}, "no node features"),
         ({"y": None}, "no labels"),
         ({"y": torch.full((400,), -1)}, "no node in train_mask has a label"),
-        ({"y": torch.zeros(400, 2)}, "one class for each node"),
-        ({"y": torch.full((400,), 0.5)}, "fractions"),
-        ({"y": torch.arange(400) * 10**9}, "numbered from 0"),
+        ({"y": torch.zeros(400, 2)}, "no column of y has both 0 and 1"),
+        ({"y": torch.full((400,), 0.5)}, "y is 0.5 for every training node"),
+        ({"y": torch.arange(400) % 3 * 10**9}, "numbered from 0"),
         ({"val_mask": torch.ones(400, 10, dtype=torch.bool)}, "val_mask has shape [400, 10]"),
         ({"x": torch.full((400, 5), torch.nan)}, "column 0 of x is nan for node 0"),
     ],

@@ -15,9 +15,22 @@ app = typer.Typer()
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` made.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .parquet or .npy file.")],
-    embeddings: Annotated[
-        bool, typer.Option("--embeddings", help="Write the last hidden layer, not classes.")
+    ids: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Only the nodes whose ids it lists.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Write a column for each class.")
     ] = False,
+    embeddings: Annotated[
+        bool, typer.Option("--embeddings", help="Write each node's vector in place of an answer.")
+    ] = False,
+    fanout: Annotated[
+        str | None,
+        typer.Option(metavar="N,N,…", help="Sample so many neighbours per hop.  [default: all]"),
+    ] = None,
+    pairs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For a link run, the pairs to score.")
+    ] = None,
     top: Annotated[
         int | None,
         typer.Option(metavar="K", help="For a link run, targets per source.  [default: 10]"),
@@ -33,14 +46,14 @@ def predict(
         str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where to run.")
     ] = "auto",
 ) -> None:
-    """Classify every node, or recommend new edges for it, with a run's best model."""
+    """Predict the labels of nodes, or recommend new edges, with a run's best model."""
     with heavy_imports():
         from stoker.training import predict as library
         from stoker.training.tasks.base import Question
 
     written = library.predict(
         run,
-        Question(embeddings, top),
+        Question(embeddings, top, ids, pairs, probabilities, fanout),
         out,
         graph=graph,
         root=root,

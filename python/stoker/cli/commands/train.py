@@ -10,7 +10,14 @@ from stoker.cli.output import print_json, progress, stderr, stdout
 from stoker.cli.ranks import relaunch
 from stoker.runtime.errors import InputError
 from stoker.store.storage import DTYPES, LAYOUTS, LOCATIONS
-from stoker.training.settings import MODELS, NO_GRAPH, Settings, given_settings
+from stoker.training.settings import (
+    LABEL_KINDS,
+    METRICS,
+    MODELS,
+    NO_GRAPH,
+    Settings,
+    given_settings,
+)
 from stoker.training.tasks import TASKS
 
 app = typer.Typer()
@@ -31,12 +38,26 @@ def train(
         typer.Argument(metavar="GRAPH", help="A store, demo, cora, citeseer or pubmed."),
     ] = None,
     task: Annotated[
-        str | None, _setting("task", "Classify nodes, or predict edges.", "|".join(TASKS))
+        str | None, _setting("task", "Predict the nodes' labels, or new edges.", "|".join(TASKS))
     ] = None,
     edge_type: Annotated[
         str | None, _setting("edge_type", "The edges to predict.", "RELATION", "the only type")
     ] = None,
-    model: Annotated[str | None, _setting("model", "The kind of layer.", "|".join(MODELS))] = None,
+    label_kind: Annotated[
+        str | None,
+        _setting("label_kind", "What y holds.", "|".join(LABEL_KINDS), "as it was imported"),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        _setting("metric", "Chooses the best epoch.", "|".join(METRICS), "suits the labels"),
+    ] = None,
+    class_weights: Annotated[
+        str | None,
+        _setting("class_weights", "Weigh rare classes as much as others.", "balanced", "none"),
+    ] = None,
+    model: Annotated[
+        str | None, _setting("model", "The kind of layer; mlp sees no edges.", "|".join(MODELS))
+    ] = None,
     fanout: Annotated[
         str | None,
         _setting(
@@ -64,6 +85,9 @@ def train(
     lr: Annotated[
         float | None, _setting("lr", "Adam's learning rate.", "RATE", "0.003; for links 0.005")
     ] = None,
+    weight_decay: Annotated[
+        float | None, _setting("weight_decay", "Adam's L2 penalty, such as 5e-4.", "RATE")
+    ] = None,
     epochs: Annotated[
         int | None, _setting("epochs", "The most epochs.", "N", "20, or enough for 1,000 steps")
     ] = None,
@@ -72,6 +96,9 @@ def train(
         _setting("patience", "Stop after so many epochs with no gain.", "N"),
     ] = None,
     seed: Annotated[int | None, _setting("seed", "Fixes weights, order and samples.", "N")] = None,
+    runs: Annotated[
+        int | None, _setting("runs", "Train with so many seeds, for a mean and deviation.", "N")
+    ] = None,
     amp: Annotated[bool | None, typer.Option("--amp", help="Compute in half precision.")] = None,
     tf32: Annotated[
         bool | None,
@@ -134,7 +161,7 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Train a model to classify a graph's nodes or predict its edges, and test it."""
+    """Train a model to predict the labels of a graph's nodes, or its edges, and test it."""
     given = given_settings(config, context.params)
     if resume and out is None:
         raise InputError("--resume needs --out, the folder of the run to continue")

@@ -6,13 +6,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from stoker.graph import NodeSet
+from stoker.graph import EdgeSet, NodeSet
 from stoker.store.columns import NODE_NAMES, Role
 from stoker.table import Table
 from stoker.table.chunks import fill, in_chunks
 
 FEATURES = NODE_NAMES[Role.FEATURES]
 """Their name in a batch, where models look for them."""
+CODES = "category_codes"
+"""The same for the categories that a model embeds."""
 
 # Features are judged from all the rows in question if those hold so many values, else from some.
 _MOST_VALUES_READ = 1 << 23
@@ -27,9 +29,24 @@ def features_of(nodes: NodeSet) -> Tensor | Table | None:
 
 
 def with_only(nodes: NodeSet, features: Tensor | Table | None) -> NodeSet:
-    """These nodes as a model sees them: with these features, if any, and no other attribute."""
-    attributes = {} if features is None else {FEATURES: features}
+    """These nodes as a model sees them: with these features, any codes, and nothing else."""
+    given = {FEATURES: features, CODES: nodes.attributes.get(CODES)}
+    attributes = {name: values for name, values in given.items() if values is not None}
     return replace(nodes, attributes=attributes, metadata={}, schema={})
+
+
+def rows_of_edges(edges: EdgeSet) -> NodeSet:
+    """The edges' columns, if they have any, as the features of a node for each."""
+    if (name := edges.name_of(Role.FEATURES)) is None:
+        return NodeSet(edges.num_edges)
+    rows = edges.attributes[name]
+    rows = rows[:, None] if isinstance(rows, Tensor) and rows.dim() == 1 else rows
+    return NodeSet(edges.num_edges, {name: rows}, schema={name: edges.columns()[name]})
+
+
+def name_node(nodes: NodeSet, positions: Tensor, row: int) -> str:
+    (node,) = nodes.original_ids(positions[row : row + 1])
+    return f"node {node!r}"
 
 
 def table_of(nodes: NodeSet) -> Table:
@@ -82,7 +99,7 @@ def first_not_finite(nodes: NodeSet) -> str | None:
             return (
                 f"column {column} of {nodes.name_of(Role.FEATURES)} is {float(rows[row, column])} "
                 f"for node {node!r}, but features must be finite; fill in the missing values, or "
-                "leave that column out"
+                "import them from a table, where they are gaps"
             )
         start += len(rows)
     return None

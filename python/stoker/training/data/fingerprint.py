@@ -77,7 +77,7 @@ class Fingerprint:
         self.require_same(self.of(graph, source), source, aspects)
 
     def require_same_columns(self, graph: Graph, source: str) -> None:
-        """What any model needs. A store has no column names, so only the same values can tell."""
+        """What any model needs. Where columns have no names, only the same values can tell."""
         now = self.of(graph, source)
         if self.sorted_columns == now.sorted_columns and self.columns != now.columns:
             raise InputError(
@@ -93,10 +93,10 @@ def _stored_checksums(manifest: Manifest) -> tuple[_Checksums, _Checksums, _Chec
     def of(*arrays: Array | None) -> list[str]:
         return [array.crc32 for array in arrays if array]
 
-    nodes = manifest.node_sets
+    nodes, edges = manifest.node_sets, manifest.edge_sets
     return (
         {each.name: of(each.ids.values, each.ids.offsets) for each in nodes if each.ids},
-        {",".join(each.type): of(each.offsets, each.neighbors) for each in manifest.edge_sets},
+        {",".join(e.type): of(e.offsets, e.neighbors, e.column(Role.FEATURES)) for e in edges},
         {each.name: of(each.column(Role.FEATURES)) for each in nodes},
     )
 

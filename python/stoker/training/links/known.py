@@ -47,7 +47,7 @@ def known_pairs(edges: Tensor, size: tuple[int, int], device: torch.device) -> K
 
 def neighbours_of(nodes: Tensor, edges: Csc) -> tuple[Tensor, Tensor]:
     """The edges of these nodes, as (position among them, neighbour)."""
-    rows, places = _ranges(edges.offsets[nodes], _degrees(nodes, edges))
+    rows, places = ranges(edges.offsets[nodes], _degrees(nodes, edges))
     return rows, edges.neighbors[places].long()
 
 
@@ -55,7 +55,7 @@ def _joined(nodes: Tensor, others: Tensor, edges: Csc) -> tuple[Tensor, Tensor]:
     rows, neighbours = neighbours_of(nodes, edges)
     ordered, order = others.sort()
     first, end = (torch.searchsorted(ordered, neighbours, right=right) for right in (False, True))
-    found, places = _ranges(first, end - first)
+    found, places = ranges(first, end - first)
     return rows[found], order[places]
 
 
@@ -63,7 +63,7 @@ def _degrees(nodes: Tensor, edges: Csc) -> Tensor:
     return edges.offsets[nodes + 1] - edges.offsets[nodes]
 
 
-def _ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+def ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """The members of these ranges, as (which range, member)."""
     which = torch.repeat_interleave(lengths)
     return which, torch.arange(len(which)) + (starts - (lengths.cumsum(0) - lengths))[which]

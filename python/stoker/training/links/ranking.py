@@ -1,4 +1,4 @@
-"""Each source's best targets, and how many of the wanted ones they hold."""
+"""The scores of pairs, each source's best targets, and how many of the wanted ones they hold."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stoker.graph import EdgeType
 from stoker.graph.topology import Csc
 from stoker.training.links.known import neighbours_of
 
@@ -19,6 +20,25 @@ class Best(NamedTuple):
     sources: Tensor
     targets: Tensor
     scores: Tensor
+
+
+class Scores:
+    """Products of sources' and targets' vectors, computed wherever the targets' are."""
+
+    def __init__(self, vectors: dict[str, Tensor], edge_type: EdgeType) -> None:
+        self._sources, self._targets = vectors[edge_type[0]], vectors[edge_type[2]]
+
+    def are_finite(self) -> bool:
+        return all(rows.sum().isfinite() for rows in (self._sources, self._targets))
+
+    def of_pairs(self, sources: Tensor, targets: Tensor) -> Tensor:
+        return (self._of(sources) * self._targets[targets]).sum(1)
+
+    def of_all_targets(self, sources: Tensor) -> Tensor:
+        return self._of(sources) @ self._targets.T
+
+    def _of(self, sources: Tensor) -> Tensor:
+        return self._sources[sources].to(self._targets.device)
 
 
 def best_targets(

@@ -23,8 +23,9 @@ class Optimizers:
     def __init__(self, model: Module, settings: Settings, device: torch.device) -> None:
         self.weights = list(model.parameters())
         self.embeddings = [part for part in model.modules() if isinstance(part, Embedding)]
-        self._dense = torch.optim.Adam(self.weights, settings.lr, fused=True)
-        self._sparse = optim.Adam(self.embeddings, settings.lr) if self.embeddings else None
+        options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+        self._dense = torch.optim.Adam(self.weights, **options, fused=True)
+        self._sparse = optim.Adam(self.embeddings, **options) if self.embeddings else None
         narrow = settings.amp and half_precision(device) == torch.float16
         self.scaler = torch.GradScaler(device.type, enabled=narrow)
 

@@ -12,10 +12,11 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.runtime.ranks import job_ranks
 from stoker.training.data.features import first_not_finite
+from stoker.training.labels.base import Rows
 from stoker.training.loop import stopping
 from stoker.training.loop.balance import Meter, new_shares
 from stoker.training.loop.step import Step
-from stoker.training.metrics import LOSS, Observed, Tally
+from stoker.training.metrics import LOSS, Metric, Observed, Tally, Values
 from stoker.training.run.checkpoint import Checkpoint
 from stoker.training.run.history import Epoch, History
 from stoker.training.settings import Settings
@@ -41,8 +42,10 @@ class Trainer:
         self._step = Step(self.model, self.train, settings, device, capturable=task.capturable)
         self._meter = Meter(device)
         self._pending = 0  # All ranks' examples since the last update.
-        self.history = History(task.scorecard, [], "val" in self._held_out, task.baseline())
+        self.history = History(task.scorecard, [], "val" in self._held_out, task.floor())
         self.best_weights: Weights = {}
+        self.judged: dict[str, Rows] = {}
+        """After `test`, the truth and the best epoch's answers, by split."""
 
     @property
     def is_over(self) -> bool:
@@ -57,12 +60,23 @@ class Trainer:
                 self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
             yield history.epochs[-1]
 
-    def test(self) -> dict[str, float | None]:
-        """Loads the best epoch's weights, and returns their results beside the task's rivals'."""
+    def test(self) -> dict[str, Any]:
+        """Loads the best epoch's weights, and returns their results beside the task's baseline."""
         self.model.load_state_dict(self.best_weights)
-        found, reported = self._evaluate("test", "Testing"), self._task.scorecard.reported
-        results = {metric.key("test"): found.get(metric.name) for metric in reported}
-        return results | self._task.rivals(self._settings, self._device, self._progress)
+        scorecard, best = self._task.scorecard, self.history.epochs[self.history.best - 1].metrics
+        val = {metric.name: best[metric.key("val")] for metric in scorecard.reported}
+        measured = scorecard.held_out + scorecard.final
+        if scorecard.final:
+            again, self.judged["val"] = self._evaluate("val", "Validating", measured)
+            val = again | val
+        test, self.judged["test"] = self._evaluate("test", "Testing", measured)
+        baseline = self._task.baseline(self._settings, self._device, self._progress)
+        found = {"test_metrics": test, "val_metrics": val, "baseline": baseline}
+        return {
+            **{metric.key("test"): test.get(metric.name) for metric in scorecard.reported},
+            **{k: {m.name: v.get(m.name) for m in scorecard.results} for k, v in found.items()},
+            **self._task.more_results(baseline),
+        }
 
     def step(self, batch: Any, update: bool = True) -> Observed:
         """Returns what the batch contributes to the training metrics, on the device."""
@@ -114,7 +128,7 @@ class Trainer:
         threshold = self._settings.balance_threshold
         if threshold is not None and (shares := new_shares(work, threshold)):
             self.train.loader.set_shares(shares)
-        found["val"] = self._evaluate("val", "Validating")
+        found["val"], _ = self._evaluate("val", "Validating", self._task.scorecard.held_out)
         metrics = {
             metric.key(split): found[split].get(metric.name)
             for split, measured in self._task.scorecard.by_split.items()
@@ -122,7 +136,7 @@ class Trainer:
         }
         return Epoch(metrics, seconds, work[0].loader_wait_seconds, work)
 
-    def _train_pass(self, index: int) -> dict[str, float]:
+    def _train_pass(self, index: int) -> Values:
         self.model.train()
         steps, group = self.train.steps, self._settings.accumulate
         tally = Tally(self._task.scorecard.training)
@@ -143,11 +157,11 @@ class Trainer:
         return tally.values()
 
     @torch.no_grad()
-    def _evaluate(self, split: str, phase: str) -> dict[str, float]:
+    def _evaluate(self, split: str, phase: str, metrics: Iterable[Metric]) -> tuple[Values, Rows]:
         if (examples := self._held_out.get(split)) is None:
-            return {}
+            return {}, {}
         self.model.eval()
-        tally = Tally(self._task.scorecard.held_out)
+        tally = Tally(metrics)
         try:
             for observed, count in examples.judge(self.model, phase, self._progress):
                 tally.add(observed, count)
@@ -155,10 +169,10 @@ class Trainer:
             raise self._divergence(phase.lower()) from None
         found = tally.values()
         self._require_finite(found.values(), phase.lower())
-        return found
+        return found, tally.rows
 
-    def _require_finite(self, values: Iterable[float], phase: str) -> None:
-        if not all(map(math.isfinite, values)):
+    def _require_finite(self, values: Iterable[float | None], phase: str) -> None:
+        if not all(math.isfinite(value or 0) for value in values):
             raise self._divergence(phase)
 
     def _divergence(self, phase: str) -> InputError:

@@ -20,13 +20,14 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.lock import held
 from stoker.store.manifest import FILE_NAME
 from stoker.training.run.checkpoint import Checkpoint, load_tensors, save_tensors
-from stoker.training.run.curves import plot_curves
 from stoker.training.run.record import Record
+from stoker.training.run.report import Report, draw_curves
 from stoker.training.weights import DIFFERENT_MODELS
 
 _SETTINGS, _CHECKPOINT = "settings.json", "checkpoint.safetensors"
 _METRICS, _CURVES, _MODEL = "metrics.json", "curves.png", "model.safetensors"
-_RESULTS = (_MODEL, _METRICS, _CURVES)
+_REPORT = "report.html"
+_RESULTS = (_MODEL, _METRICS, _CURVES, _REPORT)
 _FILES = (_SETTINGS, _CHECKPOINT, *_RESULTS)
 _LOCK = ".lock"
 _METRICS_VERSION = 1
@@ -113,7 +114,7 @@ class Run:
                 f"{self.folder} has not finished an epoch; "
                 f"continue it with `stoker train --resume --out {self.folder}`"
             )
-        checkpoint = Checkpoint.load(self.folder / _CHECKPOINT, self.read_record().task.scorecard)
+        checkpoint = Checkpoint.load(self.folder / _CHECKPOINT, self.read_record().scorecard)
         self._require_enough(checkpoint.weights)
         return checkpoint
 
@@ -137,35 +138,41 @@ class Run:
             return
         checkpoint.save(self.folder / _CHECKPOINT)
         self._saved = time.monotonic()
-        self._write_metrics(checkpoint, {})
+        self._write_metrics(checkpoint.history.summary({}))
         if time.monotonic() - self._plotted >= _SECONDS_BETWEEN_PLOTS:
-            self._plot(checkpoint)
+            self._write(_CURVES, draw_curves(checkpoint.history))
+            self._plotted = time.monotonic()
 
-    def finish(self, record: Record, checkpoint: Checkpoint, test: dict[str, float | None]) -> None:
-        """Any scaling goes with the weights, so that PyG cannot load them and miss it."""
+    def finish(self, record: Record, weights: dict[str, Tensor], report: Report) -> None:
+        """Any encoding goes with the weights, so that PyG cannot load them and miss it."""
         scaling = {
-            f"{_SCALING}{node_type}.{name}": tensor
-            for node_type, each in record.scalings.items()
+            f"{_SCALING}{table}.{name}": tensor
+            for table, each in record.encodings.items()
             for name, tensor in each.tensors().items()
+            if not each.changes_nothing
         }
-        save_tensors(self.folder / _MODEL, checkpoint.best_weights | scaling, {"format": "pt"})
-        self._write_metrics(checkpoint, test)
-        self._plot(checkpoint)
+        save_tensors(self.folder / _MODEL, weights | scaling, {"format": "pt"})
+        self.publish(report)
+
+    def publish(self, report: Report) -> None:
+        self._write_metrics(report.summary)
+        self._plot(report)
 
     def _require_enough(self, weights: dict[str, Tensor]) -> None:
         """So that the settings cannot ask for a model far larger than the run's files."""
         if sum(weight.numel() for weight in weights.values()) < self.read_record().fewest_weights:
             raise InputError(DIFFERENT_MODELS)
 
-    def _plot(self, checkpoint: Checkpoint) -> None:
-        with staged_file(self.folder / _CURVES) as staged:
-            plot_curves(checkpoint.history).savefig(staged, format="png")
-        self._plotted = time.monotonic()
+    def _plot(self, report: Report) -> None:
+        self._write(_CURVES, curves := draw_curves(report.history))
+        self._write(_REPORT, report.page(curves).encode())
 
-    def _write_metrics(self, checkpoint: Checkpoint, test: dict[str, float | None]) -> None:
-        summary = checkpoint.history.summary(test)
+    def _write_metrics(self, summary: dict[str, Any]) -> None:
         self._write_json(_METRICS, {"format_version": _METRICS_VERSION} | summary)
 
     def _write_json(self, name: str, document: dict[str, Any]) -> None:
+        self._write(name, json.dumps(document, indent=2).encode())
+
+    def _write(self, name: str, content: bytes) -> None:
         with staged_file(self.folder / name) as staged:
-            staged.write_text(json.dumps(document, indent=2))
+            staged.write_bytes(content)

@@ -10,6 +10,9 @@ from stoker.training.metrics import Metric, Scorecard
 # Progress, in nats of loss or in AUC, counts as a gain once it adds up to this.
 _LEAST_GAIN = 1e-3
 
+RESULTS = ("test_metrics", "val_metrics", "baseline")
+"""The keys of a finished run's summary that each hold every metric."""
+
 
 @dataclass(frozen=True)
 class RankWork:
@@ -51,14 +54,14 @@ class History:
     epochs: list[Epoch] = field(default_factory=list)
     watches_progress: bool = False
     """Whether more than the score counts. Not so without validation, nor in a run of format 1."""
-    baseline: dict[str, float] | None = None
+    floor: dict[str, float] | None = None
     """The best score and progress of a model whose answer is always the same, by their names."""
 
     def document(self) -> dict[str, Any]:
         return {
             "epochs": [epoch.document() for epoch in self.epochs],
             "watches_progress": self.watches_progress,
-            "baseline": self.baseline,
+            "baseline": self.floor,
         }
 
     @classmethod
@@ -93,12 +96,13 @@ class History:
                 last, progress = number, now
         return last
 
-    def summary(self, test: dict[str, float | None]) -> dict[str, Any]:
+    def summary(self, test: dict[str, Any]) -> dict[str, Any]:
         """The document of `--json` and of a run's metrics. `test` is empty until the end."""
         best, reported = self.epochs[self.best - 1], self.scorecard.reported
         return {
-            **{metric.key("test"): None for metric in reported} | test,
+            **{metric.key("test"): None for metric in reported},
             **{metric.key("val"): best.metrics[metric.key("val")] for metric in reported},
+            **dict.fromkeys(RESULTS) | test,
             "best_epoch": self.best,
             "epochs": [epoch.document() for epoch in self.epochs],
         }
@@ -111,8 +115,8 @@ class History:
         """
         judges = self.scorecard.score, self.scorecard.progress
         score, progress = (_merit(epoch, metric) for metric in judges)
-        if self.baseline:
-            floor, start = (metric.merit(self.baseline[metric.name]) for metric in judges)
+        if self.floor:
+            floor, start = (metric.merit(self.floor[metric.name]) for metric in judges)
             score = max(score, floor) if progress > start else score
         return score, progress if self.watches_progress else 0
 

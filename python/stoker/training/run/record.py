@@ -3,13 +3,14 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from stoker.runtime.errors import InputError
 from stoker.runtime.memory import available_memory, format_size
 from stoker.runtime.schema import build
+from stoker.training.data.encoding import Encodings
 from stoker.training.data.fingerprint import Fingerprint
-from stoker.training.data.scaling import Scalings
+from stoker.training.metrics import Scorecard
 from stoker.training.run.format import FORMAT_VERSION, reading, require_version
 from stoker.training.settings import Settings
 from stoker.training.tasks import task_named
@@ -24,7 +25,7 @@ _BYTES_PER_TRAINED_WEIGHT = 20
 class Record:
     settings: Settings
     shape: Shape
-    scalings: Scalings
+    encodings: Encodings
     fingerprint: Fingerprint | None  # Format 1 has none.
 
     @classmethod
@@ -38,7 +39,7 @@ class Record:
             return cls(
                 settings,
                 build(task_named(settings.task).shape_kind, document["graph"], "graph"),
-                build(Scalings, document.get("scaling", {}), "scaling"),
+                build(Encodings, document.get("scaling", {}), "scaling"),
                 build(Fingerprint | None, document.get("fingerprint"), "fingerprint"),
             )
 
@@ -46,9 +47,9 @@ class Record:
         return {
             "format_version": FORMAT_VERSION,
             "settings": asdict(self.settings),
-            "graph": vars(self.shape),
+            "graph": asdict(cast(Any, self.shape)),
             "fingerprint": self.fingerprint and asdict(self.fingerprint),
-            "scaling": {name: asdict(scaling) for name, scaling in self.scalings.items()},
+            "scaling": {name: asdict(encoding) for name, encoding in self.encodings.items()},
         }
 
     def require_same_graph(self, then: Self) -> None:
@@ -65,6 +66,10 @@ class Record:
     @property
     def task(self) -> type[Task]:
         return task_named(self.settings.task)
+
+    @property
+    def scorecard(self) -> Scorecard:
+        return self.task.scorecard_of(self.shape)
 
     @property
     def fewest_weights(self) -> int:

@@ -1,1 +1,1 @@
-"""A model's output for all nodes, and the files that it goes to."""
+"""A model's output for all nodes, the files that ask for some, and those that it goes to."""

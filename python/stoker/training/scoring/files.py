@@ -1,4 +1,4 @@
-"""Writes a model's output for all nodes, a piece at a time."""
+"""Writes a model's output, a piece at a time."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -13,8 +13,7 @@ from torch import Tensor
 
 from stoker.graph import NodeSet
 from stoker.runtime.errors import InputError
-
-Columns = dict[str, NDArray[Any]]
+from stoker.training.labels.base import Columns
 
 FORMATS = (".csv", ".parquet", ".npy")
 
@@ -29,49 +28,47 @@ def format_of(path: Path) -> str:
     return path.suffix.lower()
 
 
-def write_nodes(
-    pieces: Iterable[Tensor],
-    nodes: NodeSet,
+def write_rows(
+    pieces: Iterable[tuple[Tensor, Tensor]],
+    count: int,
     path: Path,
     kind: str,
     as_array: Callable[[Tensor], Tensor],
-    as_columns: Callable[[Tensor], Columns],
+    as_columns: Callable[[Tensor, Tensor], Columns],
 ) -> None:
-    """Writes consecutive rows of output, which together cover the nodes, as one of `FORMATS`."""
-    checked = _checked(pieces, nodes)
+    """Writes `count` rows of output, each piece after its keys, as one of `FORMATS`."""
     if kind != ".npy":
-        named = ({"node": id_column(nodes, ids)} | as_columns(piece) for ids, piece in checked)
-        write_table(named, path, kind)
+        write_table((as_columns(*piece) for piece in pieces), path, kind)
         return
     with path.open("wb") as file:
-        for _, piece in checked:
-            array = as_array(piece).numpy()
+        for _, piece in pieces:
+            array = as_array(piece).contiguous().numpy()
             if not file.tell():
                 header = np.lib.format.header_data_from_array_1_0(array)
-                header["shape"] = (nodes.num_nodes, *array.shape[1:])
+                header["shape"] = (count, *array.shape[1:])
                 np.lib.format.write_array_header_1_0(file, header)
             file.write(array.tobytes())
 
 
-def write_embeddings(pieces: Iterable[Tensor], nodes: NodeSet, path: Path, kind: str) -> None:
-    def columns(piece: Tensor) -> Columns:
-        return {f"embedding_{i}": column for i, column in enumerate(piece.T.contiguous().numpy())}
-
-    write_nodes(pieces, nodes, path, kind, lambda piece: piece, columns)
+def embedding_columns(rows: Tensor) -> Columns:
+    return {f"embedding_{i}": column for i, column in enumerate(rows.T.contiguous().numpy())}
 
 
-def _checked(pieces: Iterable[Tensor], nodes: NodeSet) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each piece after the positions of its nodes."""
+def numbered(pieces: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each of these consecutive pieces after the positions of its rows."""
     start = 0
     for piece in pieces:
-        if len(broken := (~piece.isfinite().all(1)).nonzero().flatten()):
-            (node,) = nodes.original_ids(start + broken[:1])
-            raise InputError(
-                f"the output for node {node!r} is not finite; look for NaN, infinite or huge "
-                "values in its features and its neighbours'"
-            )
         yield torch.arange(start, start + len(piece)), piece
         start += len(piece)
+
+
+def require_finite(rows: Tensor, name: Callable[[int], str]) -> Tensor:
+    if not (finite := rows.isfinite()).all():
+        raise InputError(
+            f"the output for {name(int(finite.all(1).byte().argmin()))} is not finite; look for "
+            "NaN, infinite or huge values in its features and its neighbours'"
+        )
+    return rows
 
 
 def id_column(nodes: NodeSet, positions: Tensor) -> NDArray[Any]:
@@ -115,7 +112,8 @@ def _plain_name(folder: Path) -> Iterator[str]:
         os.close(descriptor)
 
 
-def _spreadsheet_cell(column: str, sql_type: str) -> str:
+def _spreadsheet_cell(name: str, sql_type: str) -> str:
+    column = '"' + name.replace('"', '""') + '"'
     if sql_type != "VARCHAR":
         return column
     runs = f"{column} SIMILAR TO '{_FORMULA}' AND {column} NOT SIMILAR TO '{_NUMBER}'"

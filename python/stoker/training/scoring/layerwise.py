@@ -18,7 +18,6 @@ from torch import Tensor
 
 from stoker.graph import Graph
 from stoker.loader import NeighborLoader
-from stoker.nn.models import SampledGNN
 from stoker.nn.rows import StoredRows
 from stoker.placement.budget import survey
 from stoker.placement.plan import place_written
@@ -99,9 +98,9 @@ class Outputs:
 
 @torch.no_grad()
 def infer(
-    model: SampledGNN, graph: Graph, num_layers: int, scratch: Path, progress: Progress = silent
+    model: Any, graph: Graph, num_layers: int, scratch: Path, progress: Progress = silent
 ) -> Iterator[Tensor]:
-    """The output of the model's first layers for all nodes, in order, some rows at a time."""
+    """The output of a node model's first layers for all nodes, in order, some rows at a time."""
     model.eval()
     device, (name,), hidden = (
         next(model.parameters()).device,
@@ -115,7 +114,11 @@ def infer(
         outputs = None if last else Outputs.empty(graph.num_nodes, hidden, device, scratch)
         with progress(f"Layer {layer + 1} of {num_layers}", graph.num_nodes) as advance:
             for nodes, batch in sweep.batches(name):
-                x = StoredRows(inputs or batch.x_table, batch.n_id, torch.float32)
+                x = (
+                    StoredRows(inputs, batch.n_id, torch.float32)
+                    if inputs
+                    else model.features(batch)
+                )
                 rows = model.one_layer(layer, x, batch)
                 if outputs is None:
                     yield rows.cpu()

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Module
 
@@ -16,9 +17,10 @@ from stoker.loader.base import SamplingLoader
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.runtime.ranks import job_ranks
+from stoker.training.data.encoding import Encodings
 from stoker.training.data.fingerprint import Fingerprint
-from stoker.training.data.scaling import Scalings
-from stoker.training.metrics import Observed, Scorecard
+from stoker.training.labels import Labels
+from stoker.training.metrics import Observed, Scorecard, Values
 from stoker.training.settings import Settings
 from stoker.training.weights import Weights
 
@@ -70,13 +72,19 @@ class HeldOut(Protocol):
 
 
 @dataclass(frozen=True)
-class Trained:
+class Fitted:
+    """What a run took from its graph as it began, and keeps to ever after."""
+
+    shape: Any
+    """Of the task's `shape_kind`."""
+    encodings: Encodings
+
+
+@dataclass(frozen=True)
+class Trained(Fitted):
     """What prediction takes from a run."""
 
     settings: Settings
-    shape: Any
-    """Of the task's `shape_kind`."""
-    scalings: Scalings
     fingerprint: Fingerprint | None
     weights: Weights
 
@@ -87,53 +95,97 @@ class Question:
 
     embeddings: bool = False
     top: int | None = None
+    ids: Path | None = None
+    pairs: Path | None = None
+    probabilities: bool = False
+    fanout: str | None = None
+    at: str | None = None
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a `Predictor` is asked. Each field is its argument of the same name."""
+
+    ids: Any
+    fanout: Any = None
+    at: Any = None
+    nodes: Any = None
+    edges: Any = None
+    node_type: str | None = None
+    embeddings: bool = False
 
 
 class Prediction(ABC):
     """A trained model on a device, with a graph that it is known to fit."""
 
+    takes: ClassVar[frozenset[str]]
+    """The fields of a `Question` or a `Query` that it follows. The others are refused."""
+    labels: Labels | None = None
+
     @abstractmethod
     def __init__(self, trained: Trained, graph: Graph, device: torch.device) -> None: ...
 
-    @staticmethod
-    @abstractmethod
-    def check(question: Question, settings: Settings, out: Path) -> None:
-        """Refuses what a run with these settings cannot answer, before anything is loaded."""
+    @classmethod
+    def check(cls, question: Question, trained: Trained, out: Path) -> None:
+        """Refuses what this run cannot answer, before its graph is loaded."""
+        cls.require_taken(question, trained.settings)
+
+    @classmethod
+    def require_taken(cls, asked: Question | Query, settings: Settings) -> None:
+        for name in (each.name for each in fields(asked) if each.name not in cls.takes):
+            if (value := getattr(asked, name)) is not None and value is not False:
+                word = f"--{name.replace('_', '-')}" if isinstance(asked, Question) else f"{name}="
+                raise InputError(
+                    f"{word} does not apply to a run of --task {settings.task}"
+                    + ("; it needs one of --task link" if name in ("top", "pairs") else "")
+                )
 
     @abstractmethod
     def write(self, question: Question, path: Path, kind: str, progress: Progress) -> str:
         """Writes a file of this suffix, with scratch files beside it, and says what it holds."""
 
+    @abstractmethod
+    def answer(self, query: Query) -> NDArray[Any]:
+        """A row for each of its ids. Any number of threads may ask at once."""
+
 
 class Task(ABC):
     """What is to be learnt from one graph. It holds no device, so any trainers may share it.
 
-    Making one splits the examples and checks them. `scalings` are those of a run that is being
-    continued; a new run finds its own.
+    Making one splits the examples and checks them. A run that is being continued keeps to what it
+    had `fitted`; a new run finds its own.
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     """The settings whose defaults are not those of `Settings`."""
-    scorecard: ClassVar[Scorecard]
     shape_kind: ClassVar[type[Shape]]
     prediction: ClassVar[type[Prediction]]
     examples_are: ClassVar[str]
     """Such as "Edges"."""
     on_many_ranks: ClassVar[bool] = True
-    capturable: ClassVar[bool] = True
-    """Whether a CUDA graph can replay its model and its loss."""
+    baseline_is: ClassVar[str] = "a constant guess"
 
+    scorecard: Scorecard
+    capturable = True
+    """Whether a CUDA graph can replay its model and its loss."""
+    labels: Labels | None = None
+    """If its examples have any. They draw the test's plot."""
     graph: Graph
     """What the model sees in training."""
     shape: Shape
-    scalings: Scalings
+    encodings: Encodings
     splits: dict[str, Tensor]
     """The examples of train, val and test, along the last dimension."""
     origin: str
     """A clause on how they were split."""
 
-    def __init__(self, graph: Graph, settings: Settings, scalings: Scalings | None = None) -> None:
+    def __init__(self, graph: Graph, settings: Settings, fitted: Fitted | None = None) -> None:
         self.check(settings)
+
+    @classmethod
+    def scorecard_of(cls, shape: Any) -> Scorecard:
+        """What the epochs of a run with this shape measured."""
+        return cls.scorecard
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -154,19 +206,32 @@ class Task(ABC):
         """Those to train on, and those of val and test unless they are empty. Collective."""
 
     @abstractmethod
+    def baseline(self, settings: Settings, device: torch.device, progress: Progress) -> Values:
+        """The scorecard's `results` on the test, for a method that learns nothing."""
+
     def headline(self, summary: Mapping[str, Any]) -> str:
         """A finished run's result in one line."""
+        score = self.scorecard.score
+        test, baseline, val = (
+            score.format(summary[key][score.name])
+            for key in ("test_metrics", "baseline", "val_metrics")
+        )
+        return (
+            f"Test {score.word} {test}, against {baseline} for {self.baseline_is}; "
+            f"validation {val}, at epoch {summary['best_epoch']}"
+        )
+
+    def more_results(self, baseline: Values) -> Values:
+        """Keys of the task's own in a run's JSON."""
+        return {}
 
     def answers(self) -> list[Tensor]:
         """The labels of each split, if examples have any, so that a run notices a change."""
         return []
 
-    def baseline(self) -> dict[str, float] | None:
-        """The best score and progress in validation of a model whose answer is always the same."""
-        return None
+    def floor(self) -> dict[str, float] | None:
+        """The best score and progress in validation of a model whose answer is always the same.
 
-    def rivals(
-        self, settings: Settings, device: torch.device, progress: Progress
-    ) -> dict[str, float]:
-        """The test's results for methods that learn nothing, by their keys in the run's JSON."""
-        return {}
+        It is for a score that cannot tell such a model from one that has begun to learn.
+        """
+        return None

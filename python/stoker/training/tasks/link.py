@@ -14,26 +14,34 @@ from torch_geometric.sampler import NegativeSampling
 from stoker.graph import EdgeType, Graph
 from stoker.graph.topology import build_csc
 from stoker.loader import LinkNeighborLoader
-from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.sampling.negatives import Negatives
-from stoker.training.data.scaling import Scalings, fit_scalings, scaled
+from stoker.training.data.encoding import encoded
+from stoker.training.data.fitting import fit_encodings
 from stoker.training.data.splits import SPLITS
 from stoker.training.encoder import Encoder, Vectors
 from stoker.training.job.device import explaining_memory
 from stoker.training.links.graph import Links, LinkShape
 from stoker.training.links.known import KnownPairs, known_pairs
-from stoker.training.links.ranking import best_targets, recalls
+from stoker.training.links.ranking import Scores, best_targets, recalls
 from stoker.training.loading import loader_options, with_stored_features
-from stoker.training.metrics import LOSS, Auroc, Metric, Observed, Scorecard, Tally
-from stoker.training.scoring.files import Columns, format_of, id_column, write_table
+from stoker.training.metrics import (
+    AUROC,
+    LOSS,
+    SCORES,
+    Metric,
+    Observed,
+    Scorecard,
+    Tally,
+    Values,
+    paired,
+)
 from stoker.training.scoring.layerwise import Sweep
 from stoker.training.settings import Settings
-from stoker.training.tasks.base import Examples, Prediction, Question, Task, Trained
-from stoker.training.weights import load_weights
+from stoker.training.tasks.base import Examples, Fitted, Task
+from stoker.training.tasks.link_scores import LinkScores
 
 _RECALL_AT = 20
-_RECOMMENDED = 10
 # Each edge is scored against this many of its batch's negatives, since their vectors are at hand.
 _MOST_SHARED_NEGATIVES = 1024
 # Finite, so that a source that likes all of them has a loss of 0 and not NaN.
@@ -43,10 +51,10 @@ _MOST_VALIDATED_SOURCES = 10_000
 _EDGES_AT_ONCE = 1 << 16
 _MEMORY_REMEDY = "validating and testing take all of a node's neighbours at once, so lower --hidden"
 
-AUC = Metric("auc", "AUC", Auroc, style=".3f")
+AUC = Metric("auc", "AUC", AUROC.measure)
 # In training it is each edge's share of its batch's negatives outscored.
-BATCH_AUC = Metric("auc", "AUC", style=".3f")
-RECALL = Metric(f"recall_at_{_RECALL_AT}", f"Recall@{_RECALL_AT}")
+BATCH_AUC = Metric("auc", "AUC")
+RECALL = Metric(f"recall_at_{_RECALL_AT}", f"Recall@{_RECALL_AT}", style=".1%")
 
 
 class TrainingEdges(Examples):
@@ -120,80 +128,8 @@ class HeldOutEdges:
             count = self._pairs.size(1)
             for some in torch.arange(count).split(_EDGES_AT_ONCE):
                 found = scores.of_pairs(*self._pairs[:, some])
-                yield {AUC.name: torch.stack([found, (some < count // 2).to(found)], 1)}, len(some)
+                yield {SCORES: paired((some < count // 2).to(found), found)}, len(some)
             yield from self._ranking.recalls(scores.of_all_targets, phase, progress)
-
-
-class Scores:
-    """Products of sources' and targets' vectors, computed wherever the targets' are."""
-
-    def __init__(self, vectors: Vectors, edge_type: EdgeType) -> None:
-        self._sources, self._targets = vectors[edge_type[0]], vectors[edge_type[2]]
-
-    def are_finite(self) -> bool:
-        return all(rows.sum().isfinite() for rows in (self._sources, self._targets))
-
-    def of_pairs(self, sources: Tensor, targets: Tensor) -> Tensor:
-        return (self._of(sources) * self._targets[targets]).sum(1)
-
-    def of_all_targets(self, sources: Tensor) -> Tensor:
-        return self._of(sources) @ self._targets.T
-
-    def _of(self, sources: Tensor) -> Tensor:
-        return self._sources[sources].to(self._targets.device)
-
-
-class Recommendations(Prediction):
-    """The best new targets of every source. The model sees every like, the held-out ones too."""
-
-    def __init__(self, trained: Trained, graph: Graph, device: torch.device) -> None:
-        settings, standard = trained.settings, scaled(graph, trained.scalings)
-        self._links = Links.as_trained(standard, settings.edge_type, trained.shape)
-        if trained.fingerprint:
-            trained.fingerprint.require_same_nodes(graph, settings.graph)
-        whole = self._links.whole_graph()
-        self._model = Encoder(whole, settings, device)
-        load_weights(self._model, trained.weights)
-        self._sweep = Sweep(whole, settings.hidden, device=device)
-
-    @staticmethod
-    def check(question: Question, settings: Settings, out: Path) -> None:
-        if question.embeddings:
-            raise InputError("--embeddings is for runs that classify nodes; a link run takes --top")
-        if question.top is not None and question.top < 1:
-            raise InputError(f"--top is {question.top}, but must be at least 1")
-        if format_of(out) == ".npy":
-            raise InputError(f"--out is {out}, but recommendations need .csv or .parquet")
-
-    def write(self, question: Question, path: Path, kind: str, progress: Progress) -> str:
-        links, count = self._links, question.top or _RECOMMENDED
-        scores = Scores(self._model.encode(self._sweep, path.parent, progress), links.edge_type)
-        if not scores.are_finite():
-            raise InputError("the model's output is not finite; look for NaN or huge features")
-        write_table(self._columns(scores, count, progress), path, kind)
-        return f"up to {count:,} new targets for each of {links.size[0]:,} nodes"
-
-    def _columns(self, scores: Scores, count: int, progress: Progress) -> Iterator[Columns]:
-        links, empty = self._links, True
-        sources, targets = (links.nodes[name] for name in links.edge_type[::2])
-        everyone, known = torch.arange(links.size[0]), links.by_source(links.edges)
-        own = links.within_one_type
-        with progress("Ranking", len(everyone)) as advance:
-            for best in best_targets(scores.of_all_targets, everyone, known, count, own=own):
-                rows, places = best.scores.isfinite().nonzero(as_tuple=True)
-                if len(rows):
-                    empty = False
-                    yield {
-                        "source": id_column(sources, best.sources)[rows.numpy()],
-                        "rank": (places + 1).numpy(),
-                        "target": id_column(targets, best.targets[rows, places]),
-                        "score": best.scores[rows, places].numpy(),
-                    }
-                advance(len(best.sources))
-        if empty:
-            raise InputError(
-                "there is nothing to recommend: every pair of nodes is an edge already"
-            )
 
 
 class LinkPrediction(Task):
@@ -202,19 +138,19 @@ class LinkPrediction(Task):
     defaults: ClassVar = {"fanout": (10, 5), "hidden": 64, "dropout": 0.2, "lr": 0.005}
     scorecard = Scorecard((LOSS, BATCH_AUC), (AUC, RECALL), score=RECALL, progress=AUC)
     shape_kind = LinkShape
-    prediction = Recommendations
+    prediction = LinkScores
     examples_are = "Edges"
+    baseline_is = "the most popular"
     on_many_ranks = False
     capturable = False  # The embeddings' gradients have as many rows as the batch has nodes.
     shape: LinkShape
 
-    def __init__(self, graph: Graph, settings: Settings, scalings: Scalings | None = None) -> None:
+    def __init__(self, graph: Graph, settings: Settings, fitted: Fitted | None = None) -> None:
         super().__init__(graph, settings)
-        if scalings is None:  # Only edges are held out, so every node that has an edge type trains.
-            joined = (end for edge_type in graph.edge_sets for end in edge_type[::2])
-            scalings = fit_scalings(graph, dict.fromkeys(joined))
-        self.scalings = scalings
-        self.links = Links(scaled(graph, scalings), settings.edge_type)
+        # Only edges are held out, so every node that has an edge type trains.
+        joined = dict.fromkeys(end for edge_type in graph.edge_sets for end in edge_type[::2])
+        self.encodings = fitted.encodings if fitted else fit_encodings(graph, joined)
+        self.links = Links(encoded(graph, self.encodings), settings.edge_type)
         self.shape = self.links.shape
         split = self.links.split(settings.seed)
         self.splits = dict(zip(SPLITS, split.predicted, strict=True))
@@ -229,11 +165,12 @@ class LinkPrediction(Task):
     @classmethod
     def check(cls, settings: Settings) -> None:
         super().check(settings)
-        settings.require("model", settings.model != "gcn", "sage or gat for --task link")
-        settings.require("layout", settings.layout is None, "left out for --task link")
+        settings.require("model", settings.model in ("sage", "gat"), "sage or gat for --task link")
+        for name in ("layout", "label_kind", "metric", "class_weights"):
+            settings.require(name, getattr(settings, name) is None, "left out for --task link")
 
     def model(self, settings: Settings, device: torch.device) -> Encoder:
-        return Encoder(self.graph, settings, device)
+        return Encoder(self.graph, settings, device, self.encodings)
 
     def examples(
         self, settings: Settings, device: torch.device, progress: Progress = silent
@@ -256,10 +193,10 @@ class LinkPrediction(Task):
         del options["batch_size"], options["seed"], options["labor"]
         sweep, held_out = Sweep(self.graph, settings.hidden, **options), {}
         real = build_csc(links.edges[0], links.edges[1], links.size)
-        negatives = Negatives(NegativeSampling("binary"), links.size, [real])
+        negatives = Negatives(NegativeSampling("binary"), links.size, (None, None), [real])
         for split in self.known:
             edges, ranking = self.splits[split], Ranking(self, split, settings)
-            pairs = torch.stack(negatives.after(edges[0], edges[1], settings.seed))
+            pairs = torch.stack(negatives.after(edges[0], edges[1], None, settings.seed))
             held_out[split] = HeldOutEdges(pairs, ranking, links.edge_type, sweep)
         return TrainingEdges(loader, links.edge_type, known, settings), held_out
 
@@ -269,13 +206,14 @@ class LinkPrediction(Task):
             "most popular; AUC {test_auc:.3f}; at epoch {best_epoch}"
         ).format_map(summary)
 
-    def rivals(
-        self, settings: Settings, device: torch.device, progress: Progress
-    ) -> dict[str, float]:
-        """The recall of recommending the most popular targets to everyone."""
+    def baseline(self, settings: Settings, device: torch.device, progress: Progress) -> Values:
+        """Of recommending the most popular targets to everyone; its AUC is a constant score's."""
         counts = self.splits["train"][1].bincount(minlength=self.links.size[1])
         counts = counts.to(device, torch.float32)
         tally, ranking = Tally([RECALL]), Ranking(self, "test", settings)
         for each in ranking.recalls(lambda ids: counts.repeat(len(ids), 1), "Popularity", progress):
             tally.add(*each)
-        return {RECALL.key("popular"): tally.values()[RECALL.name]}
+        return {AUC.name: 0.5, **tally.values()}
+
+    def more_results(self, baseline: Values) -> Values:
+        return {RECALL.key("popular"): baseline[RECALL.name]}

@@ -1,175 +1,129 @@
-"""Node classification: one class for each node, from its features and its neighbours'."""
+"""A label of any kind for each node, from its columns and its neighbours'."""
 
-import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
-from stoker import nn
-from stoker.graph import EdgeSet, Graph
+from stoker.graph import Graph, NodeSet
 from stoker.loader import NeighborLoader
-from stoker.nn.models import SampledGNN
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.runtime.ranks import job_ranks
-from stoker.training.data.features import features_of, width_of, with_only
-from stoker.training.data.labels import classes_of, require_no_copy, require_two_classes
-from stoker.training.data.scaling import Scalings, fit_scalings, scaled
+from stoker.store.columns import Role
+from stoker.training.data.encoding import MOST_ONE_HOT, Encoding, Encodings
+from stoker.training.data.features import rows_of_edges, width_of
+from stoker.training.data.fitting import fit_encoding
+from stoker.training.data.leaks import require_no_copy
 from stoker.training.data.splits import given_splits, random_splits
 from stoker.training.job.device import autocast
+from stoker.training.labels import Answers, Labels, read_labels
+from stoker.training.links.known import ranges
 from stoker.training.loading import loader_options, with_last_hop, with_stored_features
-from stoker.training.metrics import LOSS, Metric, Observed, Scorecard
-from stoker.training.scoring.files import Columns, write_embeddings, write_nodes
-from stoker.training.scoring.layerwise import infer
+from stoker.training.metrics import Observed, Scorecard, Values
+from stoker.training.nodes.models import NodeModel, new_model
+from stoker.training.nodes.shape import EDGES, NODES, NodeShape
+from stoker.training.nodes.view import StoredView, require_homogeneous
 from stoker.training.settings import Settings
-from stoker.training.tasks.base import Examples, Prediction, Question, Task, Trained
-from stoker.training.weights import load_weights
+from stoker.training.tasks.base import Examples, Fitted, Task
+from stoker.training.tasks.node_scores import NodeScores
 
-ACCURACY = Metric("accuracy", "Accuracy")
 FIXED_AGGREGATORS = {"sage": "mean", "gcn": "gcn"}
 """By model, where the first layer's aggregate of all neighbours is the same in every batch."""
 
-
-@dataclass(frozen=True)
-class NodeShape:
-    num_nodes: int
-    num_edges: int
-    num_features: int
-    num_classes: int
-    class_names: list[str] | None
-
-    def __post_init__(self) -> None:
-        named = self.class_names is None or len(self.class_names) == self.num_classes
-        if not (self.num_features and self.num_classes and named):
-            raise ValueError("a model needs features and classes, all named or none")
-
-    def __str__(self) -> str:
-        return (
-            f"{self.num_nodes:,} nodes, {self.num_edges:,} edges, "
-            f"{self.num_features:,} features and {self.num_classes:,} classes"
-        )
-
-    def fewest_weights(self, settings: Settings) -> int:
-        outputs = self.num_classes * (settings.heads if settings.model == "gat" else 1)
-        widths = self.num_features, *[settings.hidden] * (len(settings.fanout) - 1), outputs
-        return sum(before * after for before, after in pairwise(widths))
+_MOST_EDGES_FITTED = 1 << 22
 
 
 class LabelledNodes(Examples):
-    def __init__(self, loader: NeighborLoader, labels: Tensor, settings: Settings) -> None:
-        """`labels` are on the device, in the order of the loader's input nodes."""
+    def __init__(
+        self, loader: NeighborLoader, answers: Answers, settings: Settings, device: torch.device
+    ) -> None:
+        """The `answers` are in the order of the loader's input nodes."""
         super().__init__(loader, settings)
-        self._labels, self._settings = labels, settings
+        self._answers, self._autocast = answers, autocast(settings, device)
+
+    def seeds(self, batch: Data) -> Any:
+        """The part of a batch that has its `batch_size` and `input_id`."""
+        return batch
 
     def count(self, batch: Data) -> int:
-        return int(batch.batch_size)
+        return int(self.seeds(batch).batch_size)
 
     def observe(self, output: Tensor, batch: Data) -> Observed:
-        labels = self._labels.index_select(0, batch.input_id.to(output.device, non_blocking=True))
-        return {
-            LOSS.name: F.cross_entropy(output.float(), labels, reduction="sum"),
-            ACCURACY.name: (output.argmax(1) == labels).sum(),
-        }
+        return self._answers.observe(output, self.seeds(batch).input_id)
 
     def judge(
-        self, model: SampledGNN, phase: str, progress: Progress
+        self, model: NodeModel, phase: str, progress: Progress
     ) -> Iterator[tuple[Observed, int]]:
-        with progress(phase, self.steps) as advance, autocast(self._settings, self._labels.device):
+        with progress(phase, self.steps) as advance, self._autocast:
             for batch in self.batches(epoch=0):
-                yield self.observe(model(batch), batch), self.count(batch)
+                which = self.seeds(batch).input_id
+                yield self._answers.assess(model(batch), which), self.count(batch)
                 advance(1)
 
 
-class Classes(Prediction):
-    """Every node's class, or its last hidden layer, from all its neighbours."""
-
-    def __init__(self, trained: Trained, graph: Graph, device: torch.device) -> None:
-        self._shape: NodeShape = trained.shape
-        self._model = _new_model(trained.settings, self._shape).to(device)
-        load_weights(self._model, trained.weights)
-        graph = _features_and_edges(graph)
-        if (width := width_of(graph.nodes)) != self._shape.num_features:
-            raise InputError(
-                f"the graph has {width} features, but the model takes {self._shape.num_features}"
-            )
-        if trained.fingerprint:
-            trained.fingerprint.require_same_columns(graph, trained.settings.graph)
-        # Another graph may call its one node type by another name.
-        scalings = dict(zip(graph.node_sets, trained.scalings.values(), strict=False))
-        self._graph = scaled(graph, scalings)
-
-    @staticmethod
-    def check(question: Question, settings: Settings, out: Path) -> None:
-        if question.top is not None:
-            raise InputError("--top needs a run of `stoker train --task link`, but this is not one")
-        if question.embeddings and len(settings.fanout) == 1:
-            raise InputError(
-                "the model has no hidden layer; train with two fanouts or more to get one"
-            )
-
-    def write(self, question: Question, path: Path, kind: str, progress: Progress) -> str:
-        layers, nodes = self._model.num_layers - question.embeddings, self._graph.nodes
-        pieces = infer(self._model, self._graph, layers, path.parent, progress)
-        if question.embeddings:
-            write_embeddings(pieces, nodes, path, kind)
-            return f"the embeddings of {nodes.num_nodes:,} nodes"
-        write_nodes(pieces, nodes, path, kind, lambda logits: logits.argmax(1), self._columns)
-        return f"the classes of {nodes.num_nodes:,} nodes"
-
-    def _columns(self, logits: Tensor) -> Columns:
-        classes = logits.argmax(1).numpy()
-        if self._shape.class_names is not None:
-            classes = np.array(self._shape.class_names, object)[classes]
-        return {"class": classes, "probability": logits.softmax(1).amax(1).numpy()}
-
-
-class NodeClassification(Task):
+class NodePrediction(Task):
     """A graph that names no split has its labelled nodes split 60:20:20 at random."""
 
-    scorecard = Scorecard((LOSS, ACCURACY), (LOSS, ACCURACY), score=ACCURACY, progress=LOSS)
     shape_kind = NodeShape
-    prediction = Classes
+    prediction = NodeScores
     examples_are = "Labelled nodes"
     shape: NodeShape
+    labels: Labels
 
-    def __init__(self, graph: Graph, settings: Settings, scalings: Scalings | None = None) -> None:
+    def __init__(self, graph: Graph, settings: Settings, fitted: Fitted | None = None) -> None:
         super().__init__(graph, settings)
-        plain = _features_and_edges(graph)
-        self.labels, names = classes_of(graph.nodes)
-        labelled = self.labels >= 0
+        require_homogeneous(graph)
+        nodes, width = graph.nodes, width_of(graph.nodes)
+        settings.require(
+            "model", settings.model != "mlp" or width > 0, "another for a graph without features"
+        )
+        if fitted:
+            target = fitted.shape.target
+            settings = replace(settings, label_kind=target.kind, metric=target.metric)
+        labels, self.values = _labels_of(nodes, settings.label_kind)
+        labelled = labels.known(self.values)
         given = given_splits(graph, labelled)
         self.splits = given or random_splits(labelled)
         self.origin = "" if given else ", split at random because the graph has no masks"
-        require_two_classes(self.labels[self.splits["train"]], names)
-        require_no_copy(plain.nodes, self.labels, torch.cat(list(self.splits.values())))
-        training = dict.fromkeys(plain.node_sets, self.splits["train"])
-        self.scalings = fit_scalings(plain, training) if scalings is None else scalings
-        self.graph = scaled(plain, self.scalings)
-        classes = len(names) if names else int(self.labels.max()) + 1
-        width = width_of(plain.nodes)
-        self.shape = NodeShape(graph.num_nodes, graph.num_edges, width, classes, names)
+        training, validation, test = self.answers()
+        self.labels = labels = labels.fitted(training, validation, settings)
+        self.scorecard = labels.scorecard(max(len(validation), len(test)))
+        if width:
+            require_no_copy(nodes, self.values, torch.cat(list(self.splits.values())))
+
+        heard = settings.model != "mlp" and (not fitted or fitted.shape.num_edge_features)
+        edge_width = width_of(rows_of_edges(graph.edges)) if heard else 0
+        sizes = graph.num_nodes, graph.num_edges, width, labels.count
+        self.shape = NodeShape(*sizes, labels.names, edge_width, labels.target)
+        self.encodings = fitted.encodings if fitted else self._fit_encodings(graph)
+        self.graph = StoredView(graph, self.shape, self.encodings, settings.model).whole()
+        self.capturable = width > 0  # The gradient of nodes' vectors has a row for each in a batch.
 
     @classmethod
     def check(cls, settings: Settings) -> None:
         super().check(settings)
         settings.require("edge_type", settings.edge_type is None, "given with --task link")
 
-    def model(self, settings: Settings, device: torch.device) -> SampledGNN:
-        return _new_model(settings, self.shape).to(device)
+    @classmethod
+    def scorecard_of(cls, shape: NodeShape) -> Scorecard:
+        return shape.labels().scorecard()
+
+    def model(self, settings: Settings, device: torch.device) -> NodeModel:
+        return new_model(settings, self.shape, self.encodings, device)
 
     def examples(
         self, settings: Settings, device: torch.device, progress: Progress = silent
     ) -> tuple[LabelledNodes, dict[str, LabelledNodes]]:
         found, last_hop = {}, None
-        if settings.fanout[-1] == -1 and (aggr := FIXED_AGGREGATORS.get(settings.model)):
+        learns_inputs = (
+            self.encodings.get(NODES, Encoding()).embedded or not self.shape.num_features
+        )
+        aggr = None if learns_inputs else FIXED_AGGREGATORS.get(settings.model)
+        if settings.fanout[-1] == -1 and aggr:
             graph, last_hop = with_last_hop(self.graph, aggr, settings, device, progress)
         else:
             graph = with_stored_features(self.graph, settings, device)
@@ -189,45 +143,42 @@ class NodeClassification(Task):
             # takes the same cores.
             in_place = all(table.resident(device) is not None for table in loader.tables().values())
             loader.gather = not in_place or (settings.model == "gat" and device.type != "cpu")
-            found[split] = LabelledNodes(loader, self.labels[nodes].to(device), settings)
+            answers = Answers(self.labels, self.values[nodes], device)
+            found[split] = LabelledNodes(loader, answers, settings, device)
         return found.pop("train"), found
 
-    def headline(self, summary: Mapping[str, Any]) -> str:
-        test, val = (ACCURACY.format(summary[ACCURACY.key(split)]) for split in ("test", "val"))
-        return f"Test accuracy {test}, validation {val}, at epoch {summary['best_epoch']}"
+    def baseline(self, settings: Settings, device: torch.device, progress: Progress) -> Values:
+        return self.labels.baseline(self.values[self.splits["test"]], self.scorecard.results)
 
     def answers(self) -> list[Tensor]:
-        return [self.labels[nodes] for nodes in self.splits.values()]
+        return [self.values[nodes] for nodes in self.splits.values()]
 
-    def baseline(self) -> dict[str, float] | None:
-        """The labels' entropy, and the share of the largest class with a standard error of luck."""
-        if not len(labels := self.labels[self.splits["val"]]):
-            return None
-        shares = labels.bincount().double() / len(labels)
-        majority = float(shares.max())
-        luck = math.sqrt(majority * (1 - majority) / len(labels))
-        return {LOSS.name: -float(shares.xlogy(shares).sum()), ACCURACY.name: majority + luck}
+    def floor(self) -> dict[str, float] | None:
+        return self.labels.floor(self.values[self.splits["val"]])
+
+    def _fit_encodings(self, graph: Graph) -> Encodings:
+        """That of the edges comes from those into the training nodes."""
+        found, training = {}, self.splits["train"]
+        if self.shape.num_features and (each := fit_encoding(graph.nodes, training)) != Encoding():
+            found[NODES] = each
+        if self.shape.num_edge_features:
+            starts, ends = graph.edges.offsets[training], graph.edges.offsets[training + 1]
+            step = 1 + int((ends - starts).sum()) // _MOST_EDGES_FITTED
+            edges = ranges(starts[::step], (ends - starts)[::step])[1]
+            rows = rows_of_edges(graph.edges)
+            found[EDGES] = fit_encoding(rows, edges if len(edges) else None, MOST_ONE_HOT)
+        return found
 
 
-def _new_model(settings: Settings, shape: NodeShape) -> SampledGNN:
-    model = {"sage": nn.GraphSAGE, "gat": nn.GAT, "gcn": nn.GCN}[settings.model]
-    options: dict[str, Any] = {"heads": settings.heads} if settings.model == "gat" else {}
-    sizes = shape.num_features, settings.hidden, len(settings.fanout), shape.num_classes
-    return model(*sizes, dropout=settings.dropout, **options)
-
-
-def _features_and_edges(graph: Graph) -> Graph:
-    """The graph without the attributes that a loader would gather for nothing."""
-    if len(graph.node_sets) > 1 or len(graph.edge_sets) > 1:
+def _labels_of(nodes: NodeSet, kind: str | None) -> tuple[Labels, Tensor]:
+    """A kind that the store records holds, unless `--label-kind` names another."""
+    y, name = nodes.column(Role.LABEL), nodes.name_of(Role.LABEL)
+    if not isinstance(y, Tensor) or not y.numel():
+        raise InputError("the graph has no labels (y); import it again with some, or set data.y")
+    recorded = nodes.kind_of(Role.LABEL) if name in nodes.described() else None
+    if kind == "number" and y.numel() == len(y) and (nodes.class_names or recorded == "class"):
         raise InputError(
-            "classifying nodes needs a homogeneous graph; --task link takes a heterogeneous one"
+            "--label-kind is number, but the graph keeps only the codes of its classes; import it "
+            "again with --label-kind number"
         )
-    x = features_of(graph.nodes)
-    if x is None or 0 in x.shape:
-        raise InputError(
-            "the graph has no node features (x); import it again with some, or set data.x"
-        )
-    if len(x.shape) != 2:
-        raise InputError(f"x has shape {list(x.shape)}, but the models need [nodes, features]")
-    nodes, edges = with_only(graph.nodes, x), EdgeSet(graph.edges.offsets, graph.edges.neighbors)
-    return Graph(dict.fromkeys(graph.node_sets, nodes), dict.fromkeys(graph.edge_sets, edges))
+    return read_labels(y, nodes.class_names, kind or recorded)

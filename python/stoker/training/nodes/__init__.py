@@ -1,0 +1,1 @@
+"""What the node task needs beyond its labels: its models, and the graph as they see it."""
