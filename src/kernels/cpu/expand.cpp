@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/prefetch.h"
+#include "kernels/cpu/time_cuts.h"
 #include "stoker/error.h"
 
 namespace stoker {
@@ -203,7 +204,7 @@ bool Expander::expand(const Expansion& expansion, const Neighbors& neighbors,
   if (expansion.horizon.times != nullptr) {
     tile_.resize(last - first);
     for (int64_t local = first; local < last; ++local) tile_[local - first] = rows.read(local);
-    time_cuts_.cut(expansion.horizon, expansion.keys, keys.subspan(first), tile_);
+    cut_by_time(expansion.horizon, expansion.keys, keys.subspan(first), tile_);
     if (!pick_from(CutRows{tile_, first})) return false;
   } else if (!pick_from(rows)) {
     return false;
@@ -215,9 +216,10 @@ bool Expander::expand(const Expansion& expansion, const Neighbors& neighbors,
       return !expansion.excluded.contain(destination, edges.sources[e]);
     });
   }
-  if (expansion.keys.disjoint()) {
-    for (int64_t e = first_edge; e < edges.size(); ++e) {
-      edges.sources[e] = expansion.keys.of_source(edges.sources[e], keys[edges.destinations[e]]);
+  if (const NodeKeys form = expansion.keys; form.disjoint()) {
+    const int32_t* destination = edges.destinations.from(first_edge).data();
+    for (int64_t& source : edges.sources.from(first_edge)) {
+      source = form.of_source(source, keys[*destination++]);
     }
   }
   return true;

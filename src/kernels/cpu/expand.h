@@ -8,8 +8,6 @@
 #include "core/scratch.h"
 #include "kernels/common/expansion.h"
 #include "kernels/cpu/lowest_keys.h"
-#include "kernels/cpu/time_cuts.h"
-
 namespace stoker {
 
 // The edges of one edge set in a growing sample.
@@ -64,7 +62,6 @@ class Expander {
  private:
   DrawScratch scratch_;
   std::vector<Neighborhood> tile_;
-  TimeCuts time_cuts_;
 };
 
 }  // namespace stoker

@@ -7,42 +7,52 @@
 namespace stoker {
 namespace {
 
-// The entry of `key`, or the free one where it belongs. `list` is not empty.
-uint32_t& entry_of(int64_t key, uint32_t* entries, int bits, const int64_t* list) {
-  const uint64_t mask = (uint64_t{1} << bits) - 1;
-  for (uint64_t slot = key * 0x9e3779b97f4a7c15U >> (64 - bits);; slot = (slot + 1) & mask) {
-    // One branch, which only a collision takes: whether a key is new cannot be predicted.
-    const uint32_t entry = entries[slot], taken = entry != 0;
-    if (((list[entry - taken] ^ key) & -int64_t{taken}) == 0) [[likely]]
-      return entries[slot];
+// A collision is a mispredicted branch, which costs more than clearing several slots.
+constexpr uint64_t kSlotsPerKey = 4;
+
+struct Table {
+  explicit Table(std::span<uint64_t> all) : slots(all.data()), mask(all.size() - 1) {}
+
+  // The slot of a node, given as the high half of a word, or the free one where it belongs.
+  uint64_t& slot_of(uint64_t node) const {
+    for (uint64_t at = (node >> 32) * 0x9e3779b97f4a7c15U >> 32;; ++at) {
+      uint64_t& slot = slots[at & mask];
+      // Only a collision branches: whether a key is new cannot be predicted.
+      if (std::min(slot, (slot ^ node) >> 32) == 0) [[likely]]
+        return slot;
+    }
   }
+
+  uint64_t* slots;
+  uint64_t mask;
+};
+
+// Within a group, the bits of it that this keeps are the same for all.
+uint64_t node_word(int64_t key) {
+  return static_cast<uint64_t>(key) << 32;
 }
 
 }  // namespace
 
 void GroupIndex::clear() {
-  tables_.clear();
-  entries_.clear();
+  groups_.clear();
+  runs_.clear();
+  current_ = -1;
+  inserted_ = entered_again_ = 0;
 }
 
-GroupIndex::Table& GroupIndex::table_for(int64_t key, int64_t more, const int64_t* list) {
-  const int64_t group = form_.group_of(key);
-  if (group >= std::ssize(tables_)) tables_.resize(group + 1);
-  Table& table = tables_[group];
-  const int bits = std::bit_width(2 * static_cast<uint64_t>(table.count + more) | 1);
-  if (bits <= table.bits) return table;
-
-  const Table old = std::exchange(table, {std::ssize(entries_), bits, table.count});
-  entries_.resize(entries_.size() + (size_t{1} << bits));
-  uint32_t* const kept = entries_.data() + old.first;
-  for (uint32_t i = 0, count = 0; count < old.count; ++i) {
-    kept[count] = kept[i];
-    count += static_cast<uint32_t>(kept[i] != 0);
+void GroupIndex::turn_to(int64_t group, int64_t more, const int64_t* list) {
+  if (group >= std::ssize(groups_)) groups_.resize(group + 1);
+  const int64_t most = groups_[group].count + more;
+  if (std::exchange(current_, group) == group && 2 * most <= std::ssize(slots_)) return;
+  slots_.assign(std::min<uint64_t>(std::bit_ceil(kSlotsPerKey * most), kMostNodes), 0);
+  const Table table(slots_);
+  for (int64_t run = groups_[group].last_run; run >= 0; run = runs_[run].previous) {
+    for (uint32_t at = runs_[run].begin, end = runs_[run].end; at < end; ++at) {
+      table.slot_of(node_word(list[at])) = node_word(list[at]) | (at + 1);
+    }
   }
-  for (const uint32_t entry : std::span(kept, old.count)) {
-    entry_of(list[entry - 1], &entries_[table.first], bits, list) = entry;
-  }
-  return table;
+  entered_again_ += groups_[group].count;
 }
 
 void GroupIndex::insert(std::span<int64_t> keys, Scratch<int64_t>& list) {
@@ -54,30 +64,25 @@ void GroupIndex::insert(std::span<int64_t> keys, Scratch<int64_t>& list) {
     const auto end = std::find_if(begin, keys.end(), [group, form = form_](int64_t key) {
       return form.group_of(key) != group;
     });
-    Table& table = table_for(*begin, end - begin, known);
-    uint32_t* const entries = &entries_[table.first];
-    const int bits = table.bits;
+    turn_to(group, end - begin, known);
+    const Table table(slots_);
     const uint32_t before = count;
     for (int64_t& key : std::span(std::exchange(begin, end), end)) {
+      const uint64_t node = node_word(key);
+      uint64_t& slot = table.slot_of(node);
+      const uint64_t held = slot, is_new = held == 0;
       known[count] = key;
-      uint32_t& entry = entry_of(key, entries, bits, known);
-      const uint32_t is_new = entry == 0;
       count += is_new;
-      entry |= count & -is_new;
-      key = entry - 1;
+      const uint64_t entry = held | ((node | count) & -is_new);
+      slot = entry;
+      key = static_cast<uint32_t>(entry) - 1;
     }
-    table.count += count - before;
+    if (count == before) continue;
+    runs_.push_back({before, count, std::exchange(groups_[group].last_run, std::ssize(runs_))});
+    groups_[group].count += count - before;
   }
   list.resize(count);
-}
-
-void GroupIndex::find(std::span<int64_t> keys, const Scratch<int64_t>& list) {
-  for (int64_t& key : keys) {
-    const Table& table = table_for(key, 0, list.data());
-    key = table.count == 0
-              ? -1
-              : int64_t{entry_of(key, &entries_[table.first], table.bits, list.data())} - 1;
-  }
+  inserted_ += std::ssize(keys);
 }
 
 }  // namespace stoker

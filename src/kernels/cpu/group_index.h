@@ -1,5 +1,5 @@
-// De-duplication where each seed has a subgraph of its own. A group's keys come in runs, so it has
-// a small hash table to itself, which stays in L1 for as long as a run lasts.
+// De-duplication where each seed has a subgraph of its own. A group's keys come in runs, so one
+// hash table that fits L1 serves them all: a run first enters the keys that its group already has.
 #pragma once
 
 #include <span>
@@ -12,6 +12,8 @@ namespace stoker {
 
 class GroupIndex {
  public:
+  static constexpr int64_t kMostNodes = int64_t{1} << 32;
+
   explicit GroupIndex(NodeKeys form) : form_(form) {}
 
   void clear();
@@ -19,23 +21,32 @@ class GroupIndex {
   // Replaces each key with its position in `list`, appending those that are not there.
   void insert(std::span<int64_t> keys, Scratch<int64_t>& list);
 
-  // Replaces each key with its position in `list`, or -1.
-  void find(std::span<int64_t> keys, const Scratch<int64_t>& list);
+  // Whether runs are so short that it mostly enters old keys, as with many edge sets.
+  bool thrashes() const { return entered_again_ > 4 * inserted_; }
 
  private:
-  // A range of `entries_`, at most half full. An entry is a position plus one, or 0 if free.
-  struct Table {
-    int64_t first = 0;
-    int bits = 0;  // Of a slot's number.
-    uint32_t count = 0;
+  // A range of the list that is all of one group.
+  struct Run {
+    uint32_t begin;
+    uint32_t end;
+    int64_t previous;  // Of the same group, or -1.
   };
 
-  // The table of this key's group, with room for `more` keys.
-  Table& table_for(int64_t key, int64_t more, const int64_t* list);
+  struct Group {
+    int64_t last_run = -1;
+    int64_t count = 0;
+  };
+
+  // Makes the table that of this group, with room for `more` keys.
+  void turn_to(int64_t group, int64_t more, const int64_t* list);
 
   NodeKeys form_;
-  std::vector<Table> tables_;
-  std::vector<uint32_t> entries_;
+  std::vector<Group> groups_;
+  std::vector<Run> runs_;
+  std::vector<uint64_t> slots_;  // A node's id above its position plus one, or 0 if free.
+  int64_t current_ = -1;
+  int64_t inserted_ = 0;
+  int64_t entered_again_ = 0;
 };
 
 }  // namespace stoker

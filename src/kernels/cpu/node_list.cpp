@@ -65,8 +65,10 @@ void enter(Index index, std::span<const int64_t> keys, uint32_t base) {
 }  // namespace
 
 NodeList::NodeList(int64_t num_nodes, BufferPool& pool, NodeKeys form)
-    : groups_(form.disjoint() ? std::optional<GroupIndex>(form) : std::nullopt),
-      direct_(!groups_ && num_nodes <= kMostDirectKeys),
+    : groups_(form.disjoint() && num_nodes <= GroupIndex::kMostNodes
+                  ? std::optional<GroupIndex>(form)
+                  : std::nullopt),
+      direct_(!form.disjoint() && num_nodes <= kMostDirectKeys),
       entries_(direct_ ? num_nodes * 4 : 0),
       keys_(pool) {}
 
@@ -84,7 +86,7 @@ void NodeList::rehash(int64_t slots) {
 }
 
 Buffer NodeList::take() {
-  base_ += static_cast<uint32_t>(size());
+  if (!groups_) base_ += static_cast<uint32_t>(size());
   return keys_.take();
 }
 
@@ -106,6 +108,7 @@ void NodeList::start(std::span<const int64_t> seeds) {
 }
 
 void NodeList::insert(std::span<int64_t> keys) {
+  if (groups_ && groups_->thrashes()) groups_.reset();
   if (groups_) return groups_->insert(keys, keys_);
   with_index(std::ssize(keys), [&](auto index) {
     const uint32_t base = base_;
@@ -125,7 +128,7 @@ void NodeList::insert(std::span<int64_t> keys) {
 }
 
 void NodeList::find(std::span<int64_t> keys) {
-  if (groups_) return groups_->find(keys, keys_);
+  groups_.reset();
   with_index(0, [&](auto index) {
     for_each_entry(index, keys, [&](int64_t& key, uint32_t entry) {
       key = entry < base_ ? kAbsent : int64_t{entry - base_};

@@ -41,8 +41,8 @@ class NodeList {
   template <class Visitor>
   void with_index(int64_t count, Visitor visitor);
   void rehash(int64_t slots);
-
-  std::optional<GroupIndex> groups_;  // If disjoint, the only index.
+  std::optional<GroupIndex>
+      groups_;  // If disjoint, the index until the hash table takes over for good.
   const bool direct_;
   Buffer entries_;
   // An entry is `base_` plus a local id. Each sample raises the base above all earlier entries, so

@@ -1,56 +1,61 @@
+// One binary search is a chain of cache misses. So a block of them advances in step, without a
+// branch, and each asks for its next line while the others run.
 #include "kernels/cpu/time_cuts.h"
 
-#include <utility>
+#include <algorithm>
+#include <array>
 
 #include "core/prefetch.h"
 
 namespace stoker {
+namespace {
 
+constexpr int64_t kBlock = 256;
+
+using Positions = std::array<int64_t, kBlock>;
+
+// For each neighbourhood, the position of its first edge after `target(i)`.
 template <class Target>
-std::span<const int64_t> TimeCuts::ends(const int64_t* times,
-                                        std::span<const Neighborhood> neighborhoods,
-                                        Target target) {
-  searches_.resize(neighborhoods.size());
-  ends_.resize(neighborhoods.size());
-  Search* const searches = searches_.data();
-  int64_t* const found = ends_.data();
-  int64_t open = 0;
-  for (int64_t node = 0; const auto [begin, degree] : neighborhoods) {
-    found[node] = begin;
-    searches[open] = {times + begin, degree, target(node), node};
-    prefetch_to_l2(times + begin + degree / 2);
-    open += static_cast<int64_t>(degree > 0);
-    ++node;
+Positions first_after(const int64_t* times, std::span<const Neighborhood> block, Target target) {
+  const int64_t size = std::ssize(block);
+  Positions lows, counts, targets;
+  int64_t widest = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    counts[i] = block[i].degree;
+    lows[i] = counts[i] > 0 ? block[i].begin : 0;  // An empty one may begin past the end.
+    targets[i] = target(i);
+    prefetch_to_l2(times + lows[i] + (counts[i] >> 1));
+    widest = std::max(widest, counts[i]);
   }
-  // Nothing here branches on a time or a degree, neither of which can be predicted.
-  while (open > 0) {
-    const std::span before(searches, std::exchange(open, 0));
-    for (Search search : before) {
-      const int64_t half = search.count / 2;
-      const auto past = static_cast<int64_t>(search.low[half] <= search.target);
-      search.low += (half + 1) & -past;
-      search.count = half + ((search.count - 2 * half - 1) & -past);
-      prefetch_to_l2(search.low + search.count / 2);
-      found[search.node] = search.low - times;
-      searches[open] = search;
-      open += static_cast<int64_t>(search.count > 0);
+  for (; widest > 1; widest -= widest >> 1) {
+    for (int64_t i = 0; i < size; ++i) {
+      const int64_t half = counts[i] >> 1;
+      lows[i] += half & -static_cast<int64_t>(times[lows[i] + half] <= targets[i]);
+      counts[i] -= half;
+      prefetch_to_l2(times + lows[i] + (counts[i] >> 1));
     }
   }
-  return ends_;
+  for (int64_t i = 0; i < size; ++i) {
+    lows[i] = counts[i] > 0 ? lows[i] + (times[lows[i]] <= targets[i] ? 1 : 0) : block[i].begin;
+  }
+  return lows;
 }
 
-void TimeCuts::cut(const Horizon& horizon, NodeKeys form, std::span<const int64_t> keys,
-                   std::span<Neighborhood> neighborhoods) {
-  const auto lasts = ends(horizon.times, neighborhoods,
-                          [&](int64_t i) { return horizon.deadline(form.group_of(keys[i])); });
-  for (int64_t i = 0; Neighborhood & around : neighborhoods) {
-    around = horizon.between(around.begin, lasts[i++]);
-  }
-  if (horizon.window == Horizon::kNoWindow) return;
-  const auto begins = ends(horizon.times, neighborhoods,
-                           [&](int64_t i) { return horizon.expiry(form.group_of(keys[i])); });
-  for (int64_t i = 0; Neighborhood & around : neighborhoods) {
-    around = horizon.between(begins[i++], around.begin + around.degree);
+}  // namespace
+
+void cut_by_time(const Horizon& horizon, NodeKeys form, std::span<const int64_t> keys,
+                 std::span<Neighborhood> neighborhoods) {
+  for (int64_t first = 0; first < std::ssize(neighborhoods); first += kBlock) {
+    const int64_t size = std::min(kBlock, std::ssize(neighborhoods) - first);
+    const auto block = neighborhoods.subspan(first, size);
+    const auto group = [&](int64_t i) { return form.group_of(keys[first + i]); };
+    const Positions ends =
+        first_after(horizon.times, block, [&](int64_t i) { return horizon.deadline(group(i)); });
+    for (int64_t i = 0; i < size; ++i) block[i] = horizon.between(block[i].begin, ends[i]);
+    if (horizon.window == Horizon::kNoWindow) continue;
+    const Positions begins =
+        first_after(horizon.times, block, [&](int64_t i) { return horizon.expiry(group(i)); });
+    for (int64_t i = 0; i < size; ++i) block[i] = horizon.between(begins[i], ends[i]);
   }
 }
 
