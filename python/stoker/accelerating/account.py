@@ -8,6 +8,9 @@ from contextlib import suppress
 
 from stoker.accelerating.launch import SCRIPTS_PROCESS
 
+WHY_PYGS = "_why_pygs"
+"""An attribute with the reason that an object is to stay PyG's as it is constructed."""
+
 
 class Account:
     """Each process has its own, and ends with it."""

@@ -5,12 +5,13 @@ Each of the two is taken over by itself. So a loader that stays PyG's still has 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from torch_geometric import loader, sampler
 
-from stoker.accelerating.account import Account, is_stokers
+from stoker.accelerating.account import WHY_PYGS, Account, is_stokers
 from stoker.profiler.patches import Function, Patches
 
 # For each constructor that is patched, the classes whose objects it takes over.
@@ -35,6 +36,31 @@ _LEFT = (
 def take_over_loaders(patches: Patches, account: Account) -> None:
     for base in (*_TAKEN, *_LEFT):
         patches.wrap(base, "__init__", partial(_taking, _TAKEN.get(base, ()), account))
+    patches.wrap(sampler.NeighborSampler, "_sample", partial(_without_pyg_lib, account))
+    if both_ways := getattr(sampler, "BidirectionalNeighborSampler", None):  # From PyG 2.7.
+        patches.wrap(both_ways, "__init__", _with_pygs_parts)
+
+
+def _without_pyg_lib(account: Account, sample: Function) -> Function:
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with suppress(ImportError):
+            return sample(self, *args, **kwargs)
+        from stoker.accelerating import pygs_arrays
+
+        account.took(f"the draws of {type(self).__name__}", "sample")
+        return pygs_arrays.sample(self, *args, **kwargs)
+
+    return wrapper
+
+
+def _with_pygs_parts(initialise: Function) -> Function:
+    """It drives two samplers by their internals, perhaps in a worker, where that is too late."""
+
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        _ = self.forward_sampler._sample, self.backward_sampler._sample
+
+    return wrapper
 
 
 def _taking(kinds: tuple[type, ...], account: Account, initialise: Function) -> Function:
@@ -47,7 +73,7 @@ def _taking(kinds: tuple[type, ...], account: Account, initialise: Function) -> 
         why: str | None
         if kind not in kinds:
             why = f"Stoker has no {unit} of this class"
-        elif (why := _become(self, args, kwargs)) is None:
+        elif (why := vars(self).pop(WHY_PYGS, None) or _become(self, args, kwargs)) is None:
             if slow := getattr(self, "why_not_packed", ""):
                 account.say_once(f"{name} fetches its graphs one by one, as PyG's does: {slow}")
             return account.took(name, unit)

@@ -4,6 +4,7 @@ Each is named as the class that it stands in for, and takes that one's arguments
 loader again, with another sampler, from its class.
 """
 
+import copy
 import inspect
 from functools import wraps
 from typing import Any
@@ -13,9 +14,17 @@ from torch_geometric import loader as pyg
 from torch_geometric import sampler as pyg_sampler
 
 from stoker import collating, loader
+from stoker.accelerating.account import WHY_PYGS
 from stoker.graph.source import PygData
 from stoker.sampling.sample import Sample
 from stoker.sampling.sampler import Sampler
+
+_SETTABLE = ("num_neighbors", "replace", "subgraph_type", "disjoint", "temporal_strategy")
+_INTERNALS = frozenset(
+    ["colptr", "row", "perm", "colptr_dict", "row_dict", "node_time", "edge_time", "edge_weight"]
+    + ["num_nodes", "node_types", "edge_types", "to_rel_type", "to_edge_type", "data_type"]
+    + ["keep_orig_edges", "_sample"]
+)
 
 
 # An object can change its class only to one of the same layout, which the first base decides.
@@ -29,7 +38,48 @@ class _LoaderLayout(torch_data.DataLoader[Any]):
 
 @pyg_sampler.NeighborSampler.register
 class NeighborSampler(_SamplerLayout, loader.NeighborSampler):
-    pass
+    """Turns back into PyG's if the script reaches for one of that class's internals."""
+
+    _has_sampled = False
+
+    @wraps(pyg_sampler.NeighborSampler.__init__, assigned=())
+    def __init__(self, data: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(data, *args, **kwargs)
+        self._made_with = (copy.copy(data), *args), kwargs
+
+    def sample_from_nodes(self, *args: Any, **kwargs: Any) -> Any:
+        self._has_sampled = True
+        return super().sample_from_nodes(*args, **kwargs)
+
+    def sample_from_edges(self, *args: Any, **kwargs: Any) -> Any:
+        self._has_sampled = True
+        return super().sample_from_edges(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _INTERNALS:
+            raise AttributeError(f"'NeighborSampler' object has no attribute {name!r}")
+        self._turn_back(name)
+        return getattr(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _INTERNALS:
+            self._turn_back(name)
+        object.__setattr__(self, name, value)
+
+    def _turn_back(self, name: str) -> None:
+        # The two number edges differently, and a sample must go with its sampler's numbering.
+        if self._has_sampled or torch_data.get_worker_info() is not None:
+            raise NotImplementedError(
+                f"Stoker's NeighborSampler has no {name}, and cannot give way to PyG's once "
+                f"sampling has begun; read sampler.{name} right after making the sampler"
+            )
+        args, kwargs = self._made_with
+        options = {option: getattr(self, option) for option in _SETTABLE}
+        object.__setattr__(self, "__class__", pyg_sampler.NeighborSampler)
+        object.__setattr__(self, "__dict__", {WHY_PYGS: f"the script uses its {name}"})
+        pyg_sampler.NeighborSampler.__init__(self, *args, **kwargs)
+        for option, value in options.items():
+            setattr(self, option, value)
 
 
 class DataLoader(_LoaderLayout, collating.DataLoader):

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 import torch_geometric
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.loader import (
     DataLoader,
     LinkLoader,
@@ -18,7 +18,7 @@ from torch_geometric.loader import (
     RandomNodeLoader,
 )
 from torch_geometric.nn import GraphSAGE
-from torch_geometric.sampler import NeighborSampler
+from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
 
 import stoker
 from stoker.runtime.stages import StagedLoader
@@ -173,3 +173,86 @@ def test_the_end_of_a_with_block_puts_everything_back():
         assert stoker.accelerate() is first and os.environ["STOKER_RUN"]
         assert inspect.signature(NodeLoader.__init__) == inspect.signature(before[0][0])
     assert ([kind.__init__ for kind in kinds], os.environ) == before
+
+
+class OwnSampler(NeighborSampler):
+    pass
+
+
+def as_sets(batch):
+    """Each store's nodes with their subgraphs, and its edges' ids and ends."""
+    nodes = {
+        store._key: list(zip(store.n_id.tolist(), store.get("batch", store.n_id).tolist(), strict=True))
+        for store in batch.node_stores
+    }
+    edges = [
+        sorted(
+            (nodes[store._key and store._key[0]][a], nodes[store._key and store._key[2]][b], e)
+            for a, b, e in zip(*store.edge_index.tolist(), store.e_id.tolist(), strict=True)
+        )
+        for store in batch.edge_stores
+    ]
+    return [sorted(each) for each in nodes.values()], edges
+
+
+@pytest.mark.filterwarnings("ignore:Using 'OwnSampler' without")
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"disjoint": True},
+        {"weight_attr": "edge_weight"},
+        {"time_attr": "time"},
+        {"time_attr": "edge_time"},
+        {"subgraph_type": "induced"},
+    ],
+    ids=str,
+)
+def test_a_subclass_of_the_sampler_samples_without_pyg_lib(typed, options, data, accelerated):
+    """The oracle is Stoker's loader, which has its own tests against PyG's."""
+    data.time, data.edge_time = torch.randperm(60), torch.randperm(400) % 60
+    data.edge_weight = torch.randint(2, (400,)).float()
+    pairs, edge_type = torch.tensor([[3, 4, 5], [9, 8, 7]]), ("b", "to", "a")
+    if typed:
+        nodes = {"time": data.time, "num_nodes": 60}
+        edges = {key: data[key] for key in ("edge_index", "edge_time", "edge_weight")}
+        data = HeteroData({"a": nodes, "b": nodes, edge_type: edges, edge_type[::-1]: edges})
+    inputs = {"edge_label_index": (edge_type, pairs) if typed else pairs, "batch_size": 3}
+    if "time_attr" in options:
+        inputs["edge_label_time"] = torch.tensor([20, 40, 30])
+    (batch,) = LinkLoader(data, OwnSampler(data, [-1, -1], **options), **inputs)
+    (expected,) = stoker.LinkNeighborLoader(data, [-1, -1], **options, **inputs)
+    assert as_sets(batch) == as_sets(expected) and batch.num_edges > 10
+
+
+@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without")
+def test_a_script_that_uses_the_samplers_arrays_gets_pygs(data, accelerated, capsys):
+    data.edge_weight = torch.ones(data.num_edges)
+    loader = NeighborLoader(data, [1], batch_size=2, weight_attr="edge_weight")
+    sampler = loader.node_sampler
+    sampler.num_neighbors = [-1]
+    assert torch.equal(sampler.row, data.edge_index[0, sampler.perm])
+    assert "NeighborSampler stays PyG's: the script uses its row" in capsys.readouterr().err
+    assert_has_every_neighbour(batch := next(iter(loader)), data, [0, 1])
+    assert torch.equal(batch.n_id[batch.edge_index], data.edge_index[:, batch.e_id])
+    sampler.edge_weight[1:] = 0
+    assert next(iter(loader)).e_id.tolist() == [sampler.perm[0]]
+
+
+def test_edges_are_not_renumbered_under_a_sample(data, accelerated):
+    sampler = NeighborSampler(data, [2])
+    sampler.sample_from_nodes(NodeSamplerInput(None, torch.arange(2)))
+    with pytest.raises(NotImplementedError, match=r"read sampler\.perm right after"):
+        _ = sampler.perm
+
+
+@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without")
+def test_pygs_sampler_of_both_directions(data, accelerated):
+    kind = getattr(torch_geometric.sampler, "BidirectionalNeighborSampler", None)
+    if kind is None:
+        pytest.skip("it is new in PyG 2.7")
+    out = kind(data, [-1]).sample_from_nodes(NodeSamplerInput(None, torch.tensor([5])))
+    touching = data.edge_index[:, (data.edge_index == 5).any(0)]
+    found = out.node[torch.stack([out.row, out.col])]
+    assert torch.equal(found.unique(dim=1), touching.unique(dim=1))
