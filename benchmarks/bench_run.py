@@ -66,7 +66,7 @@ def _run(command: list[Any]) -> Outcome:
 
 def compare(name: str, scratch: Path) -> Row:
     script = _SCRIPTS[name]
-    starts = [python_of(script.plain)], [sys.executable, "-m", "stoker", "run"]
+    starts = [str(python_of(script.plain))], [sys.executable, "-m", "stoker", "run"]
     sides: list[list[Outcome]] = [[], []]
     for seed in _SEEDS:
         for side, start in enumerate(starts):
@@ -102,7 +102,7 @@ def _described(outcomes: list[Outcome]) -> str:
 def layers() -> Iterator[Row]:
     """Forward and backward at the least size that is taken over, and at 8 times that."""
     import torch
-    from torch_geometric import nn as pyg
+    from torch_geometric.nn.models import MLP
 
     import stoker
     from stoker.accelerating.layers import LEAST_WORK
@@ -110,9 +110,9 @@ def layers() -> Iterator[Row]:
     def gain(kind: Any, edges: int, width: int) -> float:
         x = torch.randn(edges // 2, width, requires_grad=True)
         inputs = [x, torch.randint(len(x), (2, edges))]
-        if kind is pyg.GINConv:
-            layer = kind(pyg.MLP([width] * 3, norm=None))
-        elif kind is pyg.RGCNConv:
+        if kind.__name__ == "GINConv":
+            layer = kind(MLP([width] * 3, norm=None))
+        elif kind.__name__ == "RGCNConv":
             layer = kind(width, width, num_relations=4)
             inputs.append(torch.randint(4, [edges]))
         else:

@@ -2,6 +2,7 @@
 
 python custom.py FILE, which is tolokers.npz (Likhobaba et al., 2023).
 """
+# mypy: disable-error-code="abstract"
 
 import argparse
 

@@ -34,7 +34,9 @@ x = (x - x.mean(0)) / x.std(0)
 edges = to_undirected(read("edge_list", skip=1)[:, :2].long().t())
 graphs = []
 for protein in range(len(x)):
-    nodes, among, own, _ = k_hop_subgraph(protein, 1, edges, relabel_nodes=True, num_nodes=len(x))
+    nodes, among, own, _mask = k_hop_subgraph(
+        protein, 1, edges, relabel_nodes=True, num_nodes=len(x)
+    )
     graphs.append(Data(x=x[nodes], edge_index=among, y=y[protein][None], own_index=own))
 split = np.load(args.folder / "split.npz")
 train_loader = DataLoader([graphs[each] for each in split["train"]], batch_size=128, shuffle=True)

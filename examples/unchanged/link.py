@@ -2,6 +2,7 @@
 
 python link.py FILE, which is SNAP's wiki-Vote edge list (Leskovec et al., 2010).
 """
+# mypy: disable-error-code="abstract, arg-type"
 
 import argparse
 from typing import Any
@@ -19,7 +20,7 @@ class Model(torch.nn.Module):
         self.embedding = torch.nn.Embedding(num_nodes, width)
         self.first = pyg.nn.GCNConv(width, width)
         self.second = pyg.nn.GCNConv(width, width)
-        self.score = pyg.nn.MLP([2 * width, width, 1], norm=None)
+        self.score = pyg.nn.models.MLP([2 * width, width, 1], norm=None)
 
     def forward(self, batch: Any) -> Tensor:
         z = self.first(self.embedding(batch.n_id), batch.edge_index).relu_()

@@ -49,5 +49,5 @@ for _ in range(args.epochs):
         F.cross_entropy(out, batch.y[: batch.batch_size]).backward()
         optimizer.step()
 
-right = model.eval().inference(whole_loader, device).argmax(1) == data.y
+right = model.eval().inference(whole_loader, device).argmax(1) == torch.from_numpy(y)
 print(f"test accuracy {right[~data.train_mask].float().mean():.4f}")

@@ -2,6 +2,7 @@
 
 python temporal.py FILE, which is SNAP's CollegeMsg.txt.gz (Panzarasa et al., 2009).
 """
+# mypy: disable-error-code="abstract, arg-type"
 
 from argparse import ArgumentParser
 from typing import Any

@@ -2,6 +2,7 @@
 
 python typed.py FOLDER, which holds MovieLens's ratings.csv (Harper and Konstan, 2015).
 """
+# mypy: disable-error-code="abstract"
 
 import argparse
 from pathlib import Path

@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from typing import Self
 
 from stoker.accelerating.account import Account
-from stoker.accelerating.imports import after_import
 from stoker.accelerating.launch import variables
+from stoker.runtime.imports import after_import
 
 
 class Acceleration:

@@ -20,7 +20,7 @@ def with_second_derivatives(
     if not out.requires_grad:
         return out
     weights = {name: each for name, each in layer.named_parameters() if not is_lazy(each)}
-    tensors = list(weights.values())
+    tensors: list[Tensor] = list(weights.values())
 
     def set_aside(tensor: Tensor) -> _Place:
         tensors.append(tensor)

@@ -107,7 +107,8 @@ class _Layer:
     def _why_not(self, layer: Any, twin: Any, given: dict[str, Any]) -> str | None:
         from stoker.nn.stock import is_observed
 
-        kind, x, edge_index = self._kind, given.get("x"), given.get("edge_index")
+        kind, x = self._kind, given.get("x")
+        edge_index: Any = given.get("edge_index")
         if self._needs_second_derivatives:
             return "the script takes second derivatives"
         if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():

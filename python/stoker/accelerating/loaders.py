@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from torch_geometric import loader, sampler
+from torch_geometric import typing as pyg_typing
 
 from stoker.accelerating.account import WHY_PYGS, Account, is_stokers
 from stoker.profiler.patches import Function, Patches
@@ -37,14 +38,19 @@ def take_over_loaders(patches: Patches, account: Account) -> None:
     for base in (*_TAKEN, *_LEFT):
         patches.wrap(base, "__init__", partial(_taking, _TAKEN.get(base, ()), account))
     patches.wrap(sampler.NeighborSampler, "_sample", partial(_without_pyg_lib, account))
+    if not pyg_typing.WITH_PYG_LIB:  # PyG's constructor asks whether `_sample` can do these.
+        for flag in ("WITH_EDGE_TIME_NEIGHBOR_SAMPLE", "WITH_WEIGHTED_NEIGHBOR_SAMPLE"):
+            patches.on_undo(partial(setattr, pyg_typing, flag, getattr(pyg_typing, flag)))
+            setattr(pyg_typing, flag, True)
     if both_ways := getattr(sampler, "BidirectionalNeighborSampler", None):  # From PyG 2.7.
         patches.wrap(both_ways, "__init__", _with_pygs_parts)
 
 
 def _without_pyg_lib(account: Account, sample: Function) -> Function:
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with suppress(ImportError):
-            return sample(self, *args, **kwargs)
+        if pyg_typing.WITH_PYG_LIB:
+            with suppress(ImportError):  # Induced subgraphs need torch-sparse too.
+                return sample(self, *args, **kwargs)
         from stoker.accelerating import pygs_arrays
 
         account.took(f"the draws of {type(self).__name__}", "sample")
@@ -64,7 +70,7 @@ def _with_pygs_parts(initialise: Function) -> Function:
 
 
 def _taking(kinds: tuple[type, ...], account: Account, initialise: Function) -> Function:
-    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> None:
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         kind = type(self)
         if is_stokers(kind):
             return initialise(self, *args, **kwargs)

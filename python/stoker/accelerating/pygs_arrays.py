@@ -37,7 +37,7 @@ class _Engine:
 
     def draw(self, sampler: Any, seeds: dict[str, Tensor], times: dict[str, Tensor]) -> Output:
         if (options := _options_of(sampler)) != self._graph.rules.options:
-            self._graph = self._graph.varied(self._data, options, Resources())
+            self._graph, _ = PlacedGraph.read(self._data, options, Resources())
         source = self._graph.source
         order = [name for name in source.node_types if name in seeds]
         ids = {name: as_ids(seeds.get(name, []), "seed").contiguous() for name in source.node_types}

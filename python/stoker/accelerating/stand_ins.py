@@ -27,33 +27,29 @@ _INTERNALS = frozenset(
 )
 
 
-# An object can change its class only to one of the same layout, which the first base decides.
-class _SamplerLayout(pyg_sampler.BaseSampler):
-    pass
-
-
-class _LoaderLayout(torch_data.DataLoader[Any]):
-    pass
-
-
 @pyg_sampler.NeighborSampler.register
-class NeighborSampler(_SamplerLayout, loader.NeighborSampler):
+class NeighborSampler(loader.NeighborSampler):
     """Turns back into PyG's if the script reaches for one of that class's internals."""
 
     _has_sampled = False
 
-    @wraps(pyg_sampler.NeighborSampler.__init__, assigned=())
+    @wraps(pyg_sampler.NeighborSampler.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, data: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(data, *args, **kwargs)
         self._made_with = (copy.copy(data), *args), kwargs
 
     def sample_from_nodes(self, *args: Any, **kwargs: Any) -> Any:
         self._has_sampled = True
-        return super().sample_from_nodes(*args, **kwargs)
+        return _plain(self).sample_from_nodes(*args, **kwargs)
 
     def sample_from_edges(self, *args: Any, **kwargs: Any) -> Any:
         self._has_sampled = True
-        return super().sample_from_edges(*args, **kwargs)
+        return _plain(self).sample_from_edges(*args, **kwargs)
+
+    @property
+    def _sample(self) -> Any:  # type: ignore[override]
+        """PyG's method. Stoker's class has another of this name."""
+        return self.__getattr__("_sample")
 
     def __getattr__(self, name: str) -> Any:
         if name not in _INTERNALS:
@@ -82,6 +78,17 @@ class NeighborSampler(_SamplerLayout, loader.NeighborSampler):
             setattr(self, option, value)
 
 
+def _plain(sampler: loader.NeighborSampler) -> Any:
+    """An object of Stoker's own class, with the very same attributes."""
+    plain = object.__new__(loader.NeighborSampler)
+    plain.__dict__ = vars(sampler)
+    return plain
+
+
+class _LoaderLayout(torch_data.DataLoader[Any]):
+    """As the first base, it gives a class the layout that lets an object of PyG's change to it."""
+
+
 class DataLoader(_LoaderLayout, collating.DataLoader):
     pass
 
@@ -92,33 +99,26 @@ class _Sampling(_LoaderLayout):
     _pygs: inspect.Signature
     """That of PyG's constructor which takes a sampler."""
     _sampler_name: str
-    _sampled_by: Any = None
-    """The script's sampler and its options, as the engine has them."""
+    _given_sampler: Any = None
 
     def from_sampler(self, *args: Any, **kwargs: Any) -> None:
         given = self._pygs.bind(self, *args, **kwargs).arguments
         given |= given.pop("kwargs", {})
         _, data, sampler = map(given.pop, ("self", "data", self._sampler_name))
-        if type(sampler) is not NeighborSampler:
+        if type(sampler) not in (NeighborSampler, loader.NeighborSampler):
             explained = isinstance(sampler, pyg_sampler.NeighborSampler)  # as that was made
             raise NotImplementedError("" if explained else f"it has a {type(sampler).__name__}")
         if given.get("num_workers") and given.get("transform") is not None:
             raise NotImplementedError("Stoker has no workers to run its transform side by side")
-        plain = object.__new__(loader.NeighborSampler)  # The engine would only call a subclass.
-        vars(plain).update(vars(sampler))
-        self._engine.__init__(self, data, sampler.num_neighbors, neighbor_sampler=plain, **given)
-        vars(self)[self._sampler_name] = sampler
-        self._sampled_by = sampler, sampler._options()
+        plain = _plain(sampler)  # The engine would merely call a subclass.
+        self._engine.__init__(self, data, plain.num_neighbors, neighbor_sampler=plain, **given)
+        vars(self)[self._sampler_name] = self._given_sampler = sampler
 
-    def __iter__(self: Any) -> Any:
-        """Follows a change to the sampler, such as a fanout that grows with the epochs."""
-        sampler = getattr(self, self._sampler_name)
-        if self._sampled_by and type(sampler) is not NeighborSampler:
-            self._foreign, self._sampled_by = sampler, (sampler, None)
-        elif self._sampled_by and self._sampled_by != (now := (sampler, sampler._options())):
-            self._graph = self._seeds._graph = sampler.placed_for(self._graph.resources)
-            self._foreign, self._sampled_by = None, now
-        return self._engine.__iter__(self)
+    def _follow_sampler(self: Any) -> None:
+        sampler, given = getattr(self, self._sampler_name), self._given_sampler
+        if given and (sampler is not given or not isinstance(sampler, loader.NeighborSampler)):
+            self._foreign, self._followed = sampler, None  # It was replaced, or is PyG's again.
+        self._engine._follow_sampler(self)
 
     def _finish(self: Any, sampler: Sampler, sample: Sample) -> PygData:
         # Without workers PyG gathers no rows ahead, so a script may write to them between batches.
@@ -129,23 +129,23 @@ class _Sampling(_LoaderLayout):
         return batch
 
 
-class NeighborLoader(_Sampling, loader.NeighborLoader):
+class NeighborLoader(_Sampling, loader.NeighborLoader):  # type: ignore[misc]
     _engine, _sampler_name = loader.NeighborLoader, "node_sampler"
     _pygs = inspect.signature(pyg.NodeLoader.__init__)
 
 
-class LinkNeighborLoader(_Sampling, loader.LinkNeighborLoader):
+class LinkNeighborLoader(_Sampling, loader.LinkNeighborLoader):  # type: ignore[misc]
     _engine, _sampler_name = loader.LinkNeighborLoader, "link_sampler"
     _pygs = inspect.signature(pyg.LinkLoader.__init__)
 
 
 class NodeLoader(NeighborLoader):
-    @wraps(pyg.NodeLoader.__init__, assigned=())
+    @wraps(pyg.NodeLoader.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.from_sampler(*args, **kwargs)
 
 
 class LinkLoader(LinkNeighborLoader):
-    @wraps(pyg.LinkLoader.__init__, assigned=())
+    @wraps(pyg.LinkLoader.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.from_sampler(*args, **kwargs)

@@ -182,7 +182,9 @@ class OwnSampler(NeighborSampler):
 def as_sets(batch):
     """Each store's nodes with their subgraphs, and its edges' ids and ends."""
     nodes = {
-        store._key: list(zip(store.n_id.tolist(), store.get("batch", store.n_id).tolist(), strict=True))
+        store._key: list(
+            zip(store.n_id.tolist(), store.get("batch", store.n_id).tolist(), strict=True)
+        )
         for store in batch.node_stores
     }
     edges = [
