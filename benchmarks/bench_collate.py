@@ -23,6 +23,7 @@ from stoker._native.engine.core import usable_cores
 BATCH_SIZE = 128
 GRAPHS = 80 * BATCH_SIZE
 ROUNDS = 5
+LEAST_SECONDS = 0.3  # Of a round: about one of PyG's passes.
 TARGET = 10
 
 
@@ -82,10 +83,11 @@ DATA_SETS: dict[str, tuple[str, Callable[[], Any], bool]] = {
 
 
 def milliseconds_a_batch(loader: Iterable[Any]) -> float:
-    """Over a whole pass, its start included."""
-    began = time.perf_counter()
-    batches = sum(1 for _ in loader)
-    return 1000 * (time.perf_counter() - began) / batches
+    """Over whole passes, their starts included."""
+    began, batches = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - began) < LEAST_SECONDS:
+        batches += sum(1 for _ in loader)
+    return 1000 * seconds / batches
 
 
 def loaders(kind: type, dataset: Any, counts: Iterable[int]) -> dict[int, Any]:
