@@ -35,6 +35,7 @@ nav:
   - Guides:
       - guides/doctor.md
       - guides/loader.md
+      - guides/small-graphs.md
       - guides/models.md
       - guides/import.md
       - guides/training.md
