@@ -81,11 +81,6 @@ class Account:
             sys.stderr.write(f"{speaker}: {message}\n")  # One write, as ranks share it.
 
 
-def is_stokers(kind: type) -> bool:
-    """Such a class needs neither taking over nor an excuse, though its base is PyG's."""
-    return any(base.__module__.startswith("stoker.") for base in kind.__mro__)
-
-
 def _listed(counts: Counter[tuple[str, str]]) -> str:
     return ", ".join(f"{name} ({n:,} {unit}{'s' * (n > 1)})" for (name, unit), n in counts.items())
 

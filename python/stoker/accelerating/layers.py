@@ -15,8 +15,9 @@ from torch.nn import Module, Parameter
 from torch_geometric import nn as pyg
 
 import stoker
-from stoker.accelerating.account import Account, is_stokers
+from stoker.accelerating.account import Account
 from stoker.accelerating.derivatives import with_second_derivatives
+from stoker.accelerating.stock import is_stokers, replaced_method
 from stoker.profiler.patches import Function, Patches
 from stoker.runtime.errors import InputError
 
@@ -124,7 +125,7 @@ class _Layer:
             return "it returns its attention weights"
         if kind is pyg.GATv2Conv and given.get("edge_attr") is not None:
             return "with edge features Stoker's is no faster"
-        if is_observed(layer) or not all(_is_pygs(getattr(kind, name)) for name in _STEPS):
+        if is_observed(layer) or replaced_method(kind, _STEPS):
             return "it has a hook, or a method was replaced"
         if not twin.covers(rows[0], edge_index):
             return "Stoker has no kernel for its aggregation, flow, hooks, mask or kind of input"
@@ -132,9 +133,3 @@ class _Layer:
         if edge_index.size(-1) * width < self._least_work:
             return "on so few edges Stoker's is no faster"
         return None
-
-
-def _is_pygs(method: Function) -> bool:
-    return hasattr(method, "__code__") and method.__globals__["__name__"].startswith(
-        "torch_geometric."
-    )

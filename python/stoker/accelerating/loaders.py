@@ -12,7 +12,8 @@ from typing import Any
 from torch_geometric import loader, sampler
 from torch_geometric import typing as pyg_typing
 
-from stoker.accelerating.account import WHY_PYGS, Account, is_stokers
+from stoker.accelerating.account import WHY_PYGS, Account
+from stoker.accelerating.stock import is_stokers, replaced_method
 from stoker.profiler.patches import Function, Patches
 
 # For each constructor that is patched, the classes whose objects it takes over.
@@ -32,6 +33,7 @@ _LEFT = (
     loader.ShaDowKHopSampler,
     loader.TemporalDataLoader,
 )
+_STEPS = ("collate_fn", "filter_fn", "sample_from_nodes", "sample_from_edges", "_sample")
 
 
 def take_over_loaders(patches: Patches, account: Account) -> None:
@@ -79,6 +81,8 @@ def _taking(kinds: tuple[type, ...], account: Account, initialise: Function) -> 
         why: str | None
         if kind not in kinds:
             why = f"Stoker has no {unit} of this class"
+        elif method := replaced_method(kind, _STEPS):
+            why = f"the script has replaced its {method}"
         elif (why := vars(self).pop(WHY_PYGS, None) or _become(self, args, kwargs)) is None:
             if slow := getattr(self, "why_not_packed", ""):
                 account.say_once(f"{name} fetches its graphs one by one, as PyG's does: {slow}")

@@ -20,11 +20,10 @@ from stoker.sampling.sample import Sample
 from stoker.sampling.sampler import Sampler
 
 _SETTABLE = ("num_neighbors", "replace", "subgraph_type", "disjoint", "temporal_strategy")
-_INTERNALS = frozenset(
-    ["colptr", "row", "perm", "colptr_dict", "row_dict", "node_time", "edge_time", "edge_weight"]
-    + ["num_nodes", "node_types", "edge_types", "to_rel_type", "to_edge_type", "data_type"]
-    + ["keep_orig_edges", "_sample"]
-)
+_INTERNALS = {
+    *("colptr", "row", "perm", "colptr_dict", "row_dict", "node_time", "edge_time", "edge_weight"),
+    *("to_rel_type", "to_edge_type", "data_type", "keep_orig_edges", "_sample"),
+}
 
 
 @pyg_sampler.NeighborSampler.register
@@ -36,7 +35,16 @@ class NeighborSampler(loader.NeighborSampler):
     @wraps(pyg_sampler.NeighborSampler.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, data: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(data, *args, **kwargs)
-        self._made_with = (copy.copy(data), *args), kwargs
+        counts = self._source.num_nodes
+        self.num_nodes = dict(counts) if self.is_hetero else sum(counts.values())
+        if self.is_hetero:
+            self.node_types, self.edge_types = list(counts), list(self._source.edge_types)
+        if isinstance(data, PygData):  # As it is now, but free to drop its features.
+            data = copy.copy(data)
+            for store in data.node_stores:
+                store.num_nodes = store.num_nodes
+                store.pop("x", None)
+        self._made_with = (data, *args), kwargs
 
     def sample_from_nodes(self, *args: Any, **kwargs: Any) -> Any:
         self._has_sampled = True
@@ -47,7 +55,7 @@ class NeighborSampler(loader.NeighborSampler):
         return _plain(self).sample_from_edges(*args, **kwargs)
 
     @property
-    def _sample(self) -> Any:  # type: ignore[override]
+    def _sample(self) -> Any:
         """PyG's method. Stoker's class has another of this name."""
         return self.__getattr__("_sample")
 
@@ -73,7 +81,7 @@ class NeighborSampler(loader.NeighborSampler):
         options = {option: getattr(self, option) for option in _SETTABLE}
         object.__setattr__(self, "__class__", pyg_sampler.NeighborSampler)
         object.__setattr__(self, "__dict__", {WHY_PYGS: f"the script uses its {name}"})
-        pyg_sampler.NeighborSampler.__init__(self, *args, **kwargs)
+        type(self).__init__(self, *args, **kwargs)
         for option, value in options.items():
             setattr(self, option, value)
 

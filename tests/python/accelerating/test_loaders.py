@@ -98,6 +98,11 @@ def test_a_subclass_keeps_its_methods_and_gets_stokers_sampler(data, accelerated
     )
 
 
+def test_a_method_that_the_script_puts_on_pygs_class_is_obeyed(data, accelerated, monkeypatch):
+    monkeypatch.setattr(NodeLoader, "filter_fn", lambda loader, out: out.node.tolist())
+    assert next(iter(NeighborLoader(data, [0], batch_size=2))) == [0, 1]
+
+
 def test_a_transform_stays_in_the_workers(data, accelerated):
     def transform(batch):
         return batch.update({"process": os.getpid()})
@@ -247,6 +252,7 @@ def test_edges_are_not_renumbered_under_a_sample(data, accelerated):
     sampler.sample_from_nodes(NodeSamplerInput(None, torch.arange(2)))
     with pytest.raises(NotImplementedError, match=r"read sampler\.perm right after"):
         _ = sampler.perm
+    assert sampler.num_nodes == data.num_nodes
 
 
 @pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without")
