@@ -104,7 +104,7 @@ def _sum_over(relations: list[_Relation], roots: Tensor, reach: Reach | None) ->
     """
     weights = [weight_of(conv.lin_l, x) for conv, x, _ in relations]
     of_roots = [weight_of(conv.lin_r, roots) for conv, _, _ in relations if conv.root_weight]
-    biases = [bias for conv, _, _ in relations if (bias := conv.lin_l.bias) is not None]
+    biases = [conv.lin_l.bias for conv, _, _ in relations if conv.lin_l.bias is not None]
     targets, width = roots.size(0), weights[0].size(0)
     blocks = [_block_of(edge_index, x.size(0), targets, reach) for _, x, edge_index in relations]
     if not targets:

@@ -61,7 +61,7 @@ class RGCNConv(FusedConv, torch_geometric.nn.RGCNConv):
         return are_ids and self.num_blocks is None and self.covers(self.weight[0], edge_index)
 
     def _check(self, x: Tensor, edge_index: Tensor, edge_type: Tensor) -> None:
-        if edge_type.shape != edge_index.shape[1:] or edge_type.is_floating_point():
+        if edge_index.shape != (2, *edge_type.shape) or edge_type.is_floating_point():
             raise InputError(
                 f"edge_type holds {edge_type.dtype} in shape {list(edge_type.shape)}, but must "
                 f"hold an integer for each edge of edge_index, in shape {list(edge_index.shape)}"
@@ -85,17 +85,16 @@ class RGCNConv(FusedConv, torch_geometric.nn.RGCNConv):
         _check_ids(edge_index[1], "edge_index[1]", targets, "x", "target nodes")
         weights, relations = self._weights(), self.num_relations
         into_pairs = torch.stack([edge_index[0], edge_index[1].long() * relations + types])
-        rows = aggregate(
-            x, Block.of(into_pairs, x.size(0), targets * relations), mean=self.averages()
-        )
-        rows = rows.view(targets, *weights.shape[:3]).transpose(1, 2).flatten(2)
-        return linear(rows, weights.permute(1, 3, 0, 2).flatten(2))
+        block = Block.of(into_pairs, x.size(0), targets * relations)
+        rows = aggregate(x, block, mean=self.averages()).view(targets, *weights.shape[:3])
+        return linear(rows.transpose(1, 2).flatten(2), weights.permute(1, 3, 0, 2).flatten(2))
 
     def _of_pairs(self, x: Tensor, pairs: "_Pairs") -> Tensor:
         """A row for each pair that has an edge, and a product for each relation that has one."""
         weights = self._weights()
         rows = aggregate(x, pairs.edges, mean=self.averages()).view(-1, *weights.shape[1:3])
-        counts = pairs.types.bincount(minlength=self.num_relations).tolist()
+        relations = torch.arange(self.num_relations + 1, device=x.device)
+        counts = torch.searchsorted(pairs.types, relations).diff().tolist()
         products = linear_by_segment(rows, weights.mT.to(rows.dtype).contiguous(), counts)
         return aggregate(products.flatten(1), pairs.into_targets).flatten(1)
 

@@ -175,6 +175,8 @@ def test_hetero_under_autocast_and_compiled():
         rough = model.on_batch(batch)
     assert_close(rough, model.on_batch(batch), 0.05)
     assert_close(torch.compile(model.on_batch, backend="eager")(batch), model.on_batch(batch))
+    whole = torch.compile(model, fullgraph=True, backend="eager")
+    assert_close(seeds_rows(whole, batch), model.on_batch(batch))
 
 
 def test_hetero_names_bad_input():

@@ -22,6 +22,7 @@ class Stack(torch.nn.Module):
 MODELS = {
     "SAGEConv": lambda nn: Stack(lambda: nn.SAGEConv((-1, -1), 6)),
     "GATConv": lambda nn: Stack(lambda: nn.GATConv((-1, -1), 3, 2, add_self_loops=False)),
+    "GATv2Conv": lambda nn: Stack(lambda: nn.GATv2Conv((-1, -1), 3, 2, add_self_loops=False)),
     "GraphSAGE": lambda nn: nn.GraphSAGE((-1, -1), 6, 2),
     "GAT": lambda nn: nn.GAT((-1, -1), 6, 2, add_self_loops=False),
 }

@@ -1,6 +1,9 @@
 """A dense layer whose rows come in runs, each with a weight of its own."""
 
-from typing import Any
+# Torch 2.4 infers a schema only from `typing`'s own `List`.
+# ruff: noqa: UP006, UP035
+
+from typing import Any, List
 
 import torch
 from torch import Tensor
@@ -11,7 +14,7 @@ from stoker.nn.ops.operation import Operation
 
 
 @Operation
-def linear_by_segment(x: Tensor, weights: Tensor, counts: list[int]) -> Tensor:
+def linear_by_segment(x: Tensor, weights: Tensor, counts: List[int]) -> Tensor:
     """`linear` of the first `counts[0]` rows with `weights[0]`, and so on. Heads stay apart."""
     out, on = empty(_shape(x, weights), x.dtype, x.device), stream(x, weights)
     for rows, weight, part in zip(x.split(counts), weights, out.split(counts), strict=True):
@@ -26,7 +29,7 @@ def linear_by_segment(x: Tensor, weights: Tensor, counts: list[int]) -> Tensor:
 
 @Operation
 def linear_by_segment_backward(
-    grad: Tensor, x: Tensor, weights: Tensor, counts: list[int], for_x: bool
+    grad: Tensor, x: Tensor, weights: Tensor, counts: List[int], for_x: bool
 ) -> tuple[Tensor, Tensor]:
     """The gradients of x, empty if not asked for, and of the weights."""
     of_x = empty(x.shape if for_x else (x.size(0), 0, 0), x.dtype, x.device)
@@ -50,7 +53,7 @@ def _shape(x: Tensor, weights: Tensor) -> tuple[int, ...]:
 
 
 @linear_by_segment.register_fake
-def _(x: Tensor, weights: Tensor, counts: list[int]) -> Tensor:
+def _(x: Tensor, weights: Tensor, counts: List[int]) -> Tensor:
     return x.new_empty(_shape(x, weights))
 
 
