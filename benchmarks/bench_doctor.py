@@ -177,7 +177,7 @@ def starved_script() -> Row:
         full = median(epoch() / epoch(sys.executable, "-m", "stoker", "run") for _ in range(3))
     return Row(
         "`--try` on `starved_gnn.py`: the speed-up of `stoker run`",
-        f"{trial['speedup']:.2f}×, and {full:.2f}× over an epoch; it advises {found['recommended']}",
+        f"{trial['speedup']:.2f}×, and {full:.2f}× for an epoch; advice: {found['recommended']}",
         "within 20%",
         "stoker" in (found["recommended"] or "") and abs(trial["speedup"] / full - 1) < 0.2,
     )

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader
 from torch_geometric import loader as pyg
-from torch_geometric.data import Data
+from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.nn import SAGEConv
 
 import stoker
@@ -117,7 +117,7 @@ def without_zeros(stages):
 
 
 @pytest.mark.parametrize(("accumulated", "steps"), [(1, 12), (3, 4)])
-def test_validation_is_counted_apart_from_training(spend, tmp_path, accumulated, steps):
+def test_validation_is_counted_apart_from_training(spend, cli, tmp_path, accumulated, steps):
     """One loader serves both, validation comes first too, and it may cut into an accumulation."""
     model = Timed(spend)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -147,6 +147,8 @@ def test_validation_is_counted_apart_from_training(spend, tmp_path, accumulated,
     assert "Validation and test: 21000.0 ms a batch" in str(run)
     run.save(tmp_path / "run.json")
     assert read_evidence(tmp_path / "run.json").profiles == [found]
+    [shown] = json.loads(cli("doctor", "--json", tmp_path / "run.json")[1])["evaluation"]
+    assert shown["seconds"] == 21 * shown["batches"] > 0
 
 
 def test_validation_on_a_whole_graph_is_apart_but_a_teacher_is_not(spend):
@@ -316,6 +318,22 @@ def test_stokers_loader_adds_its_stages_and_a_whole_graph_is_noticed():
     assert "GB/s" in str(run) and "queue depth" in str(run)
     assert profile_of(run_on([data] * 2)).whole_graph_edges == 5000
     assert profile_of(run_on([data, data.subgraph(torch.arange(400))])).whole_graph_edges is None
+
+
+@pytest.mark.parametrize(("transform", "parts"), [(None, ""), (lambda graph: graph, "dataset")])
+def test_stokers_loader_of_small_graphs_is_timed(transform, parts):
+    class Graphs(InMemoryDataset):
+        def __init__(self):
+            super().__init__(transform=transform)
+            self.data, self.slices = self.collate([Data(x=torch.ones(3, 2))] * 18)
+
+    loader = stoker.DataLoader(Graphs(), batch_size=4)
+    with stoker.profile() as run:
+        train(nn.Linear(2, 2), (batch.x for batch in loader))
+    found = profile_of(run).loader
+    assert (found.kind, found.batches, found.samples) == ("stoker", 3, 10)
+    assert found.part_seconds.keys() == {"collate", *parts.split()}
+    assert bool(found.unpacked) == bool(transform)
 
 
 def test_scopes_are_ranges_for_torchs_profiler_and_nvtx(monkeypatch):

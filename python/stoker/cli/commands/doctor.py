@@ -13,6 +13,7 @@ from stoker.runtime.errors import InputError
 if TYPE_CHECKING:
     from stoker.doctor.evidence import Evidence
     from stoker.doctor.finding import Finding
+    from stoker.profiler.summary import Timing
 
 app = typer.Typer()
 
@@ -160,23 +161,22 @@ def _document(verdicts: dict[str, tuple["Evidence", list["Finding"]]]) -> dict[s
     from stoker.doctor.overview import checks
     from stoker.doctor.rules import by_cost
 
-    document: dict[str, Any] = {"findings": [], "notes": [], "timings": [], "checks": {}}
+    document: dict[str, Any] = {"notes": [], "timings": [], "evaluation": [], "checks": {}}
     every = []
     for name, (evidence, findings) in verdicts.items():
         prefix = f"{name}: " if name else ""
         every += [replace(finding, evidence=prefix + finding.evidence) for finding in findings]
         document["notes"] += [prefix + note for note in evidence.notes]
         document["checks"] |= checks(evidence)
-        document["timings"] += [
-            {
-                "rank": timing.rank,
-                "steps": timing.steps,
-                "seconds": timing.seconds,
-                "shares": {stage: timing.share(stage) for stage in timing.stages},
-            }
-            for timing in evidence.timings
-        ]
-    return document | {"findings": [asdict(finding) for finding in by_cost(every)]}
+        document["timings"] += [_shares(timing, "steps") for timing in evidence.timings]
+        apart = (profile.evaluation for profile in evidence.profiles)
+        document["evaluation"] += [_shares(one.timing, "batches") for one in apart if one]
+    return {"findings": [asdict(finding) for finding in by_cost(every)], **document}
+
+
+def _shares(timing: "Timing", unit: str) -> dict[str, Any]:
+    shares = {stage: timing.share(stage) for stage in timing.stages}
+    return {"rank": timing.rank, unit: timing.steps, "seconds": timing.seconds, "shares": shares}
 
 
 def _show(title: str, evidence: "Evidence", findings: list["Finding"]) -> None:

@@ -18,14 +18,14 @@ def preface(time_limit: float) -> str:
         "This starts the script several times: as it is, and under each fix that suits it. Each "
         "run is stopped after some steps, before the end of training, and all end within "
         f"{time_limit:g} s (--time-limit).\n"
-        "What the script writes from Python or with torch.save changes none of your files. What "
-        "other programs, other native libraries or servers do for it happens in every run."
+        "Your files are safe from what it writes through Python or torch.save. What it does "
+        "through other programs, other native libraries or a server happens in every run."
     )
 
 
 def require_a_timing(contest: Contest) -> None:
     if not contest.baseline.runs:
-        raise InputError("the time limit came before the script had been timed; raise --time-limit")
+        raise InputError(f"the script has not been timed: {contest.stopped}")
     first = contest.baseline.runs[0]
     if first.failure and not any(entrant.times for entrant in contest.entrants):
         said = "".join(f"\n  {printable(line)}" for line in first.output.splitlines())
@@ -86,7 +86,7 @@ def conclusion(contest: Contest, command: Sequence[str]) -> Iterator[str]:
         if contest.baseline.failed:
             yield f"The script fails as it is, but runs with {chosen.fix.title}:"
         else:
-            yield f"Nothing is confirmed; raise --time-limit. The fastest was {chosen.fix.title}:"
+            yield f"Nothing is confirmed. The fastest was {chosen.fix.title}:"
     else:
         if not contest.stopped and not contest.baseline.failed:
             yield f"Nothing to recommend: no fix gains {LEAST_SPEEDUP - 1:.0%} beyond the noise."

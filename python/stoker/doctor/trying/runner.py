@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Self
 
@@ -27,11 +28,12 @@ _POLL_SECONDS = 0.1
 _LAST_BYTES, _LAST_LINES = 4000, 12
 _SWEEPERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 _SWEEP_SECONDS = 0.5
+_DYING_SECONDS = 30  # a process inside a wedged driver never dies
 _ELSEWHERE = {"apptainer", "docker", "kubectl", "podman", "sbatch", "singularity", "srun", "ssh"}
 
 
 class Stopped(Exception):
-    """By a signal or the time limit: no more runs can be made."""
+    """No more runs can be made, as after a signal or at the time limit."""
 
 
 @dataclass
@@ -111,7 +113,7 @@ class Runner:
         if self.signal:
             raise Stopped("it was interrupted")
         if time.monotonic() + seconds_needed > self._deadline:
-            raise Stopped("the time limit came first")
+            raise Stopped("the time ran out; raise --time-limit")
 
     def _start(self, fix: Fix, folder: Path, output: int) -> subprocess.Popen[bytes]:
         """In a session of its own, since scripts answer Ctrl-C by saving a checkpoint."""
@@ -161,34 +163,45 @@ def _require_joined(child: subprocess.Popen[bytes], folder: Path) -> None:
 def _family(child: subprocess.Popen[bytes]) -> set[psutil.Process]:
     if child.returncode is None:
         with suppress(psutil.Error):
-            return {(root := psutil.Process(child.pid)), *root.children(recursive=True)}
+            root = psutil.Process(child.pid)
+            return {root, *root.children(recursive=True)}
     return set()
 
 
 def _kill(child: subprocess.Popen[bytes], folder: Path) -> None:
-    """Without warning, since scripts answer SIGTERM with a checkpoint too.
+    """Scripts answer SIGTERM or a dead peer with a checkpoint, so all are stopped, then killed.
 
     torchrun's ranks have sessions of their own and a daemon has no parent, but they keep the run's
     environment. The processes that free shared memory get a moment to do so.
     """
-    known, patience = _family(child), time.monotonic() + _SWEEP_SECONDS
-    while True:
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("STOKER_DOCTOR_FOLDER") == str(folder):
-                    known.add(process)
-        alive = False
-        for process in known:
-            with suppress(psutil.Error):
-                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                    words = " ".join(process.cmdline())
-                    if time.monotonic() > patience or not any(map(words.count, _SWEEPERS)):
-                        process.kill()
-                    alive = True
-        if not alive:
-            child.wait()
-            return
+    known, began = _family(child), time.monotonic()
+    while living := _living(known := known | _marked(folder)):
+        if (waited := time.monotonic() - began) > _DYING_SECONDS:
+            raise Stopped(f"process {next(iter(living)).pid} could not be killed")
+        for number, (process, words) in product((signal.SIGSTOP, signal.SIGKILL), living.items()):
+            if waited > _SWEEP_SECONDS or not any(sweeper in words for sweeper in _SWEEPERS):
+                with suppress(psutil.Error):
+                    process.send_signal(number)
         time.sleep(_POLL_SECONDS / 10)
+    child.wait()
+
+
+def _marked(folder: Path) -> set[psutil.Process]:
+    return {
+        process
+        for process in psutil.process_iter(["environ"], ad_value={})
+        if process.info["environ"].get("STOKER_DOCTOR_FOLDER") == str(folder)
+    }
+
+
+def _living(processes: set[psutil.Process]) -> dict[psutil.Process, str]:
+    """With their command lines."""
+    living = {}
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                living[process] = " ".join(process.cmdline())
+    return living
 
 
 def _collect(folder: Path, began: float) -> Run:

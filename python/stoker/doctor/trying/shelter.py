@@ -228,10 +228,10 @@ class Shelter:
 
 def _located(path: Any, dir_fd: int | None = None, follow: bool = False) -> str:
     """The one name of a path. With `follow`, of where it leads if it is a link."""
-    path = os.path.join("" if dir_fd is None else f"/proc/self/fd/{dir_fd}", os.fsdecode(path))
-    folder, name = os.path.split(path)
+    whole = os.path.join("" if dir_fd is None else f"/proc/self/fd/{dir_fd}", os.fsdecode(path))
+    folder, name = os.path.split(whole)
     if follow or name in ("", ".", ".."):
-        return os.path.realpath(path)
+        return os.path.realpath(whole)
     return os.path.join(os.path.realpath(folder), name)
 
 

@@ -126,7 +126,7 @@ def test_losses_that_never_repeat_blame_no_fix():
 def test_without_the_time_to_confirm_nothing_is_recommended():
     contest = held({"stoker-loaders": 3}, runs=3)
     assert list(verdicts(contest).values()) == ["unconfirmed", "no gain", "not tried", "not tried"]
-    assert contest.choice() is None and "raise --time-limit" in conclusion(contest)
+    assert contest.choice() is None and "Nothing is confirmed" in conclusion(contest)
 
 
 def test_a_script_that_lacks_pygs_sampler_is_tried_on_stokers():
