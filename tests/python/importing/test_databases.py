@@ -307,6 +307,7 @@ USER = 'references = [{ columns = "user", table = "users" }]\n'
         ({"at": [None, *["2020-01-01"] * 24]}, POSTS + 'time = "at"', "key or time: 1"),
         ({"at": ["soon", *["2020-01-01"] * 24]}, POSTS + 'time = "at"', "'soon' at line 2"),
         ({"at": [2020] * 25}, POSTS + 'time = "at"', "--time-format %Y"),
+        ({"v": ["1.5 kg", *range(24)]}, POSTS, "'1.5 kg' at line 2"),
         ({"user": [5] * 25}, POSTS + USER, "none of its 25 values"),
         ({}, POSTS + USER.replace(" }", ', to = "age" }'), "what posts.user refers to"),
         ({}, POSTS + USER.replace('"user"', '["user", "id"]'), "whose key has 1 columns"),
@@ -319,7 +320,7 @@ USER = 'references = [{ columns = "user", table = "users" }]\n'
         ({}, POSTS + "ignore = 3", "tables.posts.ignore must be a name"),
         ({}, "[tables.posts", "s.toml is not a TOML file"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_fault_is_named(importer, changes, text, message):
     posts = {"id": range(25), "user": [1] * 25} | changes

@@ -87,7 +87,7 @@ def test_lists_and_matrices_are_several_labels(importer, route, cells, names):
 @pytest.mark.parametrize("mark", ["|", "; ", ",", " "])
 def test_a_bare_list_needs_a_decision(importer, mark):
     files = labelled(importer, [f"1{mark}3", "", "2", f"2{mark}1"])
-    assert "--label-kind" in importer.error(*files) or mark == ","
+    assert "--label-kind" in importer.error(*files)
     g = importer(*files, "--label-kind", "multi")
     assert g.y.tolist() == [[1, 0, 1], [-1, -1, -1], [0, 1, 0], [1, 1, 0]]
     assert len(importer(*files, "--label-kind", "class").class_names) == 3
@@ -159,6 +159,10 @@ def test_a_column_that_starts_empty_is_judged_by_the_rest(importer):
     blank = [None] * 1100
     g = importer(*table(importer, late=[*blank, 2.5], word=[*blank, "x"], sex=["F"] * 1100 + ["M"]))
     assert (g.x.shape, g.x[-1, 0]) == ((1101, 1), 2.5)
+
+
+def test_dates_with_dots_are_no_numbers(importer):
+    assert importer(*table(importer, day=["13.01.1970", "1.1.1970"])).x.tolist() == [[1036800], [0]]
 
 
 def test_nan_in_an_array_is_a_gap_only_when_told(importer):

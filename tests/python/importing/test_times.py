@@ -96,6 +96,13 @@ def test_the_whole_column_settles_the_order_of_day_and_month(importer):
     assert "pattern like" in importer.error(file, "--time", "at", "--time-format", "%Q")
 
 
+@pytest.mark.parametrize(("time", "form"), [("2010", "%Y"), ("40179.000000001", "excel")])
+def test_years_and_a_spreadsheets_days_are_not_taken_for_seconds(importer, time, form):
+    flags = importer.file("e.csv", f"source,target,at\n1,2,{time}\n"), "--time", "at"
+    assert f"--time-format {form} " in importer.error(*flags)
+    assert importer(*flags, "--time-format", form).time.tolist() == [1_262_304_000 * 10**6]
+
+
 @pytest.mark.parametrize("end", ["7", "x"])
 def test_an_edge_without_a_time_stops_the_import_or_is_dropped(importer, end):
     file = importer.file("e.csv", f"source,target,at\n1,{end},5\n1,2,\n{end},1,3\n")

@@ -45,7 +45,7 @@ def import_(
     ] = None,
     time_format: Annotated[
         Text,
-        _option("FORMAT", "How times are written: s, ms, us, ns, or a pattern like %d/%m/%Y."),
+        _option("FORMAT", "How times are written: s, ms, us, ns, excel, or like %d/%m/%Y."),
     ] = None,
     until: Annotated[Text, _option("TIME", "Drop a database's rows after this time.")] = None,
     schema: Annotated[Text, _option("FILE", "A database's keys and times, in TOML.")] = None,

@@ -69,7 +69,10 @@ class FieldReader:
             return rows
         gaps = np.isnan(rows)
         self.gaps += gaps.sum(axis=0)
-        for kind, (nouns, remedy) in _FAULTS.items():
+        for kind, (nouns, otherwise) in _FAULTS.items():
+            remedy = f"if it is a gap, list it in --missing{otherwise}"
+            if kind is Kind.NUMBER and noun in _CATEGORY_FLAGS:
+                remedy += f", and if a category, its column in {_CATEGORY_FLAGS[noun]}"
             of_kind = np.array([self._kinds[column] is kind for column in self.sources])
             problem = f"{noun} that are not {nouns}"
             self._table.report(problem, block, odd & ~gaps & of_kind, self.sources, remedy)
@@ -158,10 +161,8 @@ class FieldReader:
 
 _NOUNS = {Kind.CATEGORY: "categories", Kind.DATE: "dates", Kind.BOOLEAN: "booleans"}
 _FAULTS = {
-    Kind.NUMBER: (
-        "finite float32 numbers",
-        "if it is a gap, list it in --missing, and if a category, its column in --categorical",
-    ),
-    Kind.BOOLEAN: ("true or false", "if it is a gap, list it in --missing"),
-    Kind.DATE: ("dates", "if it is a gap, list it in --missing, or else give --time-format"),
+    Kind.NUMBER: ("finite float32 numbers", ""),
+    Kind.BOOLEAN: ("true or false", ""),
+    Kind.DATE: ("dates", ", or else give --time-format"),
 }
+_CATEGORY_FLAGS = {"features": "--categorical", "edge features": "--edge-categorical"}

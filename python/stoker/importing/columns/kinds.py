@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from stoker.importing.columns.times import DATE, by_pattern
 from stoker.importing.readers import Table
-from stoker.importing.readers.dialect import is_number
 from stoker.importing.readers.spelling import FALSE, NUMBER, TRUE, Spelling
 from stoker.importing.readers.survey import Test, survey
 from stoker.store.columns import Kind
 
 _PATTERNS = {Kind.NUMBER: NUMBER, Kind.BOOLEAN: f"{TRUE}|{FALSE}", Kind.DATE: DATE}
 _MOST_HINTED = 8
-_CODE = r"0[0-9]+"  # as postal codes and account numbers begin
+_CODE = r"0[0-9]+|[0-9]{1,3}(\.[0-9]{1,3}){3}"  # postal codes, account numbers, IP addresses
 
 
 def plain_kinds(
@@ -26,7 +25,7 @@ def plain_kinds(
     """The kinds of those of `columns` that plainly have one.
 
     A column that is mostly numbers in a text file counts as such, so that its slips stop the
-    import. `by_content` asks instead that text be judged alike in every format, by all its values.
+    import. With `by_content`, codes do not, and what a file calls text may be numbers too.
     """
     kinds: dict[int, Kind] = {}
     trials: list[tuple[int, Kind]] = []
@@ -34,9 +33,7 @@ def plain_kinds(
         declared = table.declared_kind(column)
         if declared in _PATTERNS:
             kinds[column] = declared
-        elif (declared is None and table.is_numeric(column) and not by_content) or (
-            declared is None and _starts_with_numbers(table, column, spelling)
-        ):
+        elif declared is None and _is_numeric(table, column, spelling, by_content):
             kinds[column] = Kind.NUMBER
         else:
             for kind in _possible(table, column, spelling):
@@ -86,9 +83,13 @@ def first_values(table: Table, column: int, spelling: Spelling) -> list[str]:
     return [row[column] for row in table.sample if not spelling.is_gap(row[column])]
 
 
-def _starts_with_numbers(table: Table, column: int, spelling: Spelling) -> bool:
+def _is_numeric(table: Table, column: int, spelling: Spelling, by_content: bool) -> bool:
+    if not table.is_numeric(column):
+        return False
     values = first_values(table, column, spelling)
-    return bool(values) and all(is_number(v) and not re.fullmatch(_CODE, v) for v in values)
+    if values and _fits(Kind.DATE, values[0]):  # 1.3.2024 passes for a number with separators
+        return False
+    return not by_content or not any(re.fullmatch(_CODE, value) for value in values)
 
 
 def _possible(table: Table, column: int, spelling: Spelling) -> Iterator[Kind]:

@@ -16,7 +16,7 @@ from stoker.importing.columns.labels import Labels, ask_kind, kind_of_numbers, l
 from stoker.importing.faults import quoted
 from stoker.importing.job import Job
 from stoker.importing.missing import missing_flag
-from stoker.importing.readers import Block, Table
+from stoker.importing.readers import Block, Table, TextTable
 from stoker.importing.readers.dialect import is_number
 from stoker.importing.readers.spelling import NUMBER, Spelling
 from stoker.runtime.errors import InputError
@@ -42,6 +42,8 @@ class LabelColumns:
         self._name = f"{table.path}, {titles}"
         first = first_values(table, columns[0], spelling)
         self._reader = None
+        if kind is None and not several and not like:
+            _refuse_commas(table, self._name, first)
         if several:
             self._reader = FieldReader(table, named_kinds(table, columns, spelling), spelling)
         elif like._reader if like else kind is Kind.NUMBER or (not kind and _are_amounts(first)):
@@ -111,6 +113,16 @@ def _are_amounts(texts: Sequence[str]) -> bool:
     return all(map(is_number, texts)) and not all(map(whole.fullmatch, texts))
 
 
+def _refuse_commas(table: Table, name: str, texts: Sequence[str]) -> None:
+    """Only between semicolons, or with `--decimal`, is 1,3 plainly a number."""
+    plain = isinstance(table, TextTable) and (table.delimiter == ";" or table.options.decimal)
+    if not plain and _are_amounts(texts) and (found := [text for text in texts if "," in text]):
+        raise InputError(
+            f"{name} has labels like {quoted(found[0])}, which could be a number or a list of "
+            "labels; add --decimal . or --decimal , for numbers, or --label-kind multi"
+        )
+
+
 def _of_texts(
     job: Job, column: Categories, kind: Kind | None, spelling: Spelling, title: str
 ) -> Labels:
@@ -120,7 +132,8 @@ def _of_texts(
     if kind is Kind.CLASS and label_sets.name_one_each(counts):
         return label_sets.labels_of_lists(job, column, kind, spelling)
     told = kind is not None
-    numbers = {text: float(text) for text in counts if re.fullmatch(NUMBER, text)}
+    plain = {text: text.replace("−", "-") for text in counts}
+    numbers = {text: float(own) for text, own in plain.items() if re.fullmatch(NUMBER, own)}
     known = {text: number for text, number in numbers.items() if number not in spelling.numbers}
     if kind is None and 2 * len(known) > len(counts):
         distinct = np.unique([*known.values()])

@@ -1,7 +1,7 @@
 """Reads times, as numbers or in the usual spellings of dates, into microseconds since 1970 UTC."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -25,6 +25,10 @@ EXAMPLES = "such as 2024-03-01, 2024-03-01T14:30+01:00 or 1709299800"
 # Each unit's microseconds, and the size from which a number is in it: 1973, or in the unit
 # before it the year 5138.
 _UNITS = {"s": ("1000000", 0), "ms": ("1000", 1e11), "us": ("1", 1e14), "ns": ("0.001", 1e17)}
+_EXCEL, _DAYS_TO_1970 = "excel", 25_569
+# Numbers that all lie within one of these are no seconds. Each has the format that reads them.
+_LOOKALIKES = {"years": ("%Y", 1900, 2100), "a spreadsheet's days": (_EXCEL, 20_000, 60_000)}
+_NAMED_FORMATS = *_UNITS, _EXCEL
 _RECENT_SECONDS = "BETWEEN 8e8 AND 22e8"  # 1995 to 2039
 _FEWEST_SECONDS = 1e8  # Below 1973, numbers are more likely years or steps.
 _COMPACT = r"(19|20)\d{6}(\d{4}|\d{6})?"
@@ -38,7 +42,7 @@ _DAY = (
 )
 # An abbreviation such as CST or IST names several zones, so it is not among these.
 _ZONE = r"(?:z|utc|gmt)?[+-]\d\d(?::?\d\d)?|z|utc|gmt|[a-z]+/[a-z_/-]+"
-_CLOCK = rf"(?:t|,? +|:)(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?({_ZONE})?"
+_CLOCK = rf"(?:t|,? +|:)(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m\b)? ?({_ZONE})?"
 DATE = rf"(?i)^{_WEEKDAY}({_DAY})(?:{_CLOCK})?$"
 _PARTS = "['day', 'hour', 'rest', 'half', 'zone']"
 _DAYS = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
@@ -50,7 +54,7 @@ class TimeColumn:
     def __init__(
         self, table: Table, column: int, spelling: Spelling, *, steps: bool = False
     ) -> None:
-        """With `steps`, small numbers pass as seconds, since nothing is compared with them."""
+        """With `steps`, numbers like 0, 1 and 2 pass as seconds, for only their order counts."""
         text = table.cell(column)
         if table.declared_kind(column) is Kind.DATE and not spelling.missing:
             self.gap = f"(c{column} IS NULL)"
@@ -59,7 +63,8 @@ class TimeColumn:
         name = f"{table.path}, {table.title(column)}"
         self.gap = spelling.gap(text)
         count = partial(survey, table, [column], f"NOT {self.gap}")
-        reading = _reading(name, text, spelling.time_format, count, steps=steps)
+        doubt = partial(_doubt_small, name, text, count, steps=steps)
+        reading = _reading(name, text, spelling.time_format, count, doubt)
         self.sql = f"CASE WHEN NOT {self.gap} THEN {reading} END"
 
 
@@ -87,7 +92,7 @@ def parse_times(
         def count(tests: Sequence[Test]) -> list[Any]:
             return added([run(counting(tests))], len(tests))
 
-        (times,) = run(f"SELECT {_reading(name, 'c0', time_format, count, steps=True)}")
+        (times,) = run(f"SELECT {_reading(name, 'c0', time_format, count)}")
     if len(bad := np.flatnonzero(np.ma.getmaskarray(times))):
         raise InputError(f"{name} is {quoted(distinct[bad[0]])}, but must be a time, {EXAMPLES}")
     by_text = dict(zip(distinct, times.tolist(), strict=True))
@@ -95,7 +100,7 @@ def parse_times(
 
 
 def check_time_format(time_format: str | None) -> None:
-    if time_format is None or time_format in _UNITS:
+    if time_format is None or time_format in _NAMED_FORMATS:
         return
     try:
         if "%" in time_format:
@@ -106,14 +111,14 @@ def check_time_format(time_format: str | None) -> None:
     except duckdb.Error as error:
         reason = first_line(error).rpartition(": ")[2]
     raise InputError(
-        f"--time-format is {quoted(time_format)}, but must be one of {', '.join(_UNITS)}, or a "
-        f"pattern like '%d/%m/%Y %H:%M' ({reason})"
+        f"--time-format is {quoted(time_format)}, but must be one of {', '.join(_NAMED_FORMATS)}, "
+        f"or a pattern like '%d/%m/%Y %H:%M' ({reason})"
     )
 
 
 def by_pattern(text: str, time_format: str | None) -> str:
     """SQL for the time that `--time-format` reads, if it is a pattern that fits."""
-    if time_format is None or time_format in _UNITS:
+    if time_format is None or time_format in _NAMED_FORMATS:
         return "NULL::BIGINT"
     return f"epoch_us(try_strptime({text}, {literal(time_format)}))"
 
@@ -125,19 +130,43 @@ def _database() -> duckdb.DuckDBPyConnection:
     return db
 
 
-def _reading(name: str, text: str, time_format: str | None, count: Survey, *, steps: bool) -> str:
-    """What a value means can depend on the others, so the whole column is looked at first."""
+def _reading(
+    name: str,
+    text: str,
+    time_format: str | None,
+    count: Survey,
+    doubt: Callable[[], None] = lambda: None,
+) -> str:
+    """A value's meaning can depend on the whole column. `doubt` is for one of small numbers."""
     pattern, is_number = by_pattern(text, time_format), f"regexp_full_match({text}, '{NUMBER}')"
     numbers, others = count(
         [Test(f"{pattern} IS NULL AND {is_number}", text), Test(f"NOT {is_number}", text)]
     )
     if numbers.cells > others.cells:
-        unit = time_format if time_format in _UNITS else None
-        return _of_numbers(name, text, unit, count, steps=steps)
+        if time_format == _EXCEL:  # whose fractions of a day are rounded
+            seconds = f"round((TRY_CAST({text} AS DOUBLE) - {_DAYS_TO_1970}) * 86400)"
+            return f"TRY_CAST({seconds} * {SECOND} AS BIGINT)"
+        return _of_numbers(name, text, time_format if time_format in _UNITS else None, count, doubt)
     return f"coalesce({pattern}, {_of_dates(name, text, time_format, count)})"
 
 
-def _of_numbers(name: str, text: str, unit: str | None, count: Survey, *, steps: bool) -> str:
+def _doubt_small(name: str, text: str, count: Survey, *, steps: bool) -> None:
+    number = f"TRY_CAST({text} AS DOUBLE)"
+    tests = [f"{number} NOT BETWEEN {low} AND {high}" for _, low, high in _LOOKALIKES.values()]
+    every, *outside = count([Test(test, text) for test in (f"isfinite({number})", *tests)])
+    like = [noun for noun, others in zip(_LOOKALIKES, outside, strict=True) if not others]
+    if like or not steps:
+        noun = like[0] if like else "years"
+        raise InputError(
+            f"{name} has times like {every.example}, which could be {noun}, steps or seconds since "
+            f"1970; import it with --time-format {_LOOKALIKES[noun][0]} for {noun}, or with "
+            "--time-format s"
+        )
+
+
+def _of_numbers(
+    name: str, text: str, unit: str | None, count: Survey, doubt: Callable[[], None]
+) -> str:
     if unit is None:
         size = f"abs(TRY_CAST({text} AS DOUBLE))"
         compact = (
@@ -157,11 +186,8 @@ def _of_numbers(name: str, text: str, unit: str | None, count: Survey, *, steps:
                 f"{name} has times like {recent.example} and {widest.example}, which seem to be "
                 f"in different units; mend them, or give their one unit: --time-format {unit}"
             )
-        if not large and not steps:
-            raise InputError(
-                f"{name} has times like {plain.example}, which could be years, steps or seconds "
-                "since 1970; give --time-format %Y for years, or --time-format s"
-            )
+        if not large:
+            doubt()
     whole = f"TRY_CAST({text} AS BIGINT)"
     exact = f"floor(TRY_CAST({text} AS DECIMAL(30, 9)) * {_UNITS[unit][0]})"
     quick = exact if unit == "ns" else f"{whole}::HUGEINT * {_UNITS[unit][0]}"

@@ -74,7 +74,7 @@ class ValueCells:
         if columns.time is not None:
             times = rows[:, values.weight + values.split]
             remedy = "give their --time-format, or drop such edges by listing the text in --missing"
-            problem = f"times that are empty or not {EXAMPLES}"
+            problem = f"values that are no times, {EXAMPLES}"
             table.report(problem, block, np.isnan(times)[:, None], [columns.time], remedy)
             kept = times if absent is None else times[~absent]
             self._earliest = min(self._earliest, kept.min(initial=np.inf))
