@@ -9,7 +9,7 @@ This sees what goes through Python's `open` and `os`, and the native writers in 
 """
 
 # Every `open` of the script comes through here, and pathlib would slow it severalfold.
-# ruff: noqa: PTH105, PTH106, PTH108, PTH110, PTH113, PTH115, PTH116, PTH118, PTH120, PTH208, PTH211
+# ruff: noqa: PTH106, PTH108, PTH110, PTH113, PTH115, PTH116, PTH118, PTH120, PTH208, PTH211
 
 import builtins
 import errno
@@ -35,6 +35,7 @@ _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _WRITERS = [  # the module, the function, the path's place and name, and whether it reads the file
     ("torch.serialization", "save", 1, "f", False),
     ("torch.jit._script", "RecursiveScriptModule.save", 1, "f", False),
+    ("torch.distributed", "FileStore.__init__", 1, "file_name", True),  # a stale one hangs ranks
     ("safetensors", "serialize_file", 1, "filename", False),
     ("pyarrow.parquet.core", "ParquetWriter.__init__", 1, "where", False),
     ("sqlite3.dbapi2", "connect", 0, "database", True),
@@ -198,7 +199,8 @@ class Shelter:
         copy = self._copy_for(os.stat(real))
         if keep and not os.path.exists(copy):
             _copy(real, draft := f"{copy}.{os.getpid()}")
-            os.replace(draft, copy)
+            with suppress(FileExistsError):  # another rank was first, and may have written since
+                os.link(draft, copy)
         return copy
 
     def _copy_for(self, status: os.stat_result) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+import safetensors
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -120,6 +121,7 @@ def insert(path):
         lambda path: torch.jit.save(torch.jit.script(torch.nn.Linear(1, 1)), path),
         lambda path: pa.parquet.write_table(pa.table({"loss": [time.time()]}), path),
         lambda path: np.random.default_rng().random(2).tofile(path),
+        lambda path: safetensors.serialize_file({}, path, {"time": str(time.time())}),
         insert,
     ],
 )
@@ -129,6 +131,13 @@ def test_native_writers(folder, write):
         write("written")
         write("another")
         assert Path("another").stat().st_size
+
+
+def test_the_file_at_which_ranks_met_is_not_left_for_the_next_run(folder):
+    with sheltered(folder):
+        store = torch.distributed.FileStore("meeting", 2)
+        store.set("key", "value")
+        assert Path("meeting").exists()
 
 
 def test_a_large_file_is_not_copied_but_may_be_replaced(folder, monkeypatch):
