@@ -31,15 +31,17 @@ def feature_bytes(x: Tensor | Table, settings: Settings) -> int:
 
 
 def with_stored_features(graph: Graph, settings: Settings, device: torch.device) -> Graph:
-    """The graph for a run's loaders to share."""
-    features = {name: features_of(nodes) for name, nodes in graph.node_sets.items()}
-    return graph.with_features(
-        {
-            k: stored_features(x, graph, settings, device)
-            for k, x in features.items()
-            if x is not None
-        }
-    )
+    """The graph for a run's loaders to share. Its node types divide any cache by their sizes."""
+    features = {
+        k: x for k, nodes in graph.node_sets.items() if (x := features_of(nodes)) is not None
+    }
+    sizes = {name: feature_bytes(x, settings) for name, x in features.items()}
+    for name, x in features.items():
+        cache = settings.cache and parse_size(settings.cache, "cache") * sizes[name] // sum(
+            sizes.values()
+        )
+        features[name] = stored_features(x, graph, replace(settings, cache=cache), device, name)
+    return graph.with_features(features)
 
 
 def with_last_hop(
@@ -65,12 +67,17 @@ def with_last_hop(
 
 
 def stored_features(
-    x: Tensor | Table, graph: Graph, settings: Settings, device: torch.device
+    x: Tensor | Table,
+    graph: Graph,
+    settings: Settings,
+    device: torch.device,
+    node_type: str | None = None,
 ) -> Tensor | Table:
     """One of the graph's x, in the type, place and layout that the settings ask for."""
     if settings.location is None and settings.layout is None:
         return _narrowed(x, graph, settings, device)
     dealt = settings.layout in DEALT_LAYOUTS
+    readers = [e.neighbors for name, e in graph.edge_sets.items() if node_type in (None, name[0])]
     return Table(
         x,
         settings.location or "host",
@@ -79,7 +86,7 @@ def stored_features(
         settings.cache,
         device=device,
         block_rows=settings.block_rows,
-        weights=out_degrees([graph.edges.neighbors], graph.num_nodes) if dealt else None,
+        weights=out_degrees(readers, x.shape[0]) if dealt else None,
     )
 
 

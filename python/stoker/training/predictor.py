@@ -57,7 +57,7 @@ class Predictor:
         Args:
             ids: The nodes' own ids. For a link run, (source, target) pairs, which get scores.
             fanout: Samples so many neighbours at each hop. By default all are used.
-            at: For a run that was trained on times, the moment to answer as of.
+            at: For a run that was trained on times, the moment to answer as of, or one for each id.
             nodes: Nodes that the graph lacks, for this call only: a dict from each new id to its
                 columns, as a dict by name or a vector; or a DataFrame with the ids as its index.
             edges: Further edges, for this call only, each (source, target) or (source, target,
@@ -70,11 +70,12 @@ class Predictor:
         ids: Iterable[Any],
         node_type: str | None = None,
         *,
+        at: Any = None,
         nodes: Any = None,
         edges: Iterable[Any] | None = None,
     ) -> NDArray[Any]:
         """Return each node's vector: the last hidden layer, or what a link run scores by."""
-        query = Query(ids, nodes=nodes, edges=edges, node_type=node_type, embeddings=True)
+        query = Query(ids, at=at, nodes=nodes, edges=edges, node_type=node_type, embeddings=True)
         return self._answer(query)
 
     def _answer(self, query: Query) -> NDArray[Any]:

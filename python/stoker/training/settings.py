@@ -27,6 +27,7 @@ OF_THE_MACHINE = (
 _FREE_ON_RESUME = (
     "graph",
     "root",
+    "labels",
     "epochs",
     "patience",
     "runs",
@@ -34,6 +35,7 @@ _FREE_ON_RESUME = (
     "accumulate",
     *OF_THE_MACHINE,
 )
+_OF_LABELS = "entity", "entity_table", "target", "time", "time_format", "missing", "drop", "keep"
 
 _MOST_LAYERS = 256
 # tomllib's memory grows with the square of a dotted key's length.
@@ -86,6 +88,15 @@ class Settings:
     root: str = "data"
     task: str = "node"
     edge_type: str | None = None
+    labels: str | None = None
+    entity: str | None = None
+    entity_table: str | None = None
+    target: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    missing: str | None = None
+    drop: str | None = None
+    keep: str | None = None
     label_kind: str | None = None
     metric: str | None = None
     class_weights: str | None = None
@@ -133,6 +144,11 @@ class Settings:
         for name, choices in _CHOICES.items():
             known = getattr(self, name) in (None, *choices)
             self.require(name, known, f"one of {', '.join(choices)}")
+        for name in _OF_LABELS:
+            self.require(
+                name, bool(self.labels) or getattr(self, name) is None, "given with --labels"
+            )
+        self.require("task", not self.labels or self.task == "relational", "left out with --labels")
         if len(self.fanout) > _MOST_LAYERS:
             raise InputError(
                 f"--fanout has {len(self.fanout):,} counts, but a model has at most "
@@ -180,7 +196,7 @@ class Settings:
 
     def for_all_ranks(self) -> dict[str, object]:
         """By flag, the settings without which ranks would fall out of step."""
-        own = {"graph", "root", *OF_THE_MACHINE} - {"balance_threshold"}
+        own = {"graph", "root", "labels", *OF_THE_MACHINE} - {"balance_threshold"}
         return {_flag(name): getattr(self, name) for name in NAMES if name not in own}
 
     def require(self, name: str, holds: bool, rule: str) -> None:
@@ -201,7 +217,10 @@ NAMES = tuple(field.name for field in fields(Settings))
 def given_settings(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
     """Those in a TOML file, if there is one, and over them the flags that were typed."""
     typed = {name: value for name, value in flags.items() if name in NAMES and value is not None}
-    return (read_config(Path(config)) if config else {}) | typed
+    given = (read_config(Path(config)) if config else {}) | typed
+    if isinstance(labels := given.get("labels"), str) and labels:  # A run may resume elsewhere.
+        return {"task": "relational"} | given | {"labels": str(Path(labels).absolute())}
+    return given
 
 
 def read_config(path: Path) -> dict[str, Any]:

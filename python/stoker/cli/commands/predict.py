@@ -18,6 +18,9 @@ def predict(
     ids: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Only the nodes whose ids it lists.")
     ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="For a run on times, predict as of this one.")
+    ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Write a column for each class.")
     ] = False,
@@ -53,7 +56,7 @@ def predict(
 
     written = library.predict(
         run,
-        Question(embeddings, top, ids, pairs, probabilities, fanout),
+        Question(embeddings, top, ids, pairs, probabilities, fanout, at),
         out,
         graph=graph,
         root=root,

@@ -30,6 +30,10 @@ def _setting(name: str, meaning: str, metavar: str, default: str | None = None) 
     return typer.Option(help=f"{meaning}  [default: {default}]", metavar=metavar)
 
 
+def _of_labels(meaning: str, metavar: str) -> Any:
+    return typer.Option(help=meaning, metavar=metavar)
+
+
 @app.command()
 def train(
     context: typer.Context,
@@ -38,14 +42,38 @@ def train(
         typer.Argument(metavar="GRAPH", help="A store, demo, cora, citeseer or pubmed."),
     ] = None,
     task: Annotated[
-        str | None, _setting("task", "Predict the nodes' labels, or new edges.", "|".join(TASKS))
+        str | None, _setting("task", "What to predict; --labels implies the last.", "|".join(TASKS))
     ] = None,
     edge_type: Annotated[
         str | None, _setting("edge_type", "The edges to predict.", "RELATION", "the only type")
     ] = None,
+    labels: Annotated[
+        str | None,
+        _of_labels("Labels with times: a table, or a folder of train, val and test.", "PATH"),
+    ] = None,
+    entity: Annotated[str | None, _of_labels("Their column with a table's key.", "COL")] = None,
+    target: Annotated[str | None, _of_labels("Their column to predict, or several.", "COL")] = None,
+    time: Annotated[
+        str | None, _of_labels("Their column of times, if several could be.", "COL")
+    ] = None,
+    entity_table: Annotated[
+        str | None, _of_labels("The table, if --entity does not name its key.", "TABLE")
+    ] = None,
+    time_format: Annotated[
+        str | None, _of_labels("How their times are written, as for import.", "FORMAT")
+    ] = None,
+    missing: Annotated[
+        str | None, _of_labels("What marks an unknown target, as for import.", "TEXT,…")
+    ] = None,
+    drop: Annotated[
+        str | None, _of_labels("Tables or columns that the model must not see.", "TABLE.COL,…")
+    ] = None,
+    keep: Annotated[
+        str | None, _of_labels("Those that only seem to give the target away.", "TABLE.COL,…")
+    ] = None,
     label_kind: Annotated[
         str | None,
-        _setting("label_kind", "What y holds.", "|".join(LABEL_KINDS), "as it was imported"),
+        _setting("label_kind", "What y or --target holds.", "|".join(LABEL_KINDS), "as imported"),
     ] = None,
     metric: Annotated[
         str | None,
@@ -64,7 +92,7 @@ def train(
             "fanout",
             "Neighbours per hop, and so the layers; -1 is all.",
             "N,N,…",
-            "15,10,5; for links 10,5",
+            "15,10,5; for links 10,5; for --labels 32,16",
         ),
     ] = None,
     labor: Annotated[
@@ -72,15 +100,18 @@ def train(
         typer.Option("--labor", help="Have nodes agree on common neighbours, for smaller batches."),
     ] = None,
     batch_size: Annotated[
-        int | None, _setting("batch_size", "Seeds per step on each rank.", "N")
+        int | None,
+        _setting("batch_size", "Seeds per step on each rank.", "N", "1024; for --labels 512"),
     ] = None,
     accumulate: Annotated[int | None, _setting("accumulate", "Steps per update.", "N")] = None,
     hidden: Annotated[
-        int | None, _setting("hidden", "Width of the hidden layers.", "N", "256; for links 64")
+        int | None,
+        _setting("hidden", "Width of the hidden layers.", "N", "256; for links and --labels 64"),
     ] = None,
     heads: Annotated[int | None, _setting("heads", "GAT's heads, which share it.", "N")] = None,
     dropout: Annotated[
-        float | None, _setting("dropout", "Dropout probability.", "P", "0.5; for links 0.2")
+        float | None,
+        _setting("dropout", "Dropout probability.", "P", "0.5; for links and --labels 0.2"),
     ] = None,
     lr: Annotated[
         float | None, _setting("lr", "Adam's learning rate.", "RATE", "0.003; for links 0.005")
@@ -161,7 +192,7 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Train a model to predict the labels of a graph's nodes, or its edges, and test it."""
+    """Train a model to predict labels of nodes or of a database's rows, or edges, and test it."""
     given = given_settings(config, context.params)
     if resume and out is None:
         raise InputError("--resume needs --out, the folder of the run to continue")

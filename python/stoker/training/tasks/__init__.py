@@ -8,7 +8,7 @@ from stoker.runtime.errors import InputError
 if TYPE_CHECKING:
     from stoker.training.tasks.base import Task
 
-TASKS = {"node": "NodePrediction", "link": "LinkPrediction"}
+TASKS = {"node": "NodePrediction", "link": "LinkPrediction", "relational": "RelationalPrediction"}
 """Each task's class, by the name of its file."""
 
 

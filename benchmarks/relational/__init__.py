@@ -1,0 +1,1 @@
+"""The parts of `bench_relational` that run in their own processes."""

@@ -1,0 +1,1 @@
+"""Learning from a database: labels with times, and the rows that had happened by each."""
