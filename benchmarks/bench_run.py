@@ -1,6 +1,8 @@
 """Unchanged PyG scripts with and without `stoker run`, and the sizes from which it takes a layer.
 
 python -m benchmarks.bench_run [SCRIPT... | layers]
+
+A script's time is that of the whole command, less that of importing PyG.
 """
 
 import io
@@ -13,6 +15,7 @@ import time
 import timeit
 from collections.abc import Iterator
 from contextlib import redirect_stderr
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +79,7 @@ def compare(name: str, scratch: Path) -> Row:
             file = ROOT / "examples" / "unchanged" / f"{name}.py"
             sides[side].append(_run([*start, *script.launcher, file, data, "--seed", seed]))
     means = [statistics.mean(each.score for each in side) for side in sides]
-    plain, stoker = map(_described, sides)
+    plain, stoker = map(_described, sides, (script.plain, "stoker"))
     return Row(
         f"`{name}.py`, test {sides[0][0].metric}",
         f"{stoker}; without Stoker {plain}",
@@ -92,9 +95,16 @@ def _writable_copy(source: Path, copy: Path) -> Path:
     return copy
 
 
-def _described(outcomes: list[Outcome]) -> str:
+@cache
+def _import_seconds(environment: str) -> float:
+    """The two environments have different builds of torch, which start a second apart."""
+    command = [str(python_of(environment)), "-Wignore", "-c", "import torch_geometric"]
+    return min(timeit.repeat(lambda: subprocess.run(command, check=True), number=1, repeat=2))
+
+
+def _described(outcomes: list[Outcome], environment: str) -> str:
     scores = [each.score for each in outcomes]
-    seconds = statistics.median(each.seconds for each in outcomes)
+    seconds = statistics.median(each.seconds for each in outcomes) - _import_seconds(environment)
     mean = statistics.mean(scores)
     return f"{mean:.3f} ({min(scores):.3f} to {max(scores):.3f}) in {seconds:.1f} s"
 

@@ -24,7 +24,8 @@ def read_papers(folder: Path) -> HeteroData:
     words = torch.tensor(load_npz(folder / "p_feat.npz").toarray() > 0, dtype=torch.float32)
     data = HeteroData(paper={"x": words, "y": torch.tensor(np.load(folder / "labels.npy")).long()})
     for name in ("author", "subject"):
-        papers, others = edges = torch.tensor(np.loadtxt(folder / f"p{name[0]}.txt", np.int64).T)
+        pairs = torch.tensor(np.loadtxt(folder / f"p{name[0]}.txt", np.int64))
+        papers, others = edges = pairs.t().contiguous()
         sums = torch.zeros(int(others.max()) + 1, words.size(1)).index_add(0, others, words[papers])
         data[name].x = sums / others.bincount()[:, None]
         data["paper", name].edge_index, data[name, "paper"].edge_index = edges, edges.flip(0)

@@ -48,6 +48,7 @@ class Model(torch.nn.Module):
     def __init__(self, width: int = 32) -> None:
         super().__init__()
         self.students = torch.nn.Embedding(num_nodes, width)
+        torch.nn.init.zeros_(self.students.weight)  # Many first appear after the training period.
         self.ages = torch.nn.Embedding(32, width)
         self.conv = GATConv((width, width), width // 2, heads=2, add_self_loops=False)
         self.score = MLP([2 * width, width, 1], norm=None)
@@ -64,7 +65,7 @@ class Model(torch.nn.Module):
 
 past, future = slice(int(0.7 * len(times))), slice(int(0.85 * len(times)), None)
 model, train_loader = Model(), loader_of(past)
-optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
 for _ in range(args.epochs):
     for batch in train_loader:
         loss = binary_cross_entropy_with_logits(model(batch, times[past]), batch.edge_label)
