@@ -108,7 +108,7 @@ class Models(unittest.TestCase):
 
     def test_gatv2_rgcn_and_typed_layers_never_wait_for_the_gpu(self):
         data, typed = graph(300, 6).to(GPU), typed_graph()
-        batch = next(iter(stoker.NeighborLoader(data, [3, 2], batch_size=300)))
+        batch = next(iter(stoker.NeighborLoader(data, [3, 2], batch_size=300, device=GPU)))
         of_users = next(
             iter(stoker.NeighborLoader(typed, [3, 2], "user", batch_size=30, device=GPU))
         )

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from stoker.nn.ops import native, plain, self_loops
-from stoker.nn.ops.sort import offsets_if_sorted, sort_edges
+from stoker.nn.ops.sort import find_offsets, sort_edges
 from stoker.nn.rows import Rows
 from stoker.runtime.errors import InputError
 from stoker.sampling.layout import Extent, layout_of
@@ -68,11 +68,10 @@ class Block:
     @classmethod
     def of_grouped(cls, edge_index: Tensor, num_sources: int, num_targets: int) -> "Block":
         """The same for edges that may be in order already, as a sampled relation's are."""
-        sources, targets = _ends_of(edge_index)
-        offsets = offsets_if_sorted(sources, targets, num_sources, num_targets)
-        if offsets is None or offsets[-1] < targets.size(0):
+        block = cls._unmoved(*_ends_of(edge_index), num_sources, num_targets)
+        if block is None or block.sources.size(0) < edge_index.size(1):
             return cls.of(edge_index, num_sources, num_targets)
-        return cls(offsets, sources, targets, None)
+        return block
 
     @classmethod
     def of_first(
@@ -80,14 +79,23 @@ class Block:
     ) -> "Block":
         """Likewise, but only the edges into the first nodes. If `padded`, also only from them."""
         sources, targets = _ends_of(edge_index)
-        offsets = offsets_if_sorted(sources, targets, num_sources, num_targets)
-        if offsets is not None:
-            count = int(offsets[-1])
-            return cls(offsets, sources[:count], targets[:count], None)
-        keep = (
-            (targets < num_targets) & (sources < num_sources) if padded else targets < num_targets
-        )
+        if (block := cls._unmoved(sources, targets, num_sources, num_targets)) is not None:
+            return block
+        keep = targets < num_targets
+        if padded:
+            keep &= sources < num_sources
         return cls(*sort_edges(sources, targets, keep, num_sources, num_targets))
+
+    @classmethod
+    def _unmoved(
+        cls, sources: Tensor, targets: Tensor, num_sources: int, num_targets: int
+    ) -> "Block | None":
+        """The edges into the first nodes, if they can be seen to come first and in order."""
+        if not targets.is_cpu or torch.compiler.is_compiling() or torch._C._is_tracing():
+            return None
+        offsets = find_offsets(sources, targets, num_sources, num_targets)
+        count = int(offsets[-1])
+        return None if count < 0 else cls(offsets, sources[:count], targets[:count], None)
 
     @classmethod
     def of_batch(cls, batch: Data, extent: Extent, *, looped: bool) -> "Block":
@@ -138,10 +146,11 @@ class Block:
         )
 
 
-def _ends_of(edge_index: Tensor) -> tuple[Tensor, ...]:
+def _ends_of(edge_index: Tensor) -> tuple[Tensor, Tensor]:
     if edge_index.dim() != 2 or edge_index.size(0) != 2 or edge_index.is_floating_point():
         raise InputError(
             f"edge_index holds {edge_index.dtype} in shape {list(edge_index.shape)}, "
             "but must hold integers in shape [2, edges]"
         )
-    return edge_index.long().unbind()
+    sources, targets = edge_index.long().unbind()
+    return sources, targets

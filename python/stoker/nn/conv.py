@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from operator import attrgetter
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -140,8 +140,9 @@ def block_size(
 
 def weight_of(layer: Any, x: Rows) -> Tensor:
     """The weight of a `Linear` for x. One of PyG's with `in_channels=-1` gets it now."""
-    width, weight = x.shape[-1], cast(Tensor, layer.weight)
-    if isinstance(weight, UninitializedParameter):
+    width = x.shape[-1]
+    weight: Tensor = layer.weight
+    if type(weight) is UninitializedParameter:
         layer(torch.empty(0, width, dtype=weight.dtype, device=x.device))
     if weight.size(1) != width:
         raise InputError(f"x has {width} features, but the layer takes {weight.size(1)}")

@@ -1,5 +1,7 @@
 """GraphSAGE's layer (Hamilton et al., 2017)."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 import torch_geometric
@@ -51,10 +53,11 @@ class SAGEConv(BlockConv, torch_geometric.nn.SAGEConv):
         if self.project or self.normalize or not aggregates_first(x, block, self.out_channels):
             x = gathered(x, precision(x))
             return self._bipartite(x, x[: block.num_targets], block, then)
-        neighbours = self.lin_l
+        parts: Any = self._modules  # Attribute access would cost a call each.
+        neighbours = parts["lin_l"]
         weight = weight_of(neighbours, x)
         if self.root_weight:
-            weight = torch.cat([weight, weight_of(self.lin_r, x)], dim=1)
+            weight = torch.cat([weight, weight_of(parts["lin_r"], x)], dim=1)
         options = {"mean": self.averages(), "with_roots": self.root_weight}
         return aggregate_linear(x, block, weight, neighbours.bias, then, **options)
 

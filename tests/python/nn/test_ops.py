@@ -17,7 +17,7 @@ from stoker.nn.ops.linear import linear, linear_backward
 from stoker.nn.ops.pair_scores import pair_scores, pair_scores_backward
 from stoker.nn.ops.segments import linear_by_segment
 from stoker.nn.ops.self_loops import replace_self_loops
-from stoker.nn.ops.sort import sort_edges, sort_on_device
+from stoker.nn.ops.sort import find_offsets, sort_edges, sort_on_device
 
 both_kernels = pytest.mark.parametrize("kernels", ["cpu", "cuda-on-host"], indirect=True)
 SEED = torch.tensor([7])
@@ -40,6 +40,7 @@ def samples():
     edges, count, rand = edges_of(block), len(block.sources), torch.rand
     return {
         "sort": (sort_edges, *edge_index, edge_index[0] > 2, 9, 6),
+        "offsets": (find_offsets, plain.sources, plain.targets, 9, 4),
         "loops": (replace_self_loops, plain.offsets, torch.stack(edges_of(plain)[1:]), ids),
         "mean": (aggregate, leaf(9, 1, 5), None, *edges, None, True, True, 1, torch.float32),
         "heads": (aggregate, leaf(9, 1, 5), None, *edges, leaf(count, 2), *SUM, 2, torch.float32),

@@ -14,18 +14,6 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def is_plain_call(first: object) -> bool:
-    """Whether this is an ordinary tensor, and nothing compiles, traces or intercepts its use."""
-    return not (
-        torch.compiler.is_dynamo_compiling()
-        or type(first) is not Tensor
-        or first._is_zerotensor()  # Some gradients are zeros that have no memory.
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
-
-
 class Operation(Generic[_P, _R]):
     """Decorates a function of positional arguments, the first a tensor, that changes none."""
 
@@ -44,7 +32,7 @@ class Operation(Generic[_P, _R]):
 
         def forward(ctx: Any, *inputs: Any) -> _R:
             output = function(*inputs)
-            ctx.set_materialize_grads(False)
+            ctx.materialize_grads = False
             setup_context(ctx, inputs, output)
             return output
 
@@ -60,7 +48,15 @@ class Operation(Generic[_P, _R]):
         ).apply
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if not kwargs and is_plain_call(args[0]):
+        if not (
+            torch.compiler.is_dynamo_compiling()
+            or kwargs
+            or type(args[0]) is not Tensor
+            or args[0]._is_zerotensor()  # Some gradients are zeros that have no memory.
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._are_functorch_transforms_active()
+            or torch._C._is_tracing()
+        ):
             if not torch.is_grad_enabled():
                 return self._function(*args, **kwargs)
             if self._differentiable is not None:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from stoker._native import layers
 from stoker.nn.ops.native import read, write
-from stoker.nn.ops.operation import Operation, is_plain_call
+from stoker.nn.ops.operation import Operation
 
 
 @Operation
@@ -41,18 +41,20 @@ def sort_on_device(
     return offsets, torch.where(keep, sources, 0)[order], keys.long(), order
 
 
-def offsets_if_sorted(
-    sources: Tensor, targets: Tensor, num_sources: int, num_targets: int
-) -> Tensor | None:
-    """Each target's offset, if the edges are seen to be in order, with any other targets' last.
+@Operation
+def find_offsets(sources: Tensor, targets: Tensor, num_sources: int, num_targets: int) -> Tensor:
+    """Each target's offset, or -1 for all unless the edges are in order, any other targets' last.
 
-    A GPU is not asked, as that would need a wait, and neither is a tensor that is being traced.
+    Only the CPU has it, as a GPU would have to be waited for before the answer could be used.
     """
-    if not (targets.is_cpu and is_plain_call(targets)):
-        return None
     offsets = targets.new_empty(num_targets + 1)
     found = layers.find_offsets(read(sources), read(targets), num_sources, write(offsets))
-    return offsets if found else None
+    return offsets if found else offsets.fill_(-1)
+
+
+@find_offsets.register_fake
+def _(sources: Tensor, targets: Tensor, num_sources: int, num_targets: int) -> Tensor:
+    return targets.new_empty(num_targets + 1)
 
 
 def _results(
