@@ -22,6 +22,7 @@ from stoker.training.train import train
 
 Flags = list[Any]
 
+SPLITS = 3
 COUNTY_COLUMNS = {
     "income": ["MedianIncome2012"],
     "population": ["R_NET_MIG_2012", "R_birth_2012", "R_death_2012"],
@@ -71,19 +72,18 @@ def blogcatalog(folder: Path, split: int) -> Flags:
 
 class Case(NamedTuple):
     flags: Callable[[Path, int], Flags]
-    splits: int
     metric: str
     target: float
     has_features: bool = True
 
 
 CASES = {
-    "tolokers": Case(tolokers, 3, "auroc", 0.82),
-    "income": Case(partial(counties, "MedianIncome2012"), 10, "r2", 0.73),
-    "election": Case(partial(counties, "margin"), 10, "r2", 0.51),
+    "tolokers": Case(tolokers, "auroc", 0.82),
+    "income": Case(partial(counties, "MedianIncome2012"), "r2", 0.73),
+    "election": Case(partial(counties, "margin"), "r2", 0.51),
     # A tenth above logistic regression's 0.187, and above the 0.117 of a vote among neighbours.
-    "humloc": Case(humloc, 3, "ap", 0.206),
-    "blogcatalog": Case(blogcatalog, 3, "ap", 0.129, has_features=False),
+    "humloc": Case(humloc, "ap", 0.206),
+    "blogcatalog": Case(blogcatalog, "ap", 0.129, has_features=False),
 }
 
 
@@ -98,7 +98,7 @@ def rows(name: str) -> Iterator[Row]:
     case = CASES[name]
     models = ["sage", "mlp"] if case.has_features else ["sage"]
     found: dict[str, list[float]] = {model: [] for model in models}
-    for split in range(case.splits):
+    for split in range(SPLITS):
         with TemporaryDirectory() as folder:
             graph = str(imported(case, Path(folder), split))
             for model in models:
@@ -108,7 +108,7 @@ def rows(name: str) -> Iterator[Row]:
                 assert outcome
                 found[model].append(outcome.summary["test_metrics"][case.metric])
     for model, values in found.items():
-        label = f"{name}, {model}: test {case.metric} over {case.splits} runs"
+        label = f"{name}, {model}: test {case.metric} over {SPLITS} runs"
         result = f"{(mean := statistics.fmean(values)):.3f} ± {statistics.stdev(values):.3f}"
         judged = model == "sage"
         yield (

@@ -52,6 +52,8 @@ def tune(
     if target is not None:
         if not len(task.splits["val"]):
             raise InputError("--target-accuracy needs validation nodes, but val_mask has none")
+        if task.shape.target.kind != "class":
+            raise InputError(f"--target-accuracy needs classes, but the graph has {task.labels}")
         trials.step_time(replace(start, steps=1))  # A process's first steps are slow.
         aim = _automatic_target(trials, start, budget) if target == "auto" else target
         left = deadline - time.monotonic() - (1 - _ACCURACY_SHARE) * budget
@@ -65,7 +67,7 @@ def tune(
         settings, complete = reached.settings, accuracy.complete
         tried = list(accuracy.trials.values())
 
-    knobs = speed_knobs(graph, settings, device)
+    knobs = speed_knobs(task.graph, settings, device)
     speed = Search(trials.step_time, deadline - time.monotonic(), report)
     best = _working(speed.descend(settings, knobs, confirm=True))
     found = list(speed.trials.values()), tried

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch_geometric.data import HeteroData
+from torch_geometric.nn import GCN
 from torch_geometric.utils import to_undirected
 
 import stoker
@@ -66,6 +68,23 @@ def test_stored_nodes_and_returning_ones_get_the_scores_of_predict(
     close(without.predict(IDS, **new), expected)
     close(without.predict(IDS[some], [400] * 3, **new), expected[some])
     assert (without.predict(IDS[kept]) == before).all()
+
+
+def test_gcn_weighs_stored_and_new_edges_as_pygs_does(trained, store, data):
+    data.edge_index = torch.cat([data.edge_index, torch.tensor([[5, 5], [5, 8]])], dim=1)
+    data.edge_weight = 3 * torch.rand(data.num_edges, generator=torch.Generator().manual_seed(0))
+    run, expected = trained(data, "--model", "gcn", "--fanout", "3,3,-1")
+    theirs = GCN(5, 16, 3, 3)
+    theirs.load_state_dict(load_file(run / "model.safetensors"))
+    close(expected, theirs(data.x, data.edge_index, data.edge_weight).softmax(1).detach())
+    close(stoker.Predictor(run).predict(IDS[:9]), expected[:9])
+
+    kept, lost = torch.arange(400) != 5, (data.edge_index == 5).any(0)
+    without = stoker.Predictor(run, store(named(data.subgraph(kept), IDS[kept]), "without"))
+    edges = list(zip(*IDS[data.edge_index[:, lost]], data.edge_weight[lost].tolist(), strict=True))
+    close(without.predict(IDS, nodes={IDS[5]: data.x[5]}, edges=edges), expected)
+    with pytest.raises(stoker.InputError, match=r"\(source, target, weight\)"):
+        without.predict(IDS[:1], edges=[(IDS[0], IDS[1])])
 
 
 def test_a_sample_among_stored_and_new_edges_takes_each_alike(trained, data):

@@ -72,9 +72,12 @@ class Encoding:
             raise ValueError("a category takes one column")
 
     @property
+    def adds_columns(self) -> bool:
+        return bool(self.skews or self.cycles or self.gaps or self._categories)
+
+    @property
     def changes_nothing(self) -> bool:
-        marked = any(each.gaps or each.kind == Kind.CATEGORY for each in self.fields)
-        return not (marked or self.columns or self.skews or self.cycles)
+        return not (self.adds_columns or self.columns or any(each.gaps for each in self.fields))
 
     @property
     def embedded(self) -> list[int]:

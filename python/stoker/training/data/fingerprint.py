@@ -26,6 +26,7 @@ _DIFFERENCES = {
     "splits": "another split",
     "labels": "other labels",
 }
+_OF_EDGES = Role.FEATURES, Role.WEIGHT
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _stored_checksums(manifest: Manifest) -> tuple[_Checksums, _Checksums, _Chec
     nodes, edges = manifest.node_sets, manifest.edge_sets
     return (
         {each.name: of(each.ids.values, each.ids.offsets) for each in nodes if each.ids},
-        {",".join(e.type): of(e.offsets, e.neighbors, e.column(Role.FEATURES)) for e in edges},
+        {",".join(e.type): of(e.offsets, e.neighbors, *map(e.column, _OF_EDGES)) for e in edges},
         {each.name: of(each.column(Role.FEATURES)) for each in nodes},
     )
 

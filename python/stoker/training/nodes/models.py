@@ -21,6 +21,9 @@ from stoker.training.nodes.shape import EDGES, NODES, NodeShape
 from stoker.training.nodes.view import edge_width, input_width
 from stoker.training.settings import Settings
 
+# A node's vector is in few of an epoch's steps, and must move this much faster than the weights.
+_GAIN = 10.0
+
 
 class LearntInputs(Module):
     """Appends to x the vectors of its categories or, if there are no features, each node's own."""
@@ -36,7 +39,8 @@ class LearntInputs(Module):
             return with_categories
         last, ids = self.nodes.num_embeddings - 1, batch.n_id.to(x.device)
         # A node that training never met has no vector.
-        return torch.cat([x, self.nodes(ids.clamp(max=last)) * (ids <= last)[:, None]], dim=1)
+        gains = _GAIN * (ids <= last)
+        return torch.cat([x, self.nodes(ids.clamp(max=last)) * gains[:, None]], dim=1)
 
 
 class Reading(SampledGNN):
@@ -99,6 +103,9 @@ def new_model(
 ) -> NodeModel:
     own = shape.vector_width(settings)
     vectors = node_vectors(shape.num_nodes, own, settings, device) if own else None
+    if vectors:
+        vectors.share.rows.div_(_GAIN)
+        vectors.share.publish()
     inputs = LearntInputs(CategoryVectors(encodings.get(NODES, Encoding())), vectors)
     options: dict[str, Any] = {"dropout": settings.dropout}
     if settings.model == "gat":

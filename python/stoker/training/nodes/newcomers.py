@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ from stoker.sampling.degrees import Degrees
 from stoker.sampling.layout import Layout
 from stoker.store.columns import Kind
 from stoker.training.data.encoding import Encoded, Encoding, Reader
-from stoker.training.links.known import neighbours_of, ranges
+from stoker.training.links.known import ranges
+from stoker.training.nodes.given import GivenRows, split_edges
 from stoker.training.nodes.shape import EDGES, NODES
-from stoker.training.nodes.view import StoredView, View
+from stoker.training.nodes.view import WEIGHTS, StoredView, View
 
 # A graph counts as undirected if so many of its edges, evenly spread, all have their reverse.
 _EDGES_TRIED = 512
@@ -30,21 +32,25 @@ class Host:
 
     def __init__(self, view: StoredView) -> None:
         self.view, self.csc = view, view.bare.topology(*view.bare.edge_sets)
-        self.degrees = Degrees(self.csc)
+        self.weights: Tensor | None = view.edges.attributes.get(WEIGHTS)
+        self.degrees = Degrees(self.csc).weighted_by(self.weights)
 
     @cached_property
     def is_undirected(self) -> bool:
         count = min(self.csc.num_edges, _EDGES_TRIED)
         edges = torch.arange(count) * self.csc.num_edges // max(count, 1)
         targets = torch.searchsorted(self.csc.offsets, edges, right=True) - 1
-        owners, back = neighbours_of(self.csc.neighbors[edges].long(), self.csc)
-        return len(owners[back == targets[owners]].unique()) == count
+        offsets, neighbours = self.csc.offsets.numpy(), self.csc.neighbors.numpy()
+        return all(
+            target in neighbours[offsets[source] : offsets[source + 1]]
+            for source, target in zip(neighbours[edges.numpy()], targets.tolist(), strict=True)
+        )
 
     @cached_property
-    def readers(self) -> dict[str, "_Given"]:
+    def readers(self) -> dict[str, GivenRows]:
         shape, encodings = self.view.shape, self.view.encodings
         widths = {NODES: shape.num_features, EDGES: shape.num_edge_features}
-        return {k: _Given(encodings.get(k, Encoding()), width, k) for k, width in widths.items()}
+        return {k: GivenRows(encodings.get(k, Encoding()), width, k) for k, width in widths.items()}
 
 
 class Newcomers(View):
@@ -67,16 +73,16 @@ class Newcomers(View):
         self._numbers = {str(name): self._first_node + i for i, name in enumerate(self._ids)}
         self._columns = host.readers[NODES](list(nodes.values()), self._name_new)
 
-        ends, columns = _split_edges(edges)
+        ends, columns, weights = split_edges(edges, self.shape.weighted)
         pairs = self.positions(ends).view(-1, 2).T
         rows = host.readers[EDGES](columns, lambda row: f"edges[{row}]").x
         if host.is_undirected:
             forward, back = pairs * (self._first_node + len(nodes)) + pairs.flip(0)
             lacking = ~torch.isin(back, forward)
             pairs = torch.cat([pairs, pairs[:, lacking].flip(0)], dim=1)
-            rows = torch.cat([rows, rows[lacking]])
+            rows, weights = (torch.cat([each, each[lacking]]) for each in (rows, weights))
         self._targets, order = pairs[1].sort(stable=True)
-        self._sources, self._edge_rows = pairs[0, order], rows[order]
+        self._sources, self._edge_rows, self._weights = pairs[0, order], rows[order], weights[order]
 
     def positions(self, ids: Iterable[Any]) -> Tensor:
         ids = listed(ids)
@@ -128,6 +134,9 @@ class Newcomers(View):
         )
         batch = Data(edge_index=torch.stack(ends), n_id=n_id, e_id=torch.cat(edges))
         batch.batch_size, batch.num_nodes = len(seeds), len(n_id)
+        if self._host.weights is not None:
+            stored = self._host.weights[batch.e_id[batch.e_id < csc.num_edges]].float().flatten()
+            batch[WEIGHTS] = _merged(batch.e_id, csc.num_edges, stored, self._weights)
         sizes = (tuple(accumulate(map(len, each))) for each in (hops, edges))
         offsets = torch.cat([per_target.new_zeros(1), per_target.cumsum(0)])
         Layout(next(sizes), next(sizes), offsets, n_id, _Degrees(self)).attach(batch)
@@ -140,6 +149,16 @@ class Newcomers(View):
     def loops(self, nodes: Tensor) -> Tensor:
         stored = self._host.degrees.counts(self._as_stored(nodes))[1] * (nodes < self._first_node)
         return stored + _count_in(self._targets[self._targets == self._sources], nodes)
+
+    def weight_sums(self, nodes: Tensor) -> Tensor:
+        """As `Degrees.sums` gives them."""
+        sums = self._host.degrees.sums(self._as_stored(nodes)) * (nodes < self._first_node)
+        starts = torch.searchsorted(self._targets, nodes)
+        owners, edges = ranges(starts, _count_in(self._targets, nodes))
+        looped, weights = self._sources[edges] == self._targets[edges], self._weights[edges]
+        sums.index_put_((looped.long(), owners), weights, accumulate=True)
+        sums[2, owners[looped]] = weights[looped]
+        return sums
 
     def _name_new(self, row: int) -> str:
         return f"the new node {self._ids[row]!r}"
@@ -161,55 +180,8 @@ class _Degrees(Degrees):
         loops = self._view.loops(nodes := ids.cpu())
         return torch.stack([self._view.degrees(nodes) - loops, loops]).to(ids.device)
 
-
-class _Given:
-    """Encodes rows that are each a mapping by column name, or a vector."""
-
-    def __init__(self, encoding: Encoding, width: int, noun: str) -> None:
-        self._fields, self._width, self._noun = encoding.fields, width, noun
-        self._reader = Reader(encoding, encoding.fields, width, f"the new {noun}s")
-
-    def __call__(self, rows: Sequence[Any], name: Callable[[int], str]) -> Encoded:
-        if not (rows and self._width):
-            return self._reader(torch.empty(len(rows), self._width), name)
-        if self._fields and all(isinstance(row, Mapping) for row in rows):
-            return self._reader(torch.from_numpy(self._named(rows, name)), name)
-        vectors = [self._vector(row, name(index)) for index, row in enumerate(rows)]
-        return self._reader(torch.stack(vectors), name)
-
-    def _named(self, rows: Sequence[Mapping[str, Any]], name: Callable[[int], str]) -> Any:
-        for index, row in enumerate(rows):
-            if lacking := [each.name for each in self._fields if each.name not in row]:
-                raise InputError(
-                    f"{name(index)} lacks the column {lacking[0]!r}; give its value, or None"
-                )
-        return rows_of(self._fields, {f.name: [row[f.name] for row in rows] for f in self._fields})
-
-    def _vector(self, row: Any, name: str) -> Tensor:
-        plain = all(each.kind in (Kind.NUMBER, Kind.BOOLEAN) for each in self._fields)
-        try:
-            vector = torch.from_numpy(np.array(listed(row) if np.ndim(row) else row, np.float64))
-        except (TypeError, ValueError):
-            vector = torch.empty(0)
-        if plain and row is not None and vector.numel() == self._width:
-            return vector.flatten()
-        forms = [f"{self._width} numbers"] * plain
-        forms += [f"a dict of {', '.join(f.name for f in self._fields):.200}"] * bool(self._fields)
-        raise InputError(f"{name} has {row!r:.60}, but a {self._noun} needs {' or '.join(forms)}")
-
-
-def _split_edges(edges: Iterable[Any]) -> tuple[list[Any], list[Any]]:
-    """Each edge's source and target in turn, and each one's columns."""
-    ends, columns = [], []
-    for index, edge in enumerate(listed(edges)):
-        if not isinstance(edge, list | tuple) or len(edge) not in (2, 3):
-            raise InputError(
-                f"edges[{index}] is {edge!r:.60}, but must be (source, target) or "
-                "(source, target, columns)"
-            )
-        ends += edge[:2]
-        columns.append(edge[2] if len(edge) == 3 else None)
-    return ends, columns
+    def sums(self, ids: Tensor) -> Tensor:
+        return self._view.weight_sums(ids.cpu()).to(ids.device)
 
 
 def _count_in(ordered: Tensor, values: Tensor) -> Tensor:

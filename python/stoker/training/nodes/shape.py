@@ -23,6 +23,10 @@ class NodeShape:
     class_names: list[str] | None
     num_edge_features: int = 0
     """Of those that the model uses."""
+    weighted: bool = False
+    """Whether the model uses the edges' weights."""
+    with_degrees: bool = False
+    """Whether each node's degree is among its inputs."""
     target: Target = field(default_factory=Target, compare=False)
 
     def __post_init__(self) -> None:
@@ -32,7 +36,7 @@ class NodeShape:
         features = f"{self.num_features:,} features" if self.num_features else "no features"
         edges = f" with {self.num_edge_features:,} columns" if self.num_edge_features else ""
         return (
-            f"{self.num_nodes:,} nodes, {self.num_edges:,} edges{edges}, "
+            f"{self.num_nodes:,} nodes, {self.num_edges:,} {'weighted ' * self.weighted}edges{edges}, "
             f"{features} and {self.labels()}"
         )
 

@@ -1,7 +1,7 @@
 """A homogeneous graph as a node run's model sees it: whole, or around a few nodes.
 
-A node's inputs are its encoded features, or its degree if there are none, and then the mean of
-the columns of the edges into it. So each model hears of those, and GAT also attends by them.
+A node's inputs are its encoded features, perhaps its degree, and then the mean of the
+columns of the edges into it. So each model hears of those, and GAT also attends by them.
 """
 
 from abc import ABC, abstractmethod
@@ -40,9 +40,10 @@ from stoker.training.data.features import (
 from stoker.training.links.known import ranges
 from stoker.training.nodes.shape import EDGES, NODES, NodeShape
 
-_EDGE_COLUMNS = EDGE_NAMES[Role.FEATURES]
+_EDGE_COLUMNS, WEIGHTS = EDGE_NAMES[Role.FEATURES], EDGE_NAMES[Role.WEIGHT]
 _VALUES_AT_ONCE = 1 << 22
 _FANOUTS_KEPT = 8
+_USUAL_LOG_DEGREE = 2.5
 
 
 def edge_width(shape: NodeShape, encodings: Encodings) -> int:
@@ -51,7 +52,7 @@ def edge_width(shape: NodeShape, encodings: Encodings) -> int:
 
 def input_width(shape: NodeShape, encodings: Encodings) -> int:
     own = encodings.get(NODES, Encoding()).width(shape.num_features)
-    return (own or 1) + edge_width(shape, encodings)
+    return own + shape.with_degrees + edge_width(shape, encodings)
 
 
 def require_homogeneous(graph: Graph) -> None:
@@ -93,7 +94,7 @@ class View(ABC):
 
     @abstractmethod
     def sample(self, seeds: Tensor, fanout: tuple[int, ...]) -> Data:
-        """A batch of distinct seeds without attributes. The same call draws the same one."""
+        """A batch of distinct seeds, with any weights. The same call draws the same one."""
 
     @abstractmethod
     def name(self, nodes: Tensor, row: int) -> str:
@@ -110,18 +111,23 @@ class View(ABC):
         return batch
 
     @property
+    def _has_structure(self) -> bool:
+        return self.shape.with_degrees or self._edge_width > 0
+
+    @property
     def _attends_to_columns(self) -> bool:
         return self.model == "gat" and self._edge_width > 0
 
     def _inputs(self, nodes: Tensor, columns: Encoded | None) -> Encoded:
-        if columns is None:
-            x = self.degrees(nodes).float().log1p()[:, None]
-            columns = Encoded(x, torch.empty(len(nodes), 0, dtype=torch.int32))
-        if not self._edge_width:
-            return columns
-        runs = bounded(nodes, self.degrees(nodes), _VALUES_AT_ONCE // self._edge_width + 1)
-        means = torch.cat(list(map(self._edge_means, runs)))
-        return columns._replace(x=torch.cat([columns.x, means], dim=1))
+        x, codes = columns or (torch.empty(len(nodes), 0), _no_codes(nodes))
+        if not self._has_structure:
+            return Encoded(x, codes)
+        degrees = self.degrees(nodes)
+        parts = [x, degrees[:, None].float().log1p() - _USUAL_LOG_DEGREE][: 1 + self.shape.with_degrees]
+        if self._edge_width:
+            runs = bounded(nodes, degrees, _VALUES_AT_ONCE // self._edge_width + 1)
+            parts.append(torch.cat(list(map(self._edge_means, runs))))
+        return Encoded(torch.cat(parts, dim=1), codes)
 
     def _edge_means(self, nodes: Tensor) -> Tensor:
         degrees = self.degrees(nodes)
@@ -152,17 +158,21 @@ class StoredView(View):
             self._edge_reader = reader_of(self._edge_rows, encodings.get(EDGES, Encoding()))
             self._edge_table = table_of(self._edge_rows)
         self.edges = EdgeSet(graph.edges.offsets, graph.edges.neighbors)
+        if shape.weighted:
+            if (weights := graph.edges.column(Role.WEIGHT)) is None:
+                raise InputError("the model takes weighted edges; import the graph with --weight")
+            self.edges.attributes[WEIGHTS] = weights
         if model == "mlp":
             self.edges = EdgeSet(torch.zeros_like(self.edges.offsets), self.edges.neighbors[:0])
         self._types = next(iter(graph.node_sets)), next(iter(graph.edge_sets))
         self.bare = self._graph(NodeSet(graph.num_nodes), self.edges)
-        """Without attributes."""
+        """With no attribute but any weights."""
         self._sampler = lru_cache(_FANOUTS_KEPT)(partial(_sampler, self.bare))
 
     def whole(self) -> Graph:
         """For a loader. Unless the features are plain, they are a copy."""
         nodes, edges = self.nodes, self.edges
-        if self._node_table and self._node_reader.encoding.changes_nothing and not self._edge_width:
+        if self._node_reader.encoding.changes_nothing and not self._has_structure:
             return self._graph(with_only(nodes, features_of(nodes)), edges)
         pieces = (self._inputs(*piece) for piece in self._all_columns())
         nodes = with_inputs(nodes, pieces, input_width(self.shape, self.encodings))
@@ -182,7 +192,7 @@ class StoredView(View):
         assert self._node_table
         rows = self._node_table.gather(nodes)
         if self._node_reader.encoding.changes_nothing:
-            return Encoded(rows.float(), torch.empty(len(nodes), 0, dtype=torch.int32))
+            return Encoded(rows.float(), _no_codes(nodes))
         return self._node_reader(rows, partial(self.name, nodes))
 
     def edge_columns(self, edges: Tensor) -> Tensor:
@@ -206,6 +216,10 @@ class StoredView(View):
     def _graph(self, nodes: NodeSet, edges: EdgeSet) -> Graph:
         node_type, edge_type = self._types
         return Graph({node_type: nodes}, {edge_type: edges})
+
+
+def _no_codes(nodes: Tensor) -> Tensor:
+    return torch.empty(len(nodes), 0, dtype=torch.int32)
 
 
 def _sampler(graph: Graph, fanout: tuple[int, ...]) -> Sampler:

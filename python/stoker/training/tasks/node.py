@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from stoker.graph import Graph, NodeSet
+from stoker.graph import EdgeSet, Graph, NodeSet
 from stoker.loader import NeighborLoader
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
@@ -97,9 +97,13 @@ class NodePrediction(Task):
 
         heard = settings.model != "mlp" and (not fitted or fitted.shape.num_edge_features)
         edge_width = width_of(rows_of_edges(graph.edges)) if heard else 0
+        weighted = fitted.shape.weighted if fitted else _can_weigh(graph.edges, settings)
         sizes = graph.num_nodes, graph.num_edges, width, labels.count
-        self.shape = NodeShape(*sizes, labels.names, edge_width, labels.target)
-        self.encodings = fitted.encodings if fitted else self._fit_encodings(graph)
+        self.encodings = fitted.encodings if fitted else self._fit_encodings(graph, edge_width)
+        # A mean hides the degree. It is left out only where PyG's own model could take the weights.
+        stock = width and not edge_width and not self.encodings.get(NODES, Encoding()).adds_columns
+        degrees = fitted.shape.with_degrees if fitted else not stock and settings.model != "mlp"
+        self.shape = NodeShape(*sizes, labels.names, edge_width, weighted, degrees, labels.target)
         self.graph = StoredView(graph, self.shape, self.encodings, settings.model).whole()
         self.capturable = width > 0  # The gradient of nodes' vectors has a row for each in a batch.
 
@@ -122,7 +126,7 @@ class NodePrediction(Task):
         learns_inputs = (
             self.encodings.get(NODES, Encoding()).embedded or not self.shape.num_features
         )
-        aggr = None if learns_inputs else FIXED_AGGREGATORS.get(settings.model)
+        aggr = None if learns_inputs or self.shape.weighted else FIXED_AGGREGATORS.get(settings.model)
         if settings.fanout[-1] == -1 and aggr:
             graph, last_hop = with_last_hop(self.graph, aggr, settings, device, progress)
         else:
@@ -156,12 +160,12 @@ class NodePrediction(Task):
     def floor(self) -> dict[str, float] | None:
         return self.labels.floor(self.values[self.splits["val"]])
 
-    def _fit_encodings(self, graph: Graph) -> Encodings:
+    def _fit_encodings(self, graph: Graph, edge_width: int) -> Encodings:
         """That of the edges comes from those into the training nodes."""
         found, training = {}, self.splits["train"]
-        if self.shape.num_features and (each := fit_encoding(graph.nodes, training)) != Encoding():
+        if width_of(graph.nodes) and (each := fit_encoding(graph.nodes, training)) != Encoding():
             found[NODES] = each
-        if self.shape.num_edge_features:
+        if edge_width:
             starts, ends = graph.edges.offsets[training], graph.edges.offsets[training + 1]
             step = 1 + int((ends - starts).sum()) // _MOST_EDGES_FITTED
             edges = ranges(starts[::step], (ends - starts)[::step])[1]
@@ -170,13 +174,21 @@ class NodePrediction(Task):
         return found
 
 
+def _can_weigh(edges: EdgeSet, settings: Settings) -> bool:
+    """Of the models only GCN takes weights, and it takes the roots of their sums."""
+    weights = edges.column(Role.WEIGHT) if settings.model == "gcn" else None
+    if not isinstance(weights, Tensor) or not 0 < weights.numel() == len(weights):
+        return False
+    return bool(weights.min() >= 0 and weights.max().isfinite())
+
+
 def _labels_of(nodes: NodeSet, kind: str | None) -> tuple[Labels, Tensor]:
     """A kind that the store records holds, unless `--label-kind` names another."""
     y, name = nodes.column(Role.LABEL), nodes.name_of(Role.LABEL)
     if not isinstance(y, Tensor) or not y.numel():
         raise InputError("the graph has no labels (y); import it again with some, or set data.y")
     recorded = nodes.kind_of(Role.LABEL) if name in nodes.described() else None
-    if kind == "number" and y.numel() == len(y) and (nodes.class_names or recorded == "class"):
+    if kind == "number" and nodes.class_names:
         raise InputError(
             "--label-kind is number, but the graph keeps only the codes of its classes; import it "
             "again with --label-kind number"
