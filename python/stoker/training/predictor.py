@@ -61,7 +61,8 @@ class Predictor:
             nodes: Nodes that the graph lacks, for this call only: a dict from each new id to its
                 columns, as a dict by name or a vector; or a DataFrame with the ids as its index.
             edges: Further edges, for this call only, each (source, target) or (source, target,
-                columns), and then its weight if the model takes weights. If the graph is undirected, so are they.
+                columns), and then its weight if the model takes weights. If the graph is
+                undirected, so are they.
         """
         return self._answer(Query(ids, fanout, at, nodes, edges))
 

@@ -107,7 +107,9 @@ def train(
             with ExitStack() as its_own:
                 opening = partial(_open, run.folder / f"seed-{seed}", given, resume, its_own)
                 opened = from_first_rank("opening the run", opening)
-                reports.append(one(replace(settings, seed=seed, runs=1), opened))
+                alone = replace(settings, seed=seed, runs=1)
+                alone = opened.record.settings.resumed_with(vars(alone)) if opened.record else alone
+                reports.append(one(alone, opened))
         if settings.runs > 1:
             report = over_seeds(reports)
             from_first_rank("summing up", lambda: run.publish(report))

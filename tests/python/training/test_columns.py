@@ -168,7 +168,7 @@ def test_each_kind_of_column_is_encoded_by_the_training_rows_alone(data):
         *(city == 2, city == 0, city == 1, shop == 40),
     ]
     inputs = encoding.encoded(graph, found).nodes.attributes
-    np.testing.assert_allclose(np.delete(inputs["x"], 4, 1), np.transpose(expected), atol=1e-4)
+    np.testing.assert_allclose(np.delete(inputs["x"].numpy(), 4, 1), np.transpose(expected), atol=1e-4)
     ranks = norm.ppf((rankdata(spent[:200]) - 0.5) / 200)
     assert np.abs(inputs["x"][:200, 4].numpy() - ranks).mean() < 0.03
     assert inputs["category_codes"].flatten().tolist() == ((shop + 1) % 41).tolist()

@@ -72,6 +72,18 @@ def test_ranks_reach_the_weights_of_one_in_every_layout(store, data, tmp_path, s
             assert exchanged == (name in ("distributed", "cached"))
 
 
+def test_ranks_pool_the_metrics_of_any_label_with_or_without_features(store, data):
+    data.y = data.x[:, 0] + data.x[:, 1]
+    numbers = [store(data, "numbers"), *EXACT, "--runs", 2]
+    data.y, data.x, data.num_nodes = data.x[:, :3] > 1, None, 400
+    commands = numbers, [store(data, "bare"), *EXACT, "--class-weights", "balanced"]
+    together, _ = on_ranks(2, stoker_train, *([*each, "--batch-size", 33] for each in commands))
+    alone = stoker_train(0, 1, *([*each, "--batch-size", 66] for each in commands))
+    for (_, result, _), (_, expected, _) in zip(together, alone, strict=True):
+        for key in ("test_metrics", "val_metrics", "baseline"):
+            assert result[key] == pytest.approx(expected[key], abs=2e-3)
+
+
 def test_two_ranks_on_cora(cora):
     ((_, result, _),), _ = on_ranks(2, stoker_train, ["cora", "--root", cora, "--device", "cpu"])
     assert result["test_accuracy"] >= 0.78

@@ -67,5 +67,3 @@ def split_edges(edges: Iterable[Any], weighted: bool) -> tuple[list[Any], list[A
         columns.append(parts[2] if len(parts) == 3 else None)
         weights.append(float(weight))
     return ends, columns, torch.tensor(weights, dtype=torch.float32)
-
-

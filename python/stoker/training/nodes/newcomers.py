@@ -1,9 +1,8 @@
 """A stored graph with some more nodes and edges, which live only as long as one question."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import accumulate
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from stoker.graph.ids import listed
-from stoker.importing.columns.given import rows_of
 from stoker.runtime.errors import InputError
 from stoker.sampling.degrees import Degrees
 from stoker.sampling.layout import Layout
-from stoker.store.columns import Kind
-from stoker.training.data.encoding import Encoded, Encoding, Reader
+from stoker.training.data.encoding import Encoded, Encoding
 from stoker.training.links.known import ranges
 from stoker.training.nodes.given import GivenRows, split_edges
 from stoker.training.nodes.shape import EDGES, NODES

@@ -34,11 +34,10 @@ class NodeShape:
 
     def __str__(self) -> str:
         features = f"{self.num_features:,} features" if self.num_features else "no features"
-        edges = f" with {self.num_edge_features:,} columns" if self.num_edge_features else ""
-        return (
-            f"{self.num_nodes:,} nodes, {self.num_edges:,} {'weighted ' * self.weighted}edges{edges}, "
-            f"{features} and {self.labels()}"
-        )
+        edges = "weighted edges" if self.weighted else "edges"
+        edges += f" with {self.num_edge_features:,} columns" if self.num_edge_features else ""
+        sizes = f"{self.num_nodes:,} nodes, {self.num_edges:,} {edges}"
+        return f"{sizes}, {features} and {self.labels()}"
 
     def labels(self) -> Labels:
         return labels_of(self.num_classes, self.class_names, self.target)

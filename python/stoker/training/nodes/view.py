@@ -123,7 +123,9 @@ class View(ABC):
         if not self._has_structure:
             return Encoded(x, codes)
         degrees = self.degrees(nodes)
-        parts = [x, degrees[:, None].float().log1p() - _USUAL_LOG_DEGREE][: 1 + self.shape.with_degrees]
+        parts = [x, degrees[:, None].float().log1p() - _USUAL_LOG_DEGREE][
+            : 1 + self.shape.with_degrees
+        ]
         if self._edge_width:
             runs = bounded(nodes, degrees, _VALUES_AT_ONCE // self._edge_width + 1)
             parts.append(torch.cat(list(map(self._edge_means, runs))))

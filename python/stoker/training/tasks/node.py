@@ -126,7 +126,9 @@ class NodePrediction(Task):
         learns_inputs = (
             self.encodings.get(NODES, Encoding()).embedded or not self.shape.num_features
         )
-        aggr = None if learns_inputs or self.shape.weighted else FIXED_AGGREGATORS.get(settings.model)
+        aggr = (
+            None if learns_inputs or self.shape.weighted else FIXED_AGGREGATORS.get(settings.model)
+        )
         if settings.fanout[-1] == -1 and aggr:
             graph, last_hop = with_last_hop(self.graph, aggr, settings, device, progress)
         else:
