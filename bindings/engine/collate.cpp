@@ -226,8 +226,14 @@ struct Collation {
       throw InputError(
           concat("a graph's num_nodes is ", std::ranges::min(counts), ", but cannot be negative"));
     }
+    int64_t total = 0;
+    for (const int64_t count : counts) {
+      if (count > INT64_MAX / 8 - total)
+        throw InputError("the graphs' num_nodes add up to more than memory can hold");
+      total += count;
+    }
     assignments.push_back({{counts.begin(), counts.end()}});
-    return std::accumulate(counts.begin(), counts.end(), int64_t{0});
+    return total;
   }
 
   void aim(const std::vector<uintptr_t>& outputs, uintptr_t ledger, nb::object owner) {

@@ -107,7 +107,10 @@ std::optional<Piece> Exported::piece(std::optional<size_t> dim) const {
 }
 
 bool Exported::may_be_negated() const {
-  return holds(nb::dlpack::dtype_code::Float) && dims() > 0 && tensor_.strides[dims() - 1] > 1;
+  if (!holds(nb::dlpack::dtype_code::Float) || dims() == 0) return false;
+  size_t last = dims() - 1;
+  while (last > 0 && shape()[last] == 1 && tensor_.strides[last] == 1) --last;
+  return tensor_.strides[last] > 1;
 }
 
 }  // namespace stoker::bindings

@@ -85,19 +85,22 @@ void stoker::bindings::bind_loader(nb::module_& m) {
           "__init__",
           [](EdgeSet* self, int source, int destination, const CscView& csc,
              std::vector<int64_t> fanouts, const OptionalArray& weights,
-             const std::optional<Array<const int32_t>>& repeats, const OptionalArray& times) {
+             const std::optional<Array<const int32_t>>& repeats, const OptionalArray& times,
+             int64_t num_edge_ids) {
             new (self) EdgeSet{source,
                                destination,
                                csc,
                                std::move(fanouts),
                                reinterpret_cast<const uint64_t*>(span_of(weights).data()),
                                reinterpret_cast<const uint32_t*>(span_of(repeats).data()),
-                               span_of(times).data()};
+                               span_of(times).data(),
+                               nullptr,
+                               num_edge_ids};
           },
           "source"_a, "destination"_a, "csc"_a, "fanouts"_a,
           "cumulative_weights"_a.noconvert().none(), "repeats"_a.noconvert().none(),
-          "times"_a.noconvert().none(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 6>(),
-          nb::keep_alive<1, 7>(), nb::keep_alive<1, 8>());
+          "times"_a.noconvert().none(), "num_edge_ids"_a, nb::keep_alive<1, 4>(),
+          nb::keep_alive<1, 6>(), nb::keep_alive<1, 7>(), nb::keep_alive<1, 8>());
   nb::class_<TimeRules>(m, "TimeRules")
       .def(nb::init<bool, bool, std::optional<int64_t>>(), "strict"_a, "last"_a, "window"_a.none());
   nb::class_<SamplingPlan>(m, "SamplingPlan")

@@ -48,6 +48,8 @@ struct EdgeSet {
   const int64_t* times = nullptr;
   // For the CPU: stands in for those three and the arrays of `csc`, which then gives only sizes.
   const NeighborSource* neighbors = nullptr;
+  // An edge id that is not below this is damage.
+  int64_t num_edge_ids = INT64_MAX;
 };
 
 // Which edges a seed's subgraph may take, at every hop: those that are no later than the seed.

@@ -77,6 +77,7 @@ Expansion expansion_of(const SamplingPlan& plan, const Request& request, int rou
                set.repeats},
       .random = Random(request.key).fork(round).fork(edge_set),
       .keys = keys_of(plan),
+      .num_edge_ids = set.num_edge_ids,
       .inducing = inducing};
   if (plan.time) {
     expansion.horizon = {set.times, request.times.data(), plan.time->strict,

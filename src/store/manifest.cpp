@@ -219,21 +219,20 @@ class Parser {
       require_vector(times, times.type == kInt64, "int64");
       return found->text();
     };
-    const auto vector = [&](const char* key, bool may_be_narrow) -> std::optional<Array> {
+    const auto ids = [&](const char* key) -> std::optional<Array> {
       const auto found = entry.find_value(key);
       if (!found) return {};
       Array array = array_of(*found);
-      const bool narrow = may_be_narrow && array.type == ScalarType::of<int32_t>();
-      require_vector(array, narrow || array.type == kInt64,
-                     may_be_narrow ? "int32 or int64" : "int64", edges.neighbors.shape[0]);
+      require_vector(array, array.type == kInt64 || array.type == ScalarType::of<int32_t>(),
+                     "int32 or int64", edges.neighbors.shape[0]);
       return array;
     };
+    const Array times = array_of(entry["times"]);
+    require_vector(times, times.type == kInt64, "int64", edges.neighbors.shape[0]);
     Timeline timeline{name("of_edges", edges.attributes),
-                      name("of_sources", manifest_.node_sets[edges.source].attributes),
-                      vector("times", false), vector("neighbors", true), vector("edge_ids", true)};
-    const bool moved = timeline.neighbors.has_value();
-    require(moved == timeline.edge_ids.has_value() &&
-                (timeline.times || (timeline.of_edges && !timeline.of_sources && !moved)),
+                      name("of_sources", manifest_.node_sets[edges.source].attributes), times,
+                      ids("neighbors"), ids("edge_ids")};
+    require(timeline.neighbors.has_value() == timeline.edge_ids.has_value(),
             "a timeline lacks one of its arrays");
     return timeline;
   }

@@ -68,12 +68,12 @@ struct Nodes {
   std::vector<std::string> class_names;
 };
 
-// An edge set in the order of the times that the attributes of these names give it. An array is
-// absent where the edge set's own is the same.
+// An edge set in the order of the times that the attributes of these names give it. The last two
+// are absent if no edge has moved.
 struct Timeline {
   std::optional<std::string> of_edges;
   std::optional<std::string> of_sources;
-  std::optional<Array> times;
+  Array times;
   std::optional<Array> neighbors;
   std::optional<Array> edge_ids;
 };

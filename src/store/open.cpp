@@ -41,10 +41,7 @@ class Mapper {
                        csc,
                        csc};
     if (const auto& line = stored.timeline) {
-      edges.times =
-          map<int64_t>(line->times ? *line->times
-                                   : stored.attributes.at(line->of_edges.value_or("")).array)
-              .data();
+      edges.times = map<int64_t>(line->times).data();
       if (line->neighbors) edges.by_time.neighbors = ids_of(*line->neighbors);
       if (line->edge_ids) edges.by_time.edge_ids = ids_of(*line->edge_ids);
     }

@@ -3,8 +3,10 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import torch
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.storage import EdgeStorage, NodeStorage
 
@@ -70,16 +72,20 @@ class Source:
         for number, links in enumerate(self.edge_stores(data)):
             yield Stop(links, None, number, split_attributes(links, num_edges=edges[number]))
 
-    def require_sets_of(self, data: PygData) -> None:
-        """For attributes that come from another object than the edges did."""
-        typed = isinstance(data, HeteroData)
-        counts = count_node_types(data) if typed else {NODE_TYPE: count_nodes(data._store)}
-        if typed != self.heterogeneous or (
-            counts != self.num_nodes if typed else counts[NODE_TYPE] not in self.num_nodes.values()
-        ):
-            raise InputError(
-                f"the sampler's graph has the nodes {self.num_nodes}, but data has {counts}"
+    def is_like(self, other: "Source") -> bool:
+        """Whether it has the same nodes, and the same edges in the same order."""
+
+        def same(ours: Csc, theirs: Csc) -> bool:
+            pairs = zip_longest(ours.arrays, theirs.arrays)
+            return all(
+                a is b or (a is not None and b is not None and torch.equal(a, b)) for a, b in pairs
             )
+
+        return (
+            (self.heterogeneous, self.num_nodes) == (other.heterogeneous, other.num_nodes)
+            and self.topology.keys() == other.topology.keys()
+            and all(same(csc, other.topology[name]) for name, csc in self.topology.items())
+        )
 
     def node_set_of(self, node_type: str | None) -> int:
         return number_of(node_type, self.node_types)

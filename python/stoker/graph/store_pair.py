@@ -23,7 +23,7 @@ class StorePair:
         if len(pair) != 2 or not all(map(isinstance, pair, kinds)):
             given = ", ".join(type(part).__name__ for part in pair)
             raise InputError(f"data is ({given}), but a pair must be (FeatureStore, GraphStore)")
-        self._features, graph = pair
+        self._features, graph = self._stores = pair
         self._remotes: dict[tuple[Any, str], Remote] = {}
         rows, columns, _ = graph.coo() if graph.get_all_edge_attrs() else ({}, {}, {})
         self._typed = isinstance(rows, dict)
@@ -33,6 +33,9 @@ class StorePair:
             name: torch.stack([as_tensor(rows[name]), as_tensor(columns[name])]) for name in rows
         }
         self._num_nodes = self._count_nodes(graph.get_all_edge_attrs())
+
+    def is_of(self, pair: Any) -> bool:
+        return list(map(id, pair)) == list(map(id, self._stores))
 
     def read(self) -> PygData:
         data: Any = pyg.HeteroData() if self._typed else pyg.Data()

@@ -112,7 +112,7 @@ def _timeline(mapped: _Mapped, edges: Edges, contents: Manifest, digest: str) ->
         mapped[id(edges.offsets)],
         mapped[id(line.neighbors or edges.neighbors)],
         mapped.get(id(line.edge_ids)),
-        times=mapped[id(line.times or of_edges)],
+        times=mapped[id(line.times)],
     )
     numbers = list(mapped)
     made_from = edges.offsets, edges.neighbors, of_edges, of_sources

@@ -5,7 +5,7 @@ import operator
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader
 from torch_geometric.sampler import BaseSampler
 
 from stoker._native.engine import loader as native
-from stoker.graph import Graph
 from stoker.graph.source import PygData, as_class
 from stoker.graph.store_pair import StorePair
 from stoker.loader.dealing import Dealer, read_shares
@@ -100,13 +99,21 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         for name in ("labor", "last_hop", "time_window", "strict_time"):
             if asked[name] is not None and asked[name] is not False:
                 raise InputError(f"a neighbor_sampler decides what is sampled; leave out {name}")
+        if isinstance(sampler, NeighborSampler):
+            # PyG drops these without a word, and a batch would then hold the future.
+            own = sampler._options()
+            given = Options([], time_attr=asked["time_attr"], weight_attr=asked["weight_attr"])
+            for name in ("time_attr", "weight_attr"):
+                if getattr(given, name) not in (None, getattr(own, name)):
+                    raise InputError(
+                        f"{name} is {asked[name]!r}, but the neighbor_sampler was made without it"
+                    )
         if type(sampler) is NeighborSampler and sampler.sample_direction == "forward":
             self._followed, self._graph = sampler, sampler._follow(None, resources)
-            data = data.attributes_to_pyg() if isinstance(data, Graph) else data
-            self._graph.source.require_sets_of(data)
+            data = sampler._attributes_in(data)
         else:
             self._foreign = sampler
-            self._graph, data = PlacedGraph.read(data, Options([]), resources)
+            self._graph, data = PlacedGraph.read(data, Options([], foreign=True), resources)
         return data, sampler
 
     def _use(self, data: Any, seed: int | None, gather: bool, options: dict[str, Any]) -> None:
@@ -219,8 +226,12 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
             self._seeds, self._graph = self._seeds_for(graph), graph
 
     def _attributes(self) -> PygData:
-        data: PygData = self._pair.read() if self._pair else self.data
-        return as_class(data, self.custom_cls) if self.custom_cls else data
+        data = self.data
+        if isinstance(data, tuple | list):
+            if self._pair is None or not self._pair.is_of(data):
+                self._pair = StorePair(*data)
+            data = self._pair.read()
+        return as_class(data, self.custom_cls) if self.custom_cls else cast(PygData, data)
 
     def _request(self, positions: Tensor, key: int) -> Request:
         given = self.input_data[positions]

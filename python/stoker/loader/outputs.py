@@ -76,16 +76,28 @@ def sample_of(
     for number, (name, row, col, edge, order) in enumerate(zip(edges, *parts, strict=True)):
         ends = ("row", row, node_ids[name[0]]), ("col", col, node_ids[name[2]])
         index = [ids(found, key, len(among), "the sample", "nodes") for key, found, among in ends]
+        _require_length(index[1], "col", len(index[0]))
         sample.edge_index.append(torch.stack(index))
         found = ids(edge, "edge", source.topology[name].num_edges, "the graph", "edges")
         sample.edge_ids.append(found if order is None else order[found.to(order.device)].to(found))
         if edge is None and row is not None:
             sample.unnumbered.add(number)
+        else:
+            _require_length(found, "edge", len(index[0]))
     if output.batch is not None:
         groups = zip(listed(output.batch, nodes), sample.node_ids, strict=True)
         sample.groups = [of[:0] if each is None else each.to(of.device) for each, of in groups]
+        for each, of in zip(sample.groups, sample.node_ids, strict=True):
+            _require_length(each, "batch", len(of))
     if output.num_sampled_nodes is not None and output.num_sampled_edges is not None:
         sample.sizes = Sizes(
             listed(output.num_sampled_nodes, nodes), listed(output.num_sampled_edges, edges)
         )
     return sample
+
+
+def _require_length(values: Tensor, name: str, length: int) -> None:
+    if values.shape != (length,):
+        raise InputError(
+            f"a sampler's {name} has shape {list(values.shape)}, but must have {length} entries"
+        )

@@ -31,7 +31,7 @@ from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.options import Options, Resources
 from stoker.sampling.rules import rules_for
 
-_OPTIONS = [field.name for field in fields(Options)]
+_OPTIONS = [field.name for field in fields(Options) if field.name != "foreign"]
 _ON_THE_CPU = Resources()
 
 
@@ -109,6 +109,15 @@ class NeighborSampler(BaseSampler, Portable):
         return "backward" if self._backward else "forward"
 
     @property
+    def directed(self) -> bool:
+        return self._options().subgraph_type != SubgraphType.induced
+
+    @directed.setter
+    def directed(self, directed: bool) -> None:
+        if directed != self.directed:
+            self.subgraph_type = SubgraphType.directional if directed else SubgraphType.induced
+
+    @property
     def is_hetero(self) -> bool:
         return self._source.heterogeneous
 
@@ -116,25 +125,25 @@ class NeighborSampler(BaseSampler, Portable):
     def is_temporal(self) -> bool:
         return self._options().timed
 
-    def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> Output:
+    def sample_from_nodes(self, inputs: NodeSamplerInput) -> Output:  # type: ignore[override]
         graph, bare = self._current()
-        seeds = NodeSeeds(graph, index.input_type)
-        seeds.check_times(index.time is not None)
-        given = copy.copy(index)
-        given.node = self._ids(index.node, "node", index.input_type)
+        seeds = NodeSeeds(graph, inputs.input_type)
+        seeds.check_times(inputs.time is not None)
+        given = copy.copy(inputs)
+        given.node = self._ids(inputs.node, "node", inputs.input_type)
         return self._sample(graph, bare, seeds, given, len(given.node))
 
     def sample_from_edges(
-        self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
+        self, inputs: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
     ) -> Output:
         (graph, bare), links = self._current(), self._links
-        edge_type = index.input_type or graph.source.edge_types[0]
+        edge_type = inputs.input_type or graph.source.edge_types[0]
         if links is None or not links.are_for(graph, edge_type, neg_sampling):
             links = self._links = LinkSeeds(graph, edge_type, neg_sampling, [])
-        links.check_times(index.time is not None)
-        given = copy.copy(index)
-        given.row = self._ids(index.row, "row", edge_type[0])
-        given.col = self._ids(index.col, "col", edge_type[2])
+        links.check_times(inputs.time is not None)
+        given = copy.copy(inputs)
+        given.row = self._ids(inputs.row, "row", edge_type[0])
+        given.col = self._ids(inputs.col, "col", edge_type[2])
         return self._sample(graph, bare, links, given, len(given.row))
 
     def _follow(self, graph: PlacedGraph | None, resources: Resources) -> PlacedGraph:
@@ -146,6 +155,17 @@ class NeighborSampler(BaseSampler, Portable):
         if not self._edges.suit(options):
             self._edges = DrawnEdges.of(self._source, self._data, options, resources.cores)
         return PlacedGraph(self._source, self._edges, rules, resources)
+
+    def _attributes_in(self, graph: PygData | Graph) -> PygData:
+        """For a loader that has been given this sampler, and must have been given its graph."""
+        if graph is not self._data:
+            source = graph.source() if isinstance(graph, Graph) else read_source(graph)
+            if not source.is_like(self._source):
+                raise InputError(
+                    "the neighbor_sampler was made from other nodes or edges than data has; make "
+                    "one from data"
+                )
+        return graph.attributes_to_pyg() if isinstance(graph, Graph) else graph
 
     def _sample(
         self, graph: PlacedGraph, bare: PygData, seeds: Seeds, given: Any, count: int

@@ -86,7 +86,8 @@ class PlacedGraph(Portable):
                 self._placer = Placer(self.source, topology, self.rules, resources, gpu, ranks)
                 self._backends = Backends(self.rules, resources, gpu)
                 # Degrees count the edges of all times, which would tell a batch of its future.
-                without = self.source.heterogeneous or self.rules.options.timed
+                options = self.rules.options
+                without = self.source.heterogeneous or options.timed or options.foreign
                 self._degrees = None if without else Degrees(topology[0])
                 self._ranks = ranks
             return ranks

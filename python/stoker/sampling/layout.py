@@ -108,7 +108,8 @@ def _origin(batch: Data) -> tuple[Degrees, Tensor, torch.device]:
     if layout.degrees is None or layout.node_ids is None:
         raise InputError(
             "whole-graph degrees need a homogeneous batch from stoker.NeighborLoader, without "
-            "time_attr; call the model with (x, edge_index) to use the sample's own"
+            "time_attr or a sampler of your own; "
+            "call the model with (x, edge_index) to use the sample's own"
         )
     return layout.degrees, layout.node_ids, batch.get("edge_index", layout.node_ids).device
 

@@ -36,6 +36,8 @@ class Options:
     last_hop: LastHop | None = None
     time_window: int | None = None
     strict_time: bool = False
+    foreign: bool = False
+    """Whether a user's sampler draws instead, by rules that may have time in them."""
 
     def __post_init__(self, directed: bool) -> None:
         self._check_time()

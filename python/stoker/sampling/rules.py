@@ -21,6 +21,7 @@ class Rules:
 
     options: Options
     num_nodes: list[int]
+    num_edges: list[int]
     ends: list[tuple[int, int]]
     fanouts: list[list[int]]
     reverses: dict[int, int] = field(default_factory=dict)
@@ -44,9 +45,11 @@ class Rules:
         options = self.options
         edge_sets = tuple(
             native.EdgeSet(
-                *ends, csc.view(), fanouts, csc.cumulative_weights, csc.repeats, csc.times
+                *ends, csc.view(), fanouts, csc.cumulative_weights, csc.repeats, csc.times, count
             )
-            for ends, csc, fanouts in zip(self.ends, topology, self.fanouts, strict=True)
+            for ends, csc, fanouts, count in zip(
+                self.ends, topology, self.fanouts, self.num_edges, strict=True
+            )
         )
         last = options.temporal_strategy == "last"
         time = native.TimeRules(options.strict_time, last, options.time_window)
@@ -79,6 +82,7 @@ def rules_for(source: Source, options: Options) -> Rules:
     return Rules(
         options,
         list(source.num_nodes.values()),
+        [csc.num_edges for csc in source.topology.values()],
         [(number(name[0]), number(name[2])) for name in source.edge_types],
         lists,
         _reverses(source) if options.subgraph_type == SubgraphType.bidirectional else {},

@@ -12,7 +12,6 @@ from stoker.graph.timeline import as_times, in_time_order
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import derive
-from stoker.table.files import file_of
 
 
 @dataclass
@@ -77,5 +76,4 @@ def _find(source: Source, data: PygData, names: Sequence[str]) -> tuple[dict[int
 
 def _own_times(values: Any, name: str, count: int, unit: str) -> Tensor:
     """Times are part of the topology, so a later write to the user's array must not reach them."""
-    times = as_times(widened(values), name, count, unit)
-    return times if isinstance(values, Tensor) and file_of(values) else times.clone()
+    return as_times(widened(values), name, count, unit).clone()

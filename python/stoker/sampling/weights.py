@@ -11,7 +11,7 @@ from stoker.graph.source import PygData, Source
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import derive
-from stoker.runtime.tensors import as_tensor
+from stoker.runtime.tensors import as_tensor, check_ids
 
 
 def weighted_topology(
@@ -41,6 +41,7 @@ def weigh(csc: Csc, values: Any, key: str, threads: int, unit: str = "edges") ->
             f"{key}[{at}] is {weights[at]:g}, but a weight must be finite and not negative"
         )
     if csc.edge_ids is not None:
+        check_ids(csc.edge_ids, "the graph is damaged: its edge id ", len(weights), "it", unit)
         weights = weights[csc.edge_ids]
     if not (kept := weights > 0).all():  # Edges of weight 0 go, so that no fanout can take them.
         csc, weights = csc.only(kept), weights[kept]

@@ -110,12 +110,12 @@ class Nodes(Columns):
 class Timeline:
     """An edge set in the order of the times that the attributes of these names give it.
 
-    An array is None where the edge set's own is the same.
+    The last two are None if no edge has moved.
     """
 
-    of_edges: str | None = None
-    of_sources: str | None = None
-    times: Array | None = None
+    of_edges: str | None
+    of_sources: str | None
+    times: Array
     neighbors: Array | None = None
     edge_ids: Array | None = None
 

@@ -40,8 +40,6 @@ def _write(
     offsets, neighbors = store.read(edges.offsets), store.read(edges.neighbors)
     threads, whole = core.usable_cores(), graph.CscView(sources.num_nodes, offsets, neighbors, None)
     ordered = graph.is_in_time_order(whole, of_edges, of_sources, threads)
-    if ordered and not theirs:
-        return Timeline(own)
     columns = {"times": "int64"}
     if not ordered:
         columns["neighbors"] = edges.neighbors.dtype

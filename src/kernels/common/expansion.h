@@ -37,6 +37,7 @@ struct Expansion {
   NodeKeys keys;
   Horizon horizon;
   Exclusions excluded;
+  int64_t num_edge_ids = INT64_MAX;
   bool inducing = false;  // Keeps only edges from nodes already in the sample.
 };
 

@@ -172,7 +172,7 @@ bool pick(const Policy policy, const Random random, const CscView csc, const Row
   return true;
 }
 
-void fetch(const CscView& csc, int64_t first, EdgeList& edges) {
+void fetch(const CscView& csc, int64_t num_edge_ids, int64_t first, EdgeList& edges) {
   const auto positions = edges.ids.from(first);
   if (positions.empty()) return;
   const auto source =
@@ -180,7 +180,9 @@ void fetch(const CscView& csc, int64_t first, EdgeList& edges) {
   if (!in_range(source, csc.num_sources)) {
     throw_damaged("an edge comes from node ", source, " of ", csc.num_sources);
   }
-  if (csc.edge_ids) look_up(csc.edge_ids, positions, positions.data());
+  if (!csc.edge_ids) return;
+  const auto id = static_cast<int64_t>(look_up(csc.edge_ids, positions, positions.data()));
+  if (!in_range(id, num_edge_ids)) throw_damaged("an edge has the id ", id);
 }
 
 }  // namespace
@@ -209,7 +211,7 @@ bool Expander::expand(const Expansion& expansion, const Neighbors& neighbors,
   } else if (!pick_from(rows)) {
     return false;
   }
-  fetch(neighbors.csc, first_edge, edges);
+  fetch(neighbors.csc, expansion.num_edge_ids, first_edge, edges);
   if (expansion.excluded.count > 0) {
     edges.filter(first_edge, [&](int64_t e) {
       const int64_t destination = expansion.keys.node_of(keys[edges.destinations[e]]);

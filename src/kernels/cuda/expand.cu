@@ -160,7 +160,9 @@ struct AppendEdges : Step {
     const int64_t at = scratch.positions[e];
     edges.sources[place] = local;
     edges.destinations[place] = scratch.owners[e];
-    edges.ids[place] = neighbors.csc.edge_ids ? neighbors.csc.edge_ids[at] : at;
+    const int64_t id = neighbors.csc.edge_ids ? neighbors.csc.edge_ids[at] : at;
+    if (!in_range(id, rules.num_edge_ids)) report_damage(after);
+    edges.ids[place] = id;
   }
 };
 

@@ -44,6 +44,7 @@ IN_THE_ENGINE = {
     "transposed": lambda i, n: ramp(3, n).t(),
     "some_columns": lambda i, n: ramp(n, 5)[:, 1:3],
     "expanded": lambda i, n: ramp(1, 3).expand(n, 3),
+    "negated column": lambda i, n: torch.randn(n + 2, dtype=torch.complex64).conj().imag[:, None],
     "negated": lambda i, n: torch.randn(n + 2, dtype=torch.complex64).conj().imag,
     "whole": lambda i, n: i,
     "fraction": lambda i, n: i if i % 2 else i / 3,

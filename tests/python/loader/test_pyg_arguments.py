@@ -140,8 +140,12 @@ def test_loaders_share_a_samplers_edges_and_take_its_arguments(monkeypatch):
     assert_same_batches(LinkNeighborLoader(data, [9], pairs, None, times, **options), expected[1])
     with pytest.raises(InputError, match="leave out labor"):
         NeighborLoader(data, [9], labor=True, **options)
-    with pytest.raises(InputError, match="the sampler's graph has"):
-        NeighborLoader(random_data(0, 9, 20), [9], **options)
+    with pytest.raises(InputError, match="time_attr is 'edge_time', but the neighbor_sampler"):
+        NeighborLoader(data, [9], time_attr="edge_time", **options)
+    assert_same_batches(NeighborLoader(data.clone(), [9], nodes, times, **options), expected[0])
+    for edges in torch.arange(100), torch.arange(200).flip(0):
+        with pytest.raises(InputError, match="other nodes or edges"):
+            NeighborLoader(data.edge_subgraph(edges), [9], **options)
 
 
 def test_a_loader_follows_changes_to_its_own_sampler():
@@ -249,6 +253,14 @@ def test_an_output_out_of_range_is_named(field, message):
         next(iter(NeighborLoader(random_data(0), [2], transform_sampler_output=spoil)))
 
 
+def test_an_output_with_too_many_edge_ids_is_named():
+    def cut(out):
+        return replace(out, row=out.row[:1], col=out.col[:1])
+
+    with pytest.raises(InputError, match=r"edge has shape \[2\], but must have 1"):
+        next(iter(NeighborLoader(random_data(0), [2], transform_sampler_output=cut)))
+
+
 def test_without_a_batch_size_each_item_of_the_sampler_is_a_batch():
     data = random_data(0)
     loader = NeighborLoader(data, [2], [7, 8, 9], batch_size=None)
@@ -312,6 +324,10 @@ def test_a_pair_of_stores_gives_the_batches_of_its_graph(typed, kind, layout):
     batch = next(iter(loader))
     items = batch["item"] if typed else batch
     assert torch.equal(items.x, x[items.n_id])
+    loader.data = as_stores(data, kind(), layout)
+    batch = next(iter(loader))
+    items = batch["item"] if typed else batch
+    assert torch.equal(items.x, -x[items.n_id])
 
 
 class Shop(HeteroData):

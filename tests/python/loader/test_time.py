@@ -4,6 +4,7 @@ import pickle
 from collections import Counter
 from itertools import combinations
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -197,17 +198,37 @@ def test_an_induced_subgraph_has_no_later_edge():
         )
 
 
-def test_times_are_fixed_with_the_topology():
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("name", ["time", "edge_time"])
+def test_times_are_fixed_with_the_topology(tmp_path, stored, name):
     data = star([1, 2, 3])
-    loader = NeighborLoader(data, [-1], [0], torch.tensor([2]), time_attr="edge_time")
-    data.edge_time.neg_()
+    data.time = torch.tensor([2, 1, 2, 3])
+    if stored:
+        Graph.from_pyg(data).save(tmp_path / "g", name)
+        data = stoker.open(tmp_path / "g")
+    times = torch.tensor([2]) if name == "edge_time" else None
+    loader = NeighborLoader(data, [-1], [0], times, time_attr=name)
+    loader.data[name].neg_()
     assert next(iter(loader)).e_id.tolist() == [0, 1]
 
 
 def test_a_timed_batch_is_not_told_the_whole_graphs_degrees():
-    batch = next(iter(NeighborLoader(timed_graph(0, typed=False), [2], time_attr="time")))
-    with pytest.raises(InputError, match="without time_attr"):
-        stoker.loader.whole_graph_degrees(batch)
+    class Own(stoker.NeighborSampler):
+        pass
+
+    data = timed_graph(0, typed=False)
+    for options in {"time_attr": "time"}, {"neighbor_sampler": Own(data, [2], time_attr="time")}:
+        batch = next(iter(NeighborLoader(data, [2], **options)))
+        with pytest.raises(InputError, match="without time_attr"):
+            stoker.loader.whole_graph_degrees(batch)
+
+
+@pytest.mark.parametrize("options", [{}, {"device": "cuda"}, {"weight_attr": "w"}])
+def test_a_damaged_order_is_reported(host_gpu, tmp_path, options):
+    Graph.from_pyg(star([3, 1, 2], torch.ones(3))).save(tmp_path / "g")
+    np.load(next(tmp_path.glob("g/*timeline_edge_ids.npy")), mmap_mode="r+")[:] = 2**31 - 1
+    with pytest.raises(InputError, match="the graph is damaged"):
+        draws(stoker.open(tmp_path / "g"), -1, 9, **options)
 
 
 @pytest.mark.parametrize("typed", [False, True])

@@ -25,6 +25,7 @@ class EdgeSet:
         cumulative_weights: Tensor | None,
         repeats: Tensor | None,
         times: Tensor | None,
+        num_edge_ids: int,
     ) -> None: ...
 
 class TimeRules:

@@ -28,7 +28,7 @@ def why_not_sample_on(gpu: Gpu) -> str:
     sources, destinations = torch.randint(_NODES, (2, 9 * _NODES), generator=random, device="cpu")
     csc = build_csc(sources, destinations, (_NODES, _NODES), threads=1)
     x, slot = torch.rand(_NODES, 12, generator=random, device="cpu"), Slot(False, 0, "x")
-    rules = Rules(Options(_FANOUTS), [_NODES], [(0, 0)], [_FANOUTS])
+    rules = Rules(Options(_FANOUTS), [_NODES], [csc.num_edges], [(0, 0)], [_FANOUTS])
     request = Request([sources[:48]], key=1)
 
     expected = next(CpuSamples(rules, [csc], {slot: Table.over(x)}, iter([request]), Workers()))
