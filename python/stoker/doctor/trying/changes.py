@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from multiprocessing import current_process
+from threading import current_thread, main_thread
 from typing import Any
 
 import torch
@@ -32,10 +33,14 @@ def pin_memory(patches: Patches, value: bool) -> None:
     _change_loaders(patches, lambda loader: setattr(loader, "pin_memory", value))
 
 
+def is_the_scripts_thread() -> bool:
+    """Not a loader's worker or pinning thread, which set their own number of threads."""
+    return current_thread() is main_thread() and not current_process().daemon
+
+
 def threads(patches: Patches, count: int) -> None:
     def setting(call: Function) -> Function:
-        """A loader's workers, which are daemons, keep the one thread that torch gives them."""
-        return lambda asked: call(asked if current_process().daemon else count)
+        return lambda asked: call(count if is_the_scripts_thread() else asked)
 
     patches.wrap(torch, "set_num_threads", setting)
 

@@ -78,6 +78,9 @@ def notes(contest: Contest) -> Iterator[str]:
 
 def conclusion(contest: Contest, command: Sequence[str]) -> Iterator[str]:
     """Commands are indented."""
+    if contest.baseline.failed and not contest.baseline.runs[0].failure:
+        yield "The script failed when it was run again as it is, so nothing can be compared."
+        return
     leads = [e for e in contest.entrants if contest.verdict(e) in ("unconfirmed", "runs")]
     if chosen := contest.choice():
         yield f"To keep the {contest.speedup(chosen):.2f}× of {chosen.fix.title}:"

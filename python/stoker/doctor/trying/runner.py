@@ -138,7 +138,8 @@ class Runner:
             child.poll() is None and not (folder / "enough").exists() and time.monotonic() < until
         ):
             self._check()
-            if not (has_begun := has_begun or any(folder.glob("*.record"))):
+            recording = (psutil.pid_exists(int(path.stem)) for path in folder.glob("*.record"))
+            if not (has_begun := has_begun or any(recording)):
                 _require_joined(child, folder)
             time.sleep(_POLL_SECONDS)
         return child.returncode

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from stoker.doctor.trying.changes import CHANGES, FUSIBLE
+from stoker.doctor.trying.changes import CHANGES, FUSIBLE, is_the_scripts_thread
 from stoker.doctor.trying.record import Order, Record
 from stoker.profiler.agent import Agent
 from stoker.profiler.patches import Function, Patches
@@ -113,7 +113,7 @@ class Stopwatch(Agent):
 
     def _noting_threads(self, call: Function) -> Function:
         def wrapper(count: int) -> Any:
-            self._record.habits.sets_threads = True
+            self._record.habits.sets_threads |= is_the_scripts_thread()
             return call(count)
 
         return wrapper

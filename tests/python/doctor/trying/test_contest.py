@@ -3,6 +3,7 @@
 import math
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -129,6 +130,15 @@ def test_without_the_time_to_confirm_nothing_is_recommended():
     assert contest.choice() is None and "Nothing is confirmed" in conclusion(contest)
 
 
+def test_a_script_that_runs_only_once_gets_no_advice():
+    failures = iter([None, "it ended with FileExistsError"])
+
+    def amend(fix, run):
+        run.failure = next(failures) if fix.id == "none" else None
+
+    assert "nothing can be compared" in conclusion(held({"workers=2": 2}, amend=amend))
+
+
 def test_a_script_that_lacks_pygs_sampler_is_tried_on_stokers():
     def amend(fix, run):
         if fix.accelerate is None:
@@ -185,6 +195,16 @@ def test_workers_can_be_taken_away(change):
     change("workers", 0)
     loader = DataLoader(range(3), None, num_workers=1, persistent_workers=True, timeout=5)
     assert list(loader) == [0, 1, 2] and loader.num_workers == 0
+
+
+def test_only_the_scripts_own_number_of_threads_is_changed(monkeypatch, change):
+    counts = []
+    monkeypatch.setattr(torch, "set_num_threads", counts.append)
+    change("threads", 3)
+    torch.set_num_threads(8)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(torch.set_num_threads, 1)
+    assert counts == [3, 1]
 
 
 def test_the_changes_for_a_gpu_reach_torch(change):
