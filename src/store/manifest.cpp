@@ -106,8 +106,11 @@ void check_fields(const Json& fields, const std::string& name, const Array& arra
     field["name"].text();
     field["kind"].text();
     if (const auto gaps = field.find("gaps")) gaps->flag();
-    if (const auto categories = field.find_value("categories")) {
-      for (const Json& category : categories->items()) category.text();
+    if (const auto format = field.find_value("time_format")) format->text();
+    for (const char* const key : {"categories", "missing"}) {
+      if (const auto texts = field.find_value(key)) {
+        for (const Json& text : texts->items()) text.text();
+      }
     }
     const int64_t width = field["width"].count();
     require(width <= left, "the fields of '", name, "' are wider than its rows");

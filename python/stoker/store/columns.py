@@ -69,6 +69,9 @@ class Field:
     categories: list[str] | None = None
     """What each value stands for."""
     gaps: bool = False
+    missing: list[str] | None = None
+    """What the user listed as gaps. With `time_format`, it lets new rows be read as these were."""
+    time_format: str | None = None
 
 
 def places(fields: Iterable[Field], kind: Kind) -> list[int]:

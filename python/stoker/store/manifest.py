@@ -24,7 +24,16 @@ MASKS = tuple(NODE_NAMES[role] for role in SPLITS)
 TIME = "time"  # the attribute of a node set or an edge set that has times
 MAX_NODES = 2**31 - 1  # in a node set that is imported or generated
 
-_LATER_KEYS = {"schema", "timeline", "origin", "fields", "categories", "gaps"}
+_LATER_KEYS = {
+    "schema",
+    "timeline",
+    "origin",
+    "fields",
+    "categories",
+    "gaps",
+    "missing",
+    "time_format",
+}
 
 # NumPy has no bfloat16, so its files hold the bits.
 DTYPES: dict[str, np.dtype[Any]] = {"bfloat16": np.dtype("uint16")} | {

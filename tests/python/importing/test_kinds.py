@@ -147,7 +147,7 @@ def test_columns_of_every_kind_and_new_rows_like_them(importer, route):
         ("zone", "category", ["10", "7"], True),
     ]
     for given in (COLUMNS, pd.DataFrame(COLUMNS), getattr(pd, f"read_{route}")("n")):
-        assert np.array_equal(rows_of(fields, given)[:3], ROWS[:3], equal_nan=True)
+        assert np.array_equal(rows_of(fields, given), ROWS, equal_nan=True)
     assert rows_of(fields[1:2], {"city": ["Oslo"]}).tolist() == [[-1]]
     for given, message in ({}, "'size' is needed"), ({"size": ["big"]}, "holds 'big'"):
         with pytest.raises(InputError, match=message):

@@ -23,6 +23,8 @@ def micros(moments):
     ("pattern", "zone"),
     [
         ("%Y-%m-%dT%H:%M:%SZ", "UTC"),
+        ("%Y-%m-%d %H:%M:%S", "UTC"),
+        ("%Y-%m-%d %H:%M:%S %z", "Asia/Kolkata"),
         ("%Y-%m-%d %H:%M:%S.%f%z", "Asia/Kolkata"),
         ("%Y/%-m/%-d %-H:%M:%S UTC", "UTC"),
         ("%d.%m.%Y %H:%M:%S,%f", "UTC"),
@@ -47,6 +49,12 @@ def test_numbers_tell_their_unit_and_keep_their_digits():
     assert parse_time(86_400_000, "t", "ms") == parse_time(19700102, "t") == 86_400 * 10**6
 
 
+def test_a_lone_year_is_not_taken_for_seconds():
+    with pytest.raises(InputError, match="write 2010-01-01"):
+        parse_time("2010", "--until")
+    assert parse_time("2010.0", "--until") == 2010 * 10**6
+
+
 def test_pythons_own_values_and_patterns():
     day = dt.datetime(2010, 3, 1, tzinfo=dt.UTC)
     values = day.date(), day.astimezone(ZoneInfo("Asia/Tokyo")), np.datetime64("2010-03-01", "ns")
@@ -65,6 +73,7 @@ def test_pythons_own_values_and_patterns():
         (["2024-01-01 10:00 CST"], "must be a time"),
         (["2023-02-29"], "must be a time"),
         (["13/02/24"], "must be a time"),
+        (["1.7093E+09"], "a spreadsheet has dropped"),
         (["infinity"], "must be a time"),
     ],
 )
@@ -108,3 +117,16 @@ def test_an_edge_without_a_time_stops_the_import_or_is_dropped(importer, end):
     file = importer.file("e.csv", f"source,target,at\n1,{end},5\n1,2,\n{end},1,3\n")
     assert "'' at line 3, column 'at'" in importer.error(file, "--time", "at")
     assert importer(file, "--time", "at", "--missing", "").time.tolist() == [3 * 10**6, 5 * 10**6]
+
+
+def test_a_loader_samples_the_past_of_an_imported_ring(importer):
+    import torch
+
+    import stoker
+
+    importer(importer.file("e.csv", "source,target,at\n0,1,5\n1,2,9\n2,0,7\n"), "--time", "at")
+    seeds = {"input_nodes": torch.arange(3), "input_time": torch.full((3,), 7 * 10**6)}
+    graph = stoker.open("g.stoker")  # It has as many nodes as edges.
+    (batch,) = stoker.NeighborLoader(graph, [-1], time_attr="time", batch_size=3, **seeds)
+    assert batch.n_id[batch.edge_index].T.tolist() == [[2, 0], [0, 1]]
+    assert batch.time.tolist() == [7 * 10**6, 5 * 10**6]

@@ -128,5 +128,9 @@ def write_features(
     if not (rows.names or writer.has_gaps):
         return writer.finish(chunks), None
     names = rows.names or map(str, range(rows.width))
-    fields = [Field(n, Kind.NUMBER, gaps=bool(g)) for n, g in zip(names, gapped, strict=True)]
+    missing = [*map(str, gaps or ())] or None
+    fields = [
+        Field(name, Kind.NUMBER, gaps=bool(own), missing=missing)
+        for name, own in zip(names, gapped, strict=True)
+    ]
     return writer.finish(chunks), Column.of_features(fields)

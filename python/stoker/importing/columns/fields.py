@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 from uuid import uuid4
@@ -80,11 +79,14 @@ class FieldReader:
 
     def fields(self) -> list[Field]:
         """Once all rows are checked."""
-        table, fields = self._table, list[Field]()
+        table, spelling, fields = self._table, self._spelling, list[Field]()
+        missing = list(spelling.missing or ()) or None
         for column, group in groupby(zip(self.sources, self.gaps, strict=True), lambda p: p[0]):
             gaps = [count for _, count in group]
-            field = Field(table.names[column] or str(column), self._kinds[column], len(gaps))
-            fields.append(replace(field, categories=self._categories.get(column), gaps=any(gaps)))
+            name, kind = table.names[column] or str(column), self._kinds[column]
+            form = spelling.time_format if kind is Kind.DATE else None
+            categories = self._categories.get(column)
+            fields.append(Field(name, kind, len(gaps), categories, any(gaps), missing, form))
         return fields
 
     def announce(self, among: Sequence[int] | None = None) -> None:

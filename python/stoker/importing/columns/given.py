@@ -39,8 +39,10 @@ def _values(field: Field, columns: Any) -> list[Any]:
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise InputError(f"column {quoted(field.name)} must be a list, with a value for each row")
     if hasattr(values, "to_pylist"):
-        return list(values.to_pylist())
-    return values.tolist() if hasattr(values, "numpy") else list(values)
+        values = values.to_pylist()
+    elif hasattr(values, "numpy"):  # a tensor
+        values = values.tolist()
+    return [None if field.missing and _text(v) in field.missing else v for v in values]
 
 
 def _text(value: Any) -> str:
@@ -60,6 +62,7 @@ def _numbers(field: Field, values: list[Any]) -> NDArray[np.float64]:
         if (np.abs(rows[index]) > np.finfo(np.float32).max).any():
             wanted = "a finite number" if field.width == 1 else f"{field.width:,} finite numbers"
             raise _bad(field, value, wanted)
+    rows[np.isin(rows, Spelling(tuple(field.missing or ())).numbers)] = np.nan
     return rows
 
 
@@ -87,7 +90,7 @@ def _categories(field: Field, values: list[Any]) -> NDArray[np.float64]:
 
 
 def _dates(field: Field, values: list[Any]) -> NDArray[np.float64]:
-    times = parse_times(values, f"a value of column {quoted(field.name)}")
+    times = parse_times(values, f"a value of column {quoted(field.name)}", field.time_format)
     return np.where(times == NO_TIME, np.nan, times / SECOND)
 
 

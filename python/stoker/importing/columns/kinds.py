@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from stoker.importing.columns.times import DATE, by_pattern
+from stoker.importing.columns.time_sql import DATE, by_pattern
 from stoker.importing.readers import Table
 from stoker.importing.readers.spelling import FALSE, NUMBER, TRUE, Spelling
 from stoker.importing.readers.survey import Test, survey

@@ -1,7 +1,7 @@
 """Reads times, as numbers or in the usual spellings of dates, into microseconds since 1970 UTC."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -9,43 +9,20 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.importing.columns.time_sql import NAMED_FORMATS, SECOND, doubt_small, time_of
 from stoker.importing.faults import first_line, quoted
 from stoker.importing.job import IN_UTC
 from stoker.importing.readers import Table
-from stoker.importing.readers.spelling import NUMBER, Spelling
+from stoker.importing.readers.spelling import Spelling
 from stoker.importing.readers.sql import literal
-from stoker.importing.readers.survey import Survey, Test, added, counting, survey
+from stoker.importing.readers.survey import Test, added, counting, survey
 from stoker.runtime.errors import InputError
 from stoker.store.columns import Kind
 from stoker.store.timeline import NO_TIME
 
-SECOND = 10**6
+__all__ = ["EXAMPLES", "SECOND", "TimeColumn", "check_time_format", "parse_time", "parse_times"]
+
 EXAMPLES = "such as 2024-03-01, 2024-03-01T14:30+01:00 or 1709299800"
-
-# Each unit's microseconds, and the size from which a number is in it: 1973, or in the unit
-# before it the year 5138.
-_UNITS = {"s": ("1000000", 0), "ms": ("1000", 1e11), "us": ("1", 1e14), "ns": ("0.001", 1e17)}
-_EXCEL, _DAYS_TO_1970 = "excel", 25_569
-# Numbers that all lie within one of these are no seconds. Each has the format that reads them.
-_LOOKALIKES = {"years": ("%Y", 1900, 2100), "a spreadsheet's days": (_EXCEL, 20_000, 60_000)}
-_NAMED_FORMATS = *_UNITS, _EXCEL
-_RECENT_SECONDS = "BETWEEN 8e8 AND 22e8"  # 1995 to 2039
-_FEWEST_SECONDS = 1e8  # Below 1973, numbers are more likely years or steps.
-_COMPACT = r"(19|20)\d{6}(\d{4}|\d{6})?"
-
-_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
-_DAY_AND_MONTH = r"(\d\d?)[-/.](\d\d?)[-/.]\d{4}"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
-_DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|"
-    r"\d\d?[-/ ][a-z]{3,9}[-/ ]\d{4}|[a-z]{3,9} \d\d?,? \d{4}"
-)
-# An abbreviation such as CST or IST names several zones, so it is not among these.
-_ZONE = r"(?:z|utc|gmt)?[+-]\d\d(?::?\d\d)?|z|utc|gmt|[a-z]+/[a-z_/-]+"
-_CLOCK = rf"(?:t|,? +|:)(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m\b)? ?({_ZONE})?"
-DATE = rf"(?i)^{_WEEKDAY}({_DAY})(?:{_CLOCK})?$"
-_PARTS = "['day', 'hour', 'rest', 'half', 'zone']"
-_DAYS = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
 
 
 class TimeColumn:
@@ -63,13 +40,17 @@ class TimeColumn:
         name = f"{table.path}, {table.title(column)}"
         self.gap = spelling.gap(text)
         count = partial(survey, table, [column], f"NOT {self.gap}")
-        doubt = partial(_doubt_small, name, text, count, steps=steps)
-        reading = _reading(name, text, spelling.time_format, count, doubt)
+        doubt = partial(doubt_small, name, text, count, steps=steps)
+        reading = time_of(name, text, spelling.time_format, count, doubt)
         self.sql = f"CASE WHEN NOT {self.gap} THEN {reading} END"
 
 
 def parse_time(value: object, flag: str, time_format: str | None = None) -> int:
     """One time that a user gave: text, a number, a `date`, a `datetime` or a `datetime64`."""
+    if time_format is None and re.fullmatch(r"(19|20)\d\d", str(value)):
+        raise InputError(
+            f"{flag} is {value}; write {value}-01-01 for a year, or {value}.0 for seconds"
+        )
     (time,) = parse_times([value], flag, time_format)
     if time == NO_TIME:
         raise InputError(f"{flag} is {quoted(value)}, but must be a time, {EXAMPLES}")
@@ -92,7 +73,7 @@ def parse_times(
         def count(tests: Sequence[Test]) -> list[Any]:
             return added([run(counting(tests))], len(tests))
 
-        (times,) = run(f"SELECT {_reading(name, 'c0', time_format, count)}")
+        (times,) = run(f"SELECT {time_of(name, 'c0', time_format, count)}")
     if len(bad := np.flatnonzero(np.ma.getmaskarray(times))):
         raise InputError(f"{name} is {quoted(distinct[bad[0]])}, but must be a time, {EXAMPLES}")
     by_text = dict(zip(distinct, times.tolist(), strict=True))
@@ -100,7 +81,7 @@ def parse_times(
 
 
 def check_time_format(time_format: str | None) -> None:
-    if time_format is None or time_format in _NAMED_FORMATS:
+    if time_format is None or time_format in NAMED_FORMATS:
         return
     try:
         if "%" in time_format:
@@ -111,16 +92,9 @@ def check_time_format(time_format: str | None) -> None:
     except duckdb.Error as error:
         reason = first_line(error).rpartition(": ")[2]
     raise InputError(
-        f"--time-format is {quoted(time_format)}, but must be one of {', '.join(_NAMED_FORMATS)}, "
+        f"--time-format is {quoted(time_format)}, but must be one of {', '.join(NAMED_FORMATS)}, "
         f"or a pattern like '%d/%m/%Y %H:%M' ({reason})"
     )
-
-
-def by_pattern(text: str, time_format: str | None) -> str:
-    """SQL for the time that `--time-format` reads, if it is a pattern that fits."""
-    if time_format is None or time_format in _NAMED_FORMATS:
-        return "NULL::BIGINT"
-    return f"epoch_us(try_strptime({text}, {literal(time_format)}))"
 
 
 @cache
@@ -128,114 +102,3 @@ def _database() -> duckdb.DuckDBPyConnection:
     db = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
     db.execute(IN_UTC)
     return db
-
-
-def _reading(
-    name: str,
-    text: str,
-    time_format: str | None,
-    count: Survey,
-    doubt: Callable[[], None] = lambda: None,
-) -> str:
-    """A value's meaning can depend on the whole column. `doubt` is for one of small numbers."""
-    pattern, is_number = by_pattern(text, time_format), f"regexp_full_match({text}, '{NUMBER}')"
-    numbers, others = count(
-        [Test(f"{pattern} IS NULL AND {is_number}", text), Test(f"NOT {is_number}", text)]
-    )
-    if numbers.cells > others.cells:
-        if time_format == _EXCEL:  # whose fractions of a day are rounded
-            seconds = f"round((TRY_CAST({text} AS DOUBLE) - {_DAYS_TO_1970}) * 86400)"
-            return f"TRY_CAST({seconds} * {SECOND} AS BIGINT)"
-        return _of_numbers(name, text, time_format if time_format in _UNITS else None, count, doubt)
-    return f"coalesce({pattern}, {_of_dates(name, text, time_format, count)})"
-
-
-def _doubt_small(name: str, text: str, count: Survey, *, steps: bool) -> None:
-    number = f"TRY_CAST({text} AS DOUBLE)"
-    tests = [f"{number} NOT BETWEEN {low} AND {high}" for _, low, high in _LOOKALIKES.values()]
-    every, *outside = count([Test(test, text) for test in (f"isfinite({number})", *tests)])
-    like = [noun for noun, others in zip(_LOOKALIKES, outside, strict=True) if not others]
-    if like or not steps:
-        noun = like[0] if like else "years"
-        raise InputError(
-            f"{name} has times like {every.example}, which could be {noun}, steps or seconds since "
-            f"1970; import it with --time-format {_LOOKALIKES[noun][0]} for {noun}, or with "
-            "--time-format s"
-        )
-
-
-def _of_numbers(
-    name: str, text: str, unit: str | None, count: Survey, doubt: Callable[[], None]
-) -> str:
-    if unit is None:
-        size = f"abs(TRY_CAST({text} AS DOUBLE))"
-        compact = (
-            f"CASE WHEN regexp_full_match({text}, '{_COMPACT}(\\.0)?') THEN epoch_us(try_strptime("
-            f"rpad(split_part({text}, '.', 1), 14, '0'), '%Y%m%d%H%M%S')) END"
-        )
-        tests = [f"{compact} IS NULL AND isfinite({size})", f"{size} {_RECENT_SECONDS}"]
-        tests += [
-            f"{size} >= {least}" for least in (_FEWEST_SECONDS, *(u[1] for u in _UNITS.values()))
-        ]
-        plain, recent, large, *reached = count([Test(test, text) for test in tests])
-        if not plain:
-            return compact
-        unit, widest = [pair for pair in zip(_UNITS, reached, strict=True) if pair[1]][-1]
-        if unit != "s" and recent:
-            raise InputError(
-                f"{name} has times like {recent.example} and {widest.example}, which seem to be "
-                f"in different units; mend them, or give their one unit: --time-format {unit}"
-            )
-        if not large:
-            doubt()
-    whole = f"TRY_CAST({text} AS BIGINT)"
-    exact = f"floor(TRY_CAST({text} AS DECIMAL(30, 9)) * {_UNITS[unit][0]})"
-    quick = exact if unit == "ns" else f"{whole}::HUGEINT * {_UNITS[unit][0]}"
-    return (
-        f"CASE WHEN regexp_full_match({text}, '-?[0-9]+') THEN TRY_CAST({quick} AS BIGINT) "
-        f"WHEN regexp_full_match({text}, '{NUMBER}') THEN TRY_CAST({exact} AS BIGINT) END"
-    )
-
-
-def _of_dates(name: str, text: str, time_format: str | None, count: Survey) -> str:
-    first, second = (
-        f"TRY_CAST(regexp_extract({text}, '(?i)^{_WEEKDAY}{_DAY_AND_MONTH}', {n}) AS INT)"
-        for n in (1, 2)
-    )
-    is_zoned = f"regexp_matches({text}, '(?i):\\d\\d[\\d.,]* ?([ap]m)? ?({_ZONE})$')"
-    is_local = f"regexp_matches({text}, '(?i):\\d\\d[\\d.,]* ?([ap]m)?$') AND NOT {is_zoned}"
-    tests = [f"{first} > 12", f"{second} > 12", f"{first} <> {second}", is_zoned, is_local]
-    unread = f"{by_pattern(text, time_format)} IS NULL"
-    day_first, month_first, either, zoned, local = count(
-        [Test(f"{unread} AND {test}", text) for test in tests]
-    )
-    order = "%d %m %Y" if day_first else "%m %d %Y"
-    if told := re.search(r"%-?([dm])\W%-?[dm]\W%[Yy]", time_format or ""):
-        order = "%d %m %Y" if told[1] == "d" else "%m %d %Y"
-    elif day_first and month_first:
-        raise InputError(
-            f"{name} has the day first in {quoted(day_first.example)} and the month first in "
-            f"{quoted(month_first.example)}; write its dates one way, such as 2024-03-01"
-        )
-    elif either and not (day_first or month_first):
-        raise InputError(
-            f"{name}: in {quoted(either.example)} the day or the month could come first; write "
-            "it like 2024-03-01, or import it with --time-format %d/%m/%Y or %m/%d/%Y"
-        )
-    if zoned and local:
-        raise InputError(
-            f"{name} has a zone in {quoted(zoned.example)} but none in {quoted(local.example)}, "
-            "so their order is unknown; give all its times a zone, or none"
-        )
-    day = f"try_strptime(regexp_replace(p.day, '[-/., ]+', ' ', 'g'), {[order, *_DAYS]})"
-    hour = "TRY_CAST(p.hour AS INT)"
-    hour = f"if(p.half = '' OR {hour} > 12, {hour}, {hour} % 12 + 12 * (lower(p.half) = 'pm')::INT)"
-    clock = f"if(p.hour = '', '00:00', lpad({hour}::VARCHAR, 2, '0') || replace(p.rest, ',', '.'))"
-    offset = "coalesce(nullif(regexp_replace(p.zone, '(?i)^(z|utc|gmt)', ''), ''), '+00')"
-    zone = f"if(contains(p.zone, '/'), ' ' || p.zone, {offset})"
-    iso = f"strftime({day}, '%Y-%m-%d ') || {clock} || {zone}"
-    return (
-        f"epoch_us(TRY_CAST(CASE WHEN regexp_full_match({text}, '{_ISO}') THEN {text} ELSE "
-        f"list_transform([regexp_extract({text}, '{DATE}', {_PARTS})], lambda p: {iso})[1] END "
-        "AS TIMESTAMPTZ))"
-    )

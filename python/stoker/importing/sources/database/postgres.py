@@ -55,9 +55,13 @@ SELECT json_build_object(
 )::text FROM tables t"""
 # Every other type comes as text, which keeps all digits and is read as a file's text is.
 _CASTS = {
-    **{name: name for name in ("bool", "int2", "int4", "int8", "float4", "float8")},
-    **dict.fromkeys(("_int2", "_int4", "_int8", "_float8", "_numeric"), "float8[]"),
-    **dict.fromkeys(("_float4", "vector"), "float4[]"),
+    **{name: f"{{0}}::{name}" for name in ("bool", "int2", "int4", "int8", "float4", "float8")},
+    **{
+        name: f"CASE WHEN isfinite({{0}}) THEN {{0}}::{name} END"
+        for name in ("date", "timestamp", "timestamptz")
+    },
+    **dict.fromkeys(("_int2", "_int4", "_int8", "_float8", "_numeric"), "{0}::float8[]"),
+    **dict.fromkeys(("_float4", "vector"), "{0}::float4[]"),
 }
 
 
@@ -94,7 +98,7 @@ class Postgres(AdbcDatabase):
     def _batches(self, name: str, limit: str) -> Iterator[pa.RecordBatch]:
         table = self._tables[name]
         columns = ", ".join(
-            f"{identifier(column)}::{_CASTS.get(kind, 'text')} AS {identifier(column)}"
+            (_CASTS.get(kind, "{0}::text") + " AS {0}").format(identifier(column))
             for column, kind in table["columns"] or ()
         )
         if columns:

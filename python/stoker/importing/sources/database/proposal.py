@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stoker.importing.columns.kinds import first_values, likely_categories
-from stoker.importing.columns.times import DATE
+from stoker.importing.columns.time_sql import DATE
 from stoker.importing.faults import quoted
 from stoker.importing.names import words_of
 from stoker.importing.readers import Table
@@ -17,7 +17,7 @@ from stoker.store.columns import Kind
 _KEY_WORDS = ("id", "key", "uuid", "code", "no", "number")
 _TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "at", "on", "day", "created"}
 _FACT_WORDS = {"birth", "birthday", "born", "dob", "death", "founded"}
-_UNIX_TIMES = 1e8
+_LEAST_TIME = 1e7  # as a Unix time, or as 20240301
 
 
 class Unconfirmed(InputError):
@@ -141,7 +141,7 @@ def _times(head: Table) -> list[str]:
         if head.declared_kind(column) is Kind.DATE or any(re.match(DATE, v) for v in values):
             return True
         dated = (
-            abs(float(v)) >= _UNIX_TIMES / 10
+            abs(float(v)) >= _LEAST_TIME
             if re.fullmatch(NUMBER, v)
             else re.search(r"\d[-/.]\d+[-/.]\d", v)
             for v in values
