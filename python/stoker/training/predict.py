@@ -14,7 +14,7 @@ from stoker.training.job.device import choose_device, explaining_memory
 from stoker.training.run.destinations import local_path, require_unowned
 from stoker.training.run.folder import Run
 from stoker.training.scoring.files import format_of
-from stoker.training.tasks import task_named
+from stoker.training.tasks import task_of
 from stoker.training.tasks.base import Prediction, Question, Trained
 
 
@@ -30,7 +30,7 @@ def load_prediction(trained: Trained, device: torch.device, *, download: bool) -
     """The model with its graph, ready for any number of questions."""
     settings = trained.settings
     graph = datasets.load(settings.graph, settings.root, download=download)
-    return task_named(settings.task).prediction(trained, graph, device)
+    return task_of(vars(settings)).prediction(trained, graph, device)
 
 
 def predict(
@@ -52,7 +52,7 @@ def predict(
         if asked and asked.resolve() == out.resolve():
             raise InputError(f"--out is {out}, which is also {name}; choose another")
     trained = read_trained(run, graph, root)
-    task_named(trained.settings.task).prediction.check(question, trained, out)
+    task_of(vars(trained.settings)).prediction.check(question, trained, out)
     chosen, where = choose_device(device)
     with explaining_memory("free some, or try --device cpu"):
         prediction = load_prediction(trained, chosen, download=bool(root))

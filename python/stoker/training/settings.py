@@ -48,6 +48,7 @@ _ACCEPTED: dict[object, Any] = {
 }
 _KINDS: dict[object, str] = {
     bool: "true or false",
+    bool | None: "true or false",
     float: "a number, unquoted",
     float | None: "a number, unquoted",
     int: "a whole number, unquoted",
@@ -87,6 +88,7 @@ class Settings:
     graph: str
     root: str = "data"
     task: str = "node"
+    by_time: bool | None = None
     edge_type: str | None = None
     labels: str | None = None
     entity: str | None = None
@@ -138,7 +140,7 @@ class Settings:
         for field in fields(self):
             kind = _ACCEPTED.get(field.type, field.type)
             value = getattr(self, field.name)
-            typed = isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
+            typed = isinstance(value, kind) and (not isinstance(value, bool) or _is_switch(kind))
             self.require(field.name, typed, _KINDS.get(field.type, "text"))
             self.require(field.name, _is_plain(value), "text that a file's name can hold")
         for name, choices in _CHOICES.items():
@@ -165,6 +167,7 @@ class Settings:
         self.require("cache", tiered, "given with --location host or disk, or --layout distributed")
         dealt = self.block_rows is None or self.layout in DEALT_LAYOUTS
         self.require("block_rows", dealt, "given with --layout chunked or distributed")
+        self.require("by_time", not self.by_time or self.task == "link", "given with --task link")
         ranks = self.devices is None or re.fullmatch(r"all|[1-9]\d{0,2}", str(self.devices))
         self.require("devices", bool(ranks), "all, or from 1 to 999")
         self.require("balance_threshold", 0 <= (self.balance_threshold or 0) < 1, "a share below 1")
@@ -251,6 +254,10 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def _is_switch(kind: object) -> bool:
+    return kind in (bool, bool | None)
 
 
 def _is_plain(value: object) -> bool:

@@ -41,7 +41,7 @@ from stoker.training.run.record import Record
 from stoker.training.run.report import Report
 from stoker.training.run.seeds import over_seeds
 from stoker.training.settings import NO_GRAPH, Settings
-from stoker.training.tasks import task_named
+from stoker.training.tasks import task_of
 from stoker.training.tasks.base import Fitted, Task
 
 Note = Callable[[str], None]
@@ -70,7 +70,7 @@ def new_settings(given: dict[str, Any]) -> Settings:
     """What the user chose, over the defaults of the task."""
     if "graph" not in given:
         raise InputError(NO_GRAPH)
-    task = task_named(given.get("task", Settings.task))
+    task = task_of(given)
     task.check(settings := Settings(**{**task.defaults, **given}))
     return settings
 
@@ -100,6 +100,8 @@ def train(
         run, then = opened.run, opened.record
         settings = then.settings.resumed_with(given) if then else new_settings(given)
         graph = load_graph(settings, download=then is None or "root" in given)
+        if then is None:
+            settings = new_settings(task_of(given).implied_by(graph, settings) | given)
         one = partial(_train_one, graph, device=device, where=where, note=note, progress=progress)
         reports = [report := one(settings, opened)]
         for seed in range(settings.seed + 1, settings.seed + settings.runs):
@@ -160,7 +162,8 @@ def _open(out: Path | None, given: dict[str, Any], resume: bool, held: ExitStack
 
 def _prepare(graph: Graph, settings: Settings, then: Record | None) -> tuple[Task, Record]:
     """A run that continues from `then` must have the same graph, and encodes it as it did."""
-    task = task_named(settings.task)(graph, settings, then and Fitted(then.shape, then.encodings))
+    fitted = Fitted(then.shape, then.encodings) if then else None
+    task = task_of(vars(settings))(graph, settings, fitted)
     fingerprint = Fingerprint.of(graph, settings.graph, task.splits.values(), task.answers())
     digests = {f"the digest of the graph's {k}": v for k, v in asdict(fingerprint).items()}
     require_agreement(settings.for_all_ranks() | {"the graph": task.shape} | digests)

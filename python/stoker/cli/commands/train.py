@@ -75,6 +75,13 @@ def train(
         str | None,
         _setting("label_kind", "What y or --target holds.", "|".join(LABEL_KINDS), "as imported"),
     ] = None,
+    by_time: Annotated[
+        bool | None,
+        typer.Option(
+            "--by-time/--no-by-time",
+            help="Predict later edges from earlier ones.  [default: if imported with --time]",
+        ),
+    ] = None,
     metric: Annotated[
         str | None,
         _setting("metric", "Chooses the best epoch.", "|".join(METRICS), "suits the labels"),
@@ -92,7 +99,7 @@ def train(
             "fanout",
             "Neighbours per hop, and so the layers; -1 is all.",
             "N,N,…",
-            "15,10,5; for links 10,5; for --labels 32,16",
+            "15,10,5; for links 10,5, or by time 32; for --labels 32,16",
         ),
     ] = None,
     labor: Annotated[

@@ -12,7 +12,7 @@ from stoker.store.columns import Role
 
 def dislikes_of(graph: Graph) -> dict[EdgeType, Tensor]:
     """A mask for each type that has any. A reverse type without weights mirrors its partner's."""
-    weights = {name: _weights_of(name, edges) for name, edges in graph.edge_sets.items()}
+    weights = {name: weights_of(name, edges) for name, edges in graph.edge_sets.items()}
     found = {}
     for name, values in weights.items():
         if values is None or not (values <= 0).any():
@@ -29,7 +29,7 @@ def dislikes_of(graph: Graph) -> dict[EdgeType, Tensor]:
     return found
 
 
-def _weights_of(name: EdgeType, edges: EdgeSet) -> Tensor | None:
+def weights_of(name: EdgeType, edges: EdgeSet) -> Tensor | None:
     """Their weights, or else PyG's `edge_label` if it holds signs and not classes."""
     weights: Tensor | None = widened(edges.column(Role.WEIGHT))
     if weights is None:

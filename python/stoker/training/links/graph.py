@@ -63,10 +63,10 @@ class Links:
 
     def __init__(self, graph: Graph, name: str | None, *, signed: bool = True) -> None:
         """Unless the graph is `signed`, every edge is a like whatever its weight."""
-        self.edge_type = _choose(list(graph.edge_sets), name)
+        self.edge_type = choose_edge_type(list(graph.edge_sets), name)
         joined = {end for edge_type in graph.edge_sets for end in edge_type[::2]}
         self.nodes = {
-            k: _with_features_only(k, v) for k, v in graph.node_sets.items() if k in joined
+            k: with_features_only(k, v) for k, v in graph.node_sets.items() if k in joined
         }
         self._graph, self._edge_sets = graph, graph.edge_sets
         self._dislikes = dislikes_of(graph) if signed else {}
@@ -174,7 +174,7 @@ class Links:
         return EdgeSet(csc.offsets, csc.neighbors)
 
 
-def _with_features_only(name: str, nodes: NodeSet) -> NodeSet:
+def with_features_only(name: str, nodes: NodeSet) -> NodeSet:
     x = features_of(nodes)
     if x is not None and len(x.shape) != 2:
         raise InputError(
@@ -185,7 +185,7 @@ def _with_features_only(name: str, nodes: NodeSet) -> NodeSet:
     return with_only(nodes, None if x is None or 0 in x.shape else x)
 
 
-def _choose(edge_types: list[EdgeType], name: str | None) -> EdgeType:
+def choose_edge_type(edge_types: list[EdgeType], name: str | None) -> EdgeType:
     if name is None:
         found = [each for each in edge_types if not each[1].startswith("rev_")]
     else:

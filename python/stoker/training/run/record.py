@@ -13,7 +13,7 @@ from stoker.training.data.fingerprint import Fingerprint
 from stoker.training.metrics import Scorecard
 from stoker.training.run.format import FORMAT_VERSION, reading, require_version
 from stoker.training.settings import Settings
-from stoker.training.tasks import task_named
+from stoker.training.tasks import task_of
 from stoker.training.tasks.base import Shape, Task
 
 _MAX_BYTES = 32 << 20
@@ -38,7 +38,7 @@ class Record:
             settings = Settings(**document["settings"])
             return cls(
                 settings,
-                build(task_named(settings.task).shape_kind, document["graph"], "graph"),
+                build(task_of(vars(settings)).shape_kind, document["graph"], "graph"),
                 build(Encodings, document.get("scaling", {}), "scaling"),
                 build(Fingerprint | None, document.get("fingerprint"), "fingerprint"),
             )
@@ -65,7 +65,7 @@ class Record:
 
     @property
     def task(self) -> type[Task]:
-        return task_named(self.settings.task)
+        return task_of(vars(self.settings))
 
     @property
     def scorecard(self) -> Scorecard:

@@ -30,9 +30,13 @@ def read_nodes(path: Path, nodes: NodeSet) -> Tensor:
     return _positions(table.ids(found[0]), nodes, path)
 
 
+def open_pairs(path: Path, sources: NodeSet) -> SmallTable:
+    return _open(path, _ENDS, sources)
+
+
 def read_pairs(path: Path, sources: NodeSet, targets: NodeSet) -> Tensor:
     """[2, pairs], from the columns named source and target, or else the first two."""
-    table = _open(path, _ENDS, sources)
+    table = open_pairs(path, sources)
     names = [name.casefold() for name in table.names]
     named = [names.index(name) for name in _ENDS if name in names]
     if len(found := named if len(named) == 2 else _with_values(table)[:2]) < 2:

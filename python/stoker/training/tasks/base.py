@@ -183,6 +183,11 @@ class Task(ABC):
         self.check(settings)
 
     @classmethod
+    def implied_by(cls, graph: Graph, settings: Settings) -> dict[str, Any]:
+        """The settings that this graph gives a new run, unless the user has chosen them."""
+        return {}
+
+    @classmethod
     def scorecard_of(cls, shape: Any) -> Scorecard:
         """What the epochs of a run with this shape measured."""
         return cls.scorecard

@@ -16,12 +16,13 @@ from stoker.graph.topology import build_csc
 from stoker.loader import LinkNeighborLoader
 from stoker.runtime.progress import Progress, silent
 from stoker.sampling.negatives import Negatives
+from stoker.store.columns import Role
 from stoker.training.data.encoding import encoded
 from stoker.training.data.fitting import fit_encodings
 from stoker.training.data.splits import SPLITS
 from stoker.training.encoder import Encoder, Vectors
 from stoker.training.job.device import explaining_memory
-from stoker.training.links.graph import Links, LinkShape
+from stoker.training.links.graph import Links, LinkShape, choose_edge_type
 from stoker.training.links.known import KnownPairs, known_pairs
 from stoker.training.links.ranking import Scores, best_targets, recalls
 from stoker.training.loading import loader_options, with_stored_features
@@ -168,6 +169,11 @@ class LinkPrediction(Task):
         settings.require("model", settings.model in ("sage", "gat"), "sage or gat for --task link")
         for name in ("layout", "label_kind", "metric", "class_weights"):
             settings.require(name, getattr(settings, name) is None, "left out for --task link")
+
+    @classmethod
+    def implied_by(cls, graph: Graph, settings: Settings) -> dict[str, Any]:
+        name = choose_edge_type(list(graph.edge_sets), settings.edge_type)
+        return {"by_time": graph.edge_sets[name].name_of(Role.TIME) is not None}
 
     def model(self, settings: Settings, device: torch.device) -> Encoder:
         return Encoder(self.graph, settings, device, self.encodings)

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker.graph import Graph
+from stoker.graph import EdgeType, Graph
 from stoker.graph.ids import listed
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
@@ -33,8 +33,17 @@ from stoker.training.scoring.requests import read_nodes, read_pairs
 from stoker.training.tasks.base import Prediction, Query, Question, Trained
 from stoker.training.weights import load_weights
 
-_RECOMMENDED = 10
+RECOMMENDED = 10
 _ROWS_AT_ONCE = 1 << 16
+
+
+def pairs_among(graph: Graph, ids: Any, edge_type: EdgeType) -> tuple[Tensor, Tensor]:
+    """The positions of the sources and of the targets that a `Predictor` was given."""
+    pairs = listed(ids)
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise InputError("a link run scores pairs; give a list of (source, target) as the ids")
+    sources = graph.positions([pair[0] for pair in pairs], edge_type[0])
+    return sources, graph.positions([pair[1] for pair in pairs], edge_type[2])
 
 
 class LinkScores(Prediction):
@@ -59,6 +68,11 @@ class LinkScores(Prediction):
     @classmethod
     def check(cls, question: Question, trained: Trained, out: Path) -> None:
         super().check(question, trained, out)
+        cls.check_form(question, trained, out)
+
+    @staticmethod
+    def check_form(question: Question, trained: Trained, out: Path) -> None:
+        """That it asks for one thing, which this kind of file can hold."""
         recommends = question.top is not None or question.ids is not None
         if recommends + (question.pairs is not None) + question.embeddings > 1:
             raise InputError("a link run takes one of --pairs, --embeddings, and --top with --ids")
@@ -76,22 +90,18 @@ class LinkScores(Prediction):
             return self._write_pairs(read_pairs(question.pairs, *self._ends), path, kind, progress)
         if question.embeddings:
             return self._write_vectors(self._vectors(path.parent, progress), path, kind)
-        nodes, count = self._ends[0], question.top or _RECOMMENDED
+        nodes, count = self._ends[0], question.top or RECOMMENDED
         sources = read_nodes(question.ids, nodes) if question.ids else torch.arange(nodes.num_nodes)
         scores = Scores(self._vectors(path.parent, progress), self._links.edge_type)
         write_table(self._recommendations(scores, sources, count, progress), path, kind)
         return f"up to {count:,} new targets for each of {len(sources):,} nodes"
 
     def answer(self, query: Query) -> NDArray[Any]:
-        graph, (source, _, target) = self._sweep.graph, self._links.edge_type
+        graph, source = self._sweep.graph, self._links.edge_type[0]
         if query.embeddings:
             nodes = graph.positions(query.ids, query.node_type)
             return self._vectors()[query.node_type or source][nodes].numpy(force=True)
-        pairs = listed(query.ids)
-        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
-            raise InputError("a link run scores pairs; give a list of (source, target) as the ids")
-        sources = graph.positions([pair[0] for pair in pairs], source)
-        targets = graph.positions([pair[1] for pair in pairs], target)
+        sources, targets = pairs_among(graph, query.ids, self._links.edge_type)
         scores = Scores(self._vectors(), self._links.edge_type)
         return scores.of_pairs(sources, targets).numpy(force=True)
 
