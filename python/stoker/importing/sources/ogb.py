@@ -52,9 +52,10 @@ class _EdgeFiles:
 _Files = tuple[dict[str, _NodeFiles], dict[tuple[str, str, str], _EdgeFiles]]
 
 
-def is_ogb(root: Path) -> bool:
+def is_ogb(folder: Path) -> bool:
+    """Whether it is a download, or a download's `raw`, whose files are no tables of a database."""
     names = "num-node-dict.csv.gz", "data.npz", "num-node-list.csv.gz"
-    return any((root / "raw" / name).exists() for name in names)
+    return any((place / name).exists() for place in (folder, folder / "raw") for name in names)
 
 
 def import_ogb(job: Job, store: StoreWriter, request: Request) -> Manifest:
@@ -76,8 +77,8 @@ def import_ogb(job: Job, store: StoreWriter, request: Request) -> Manifest:
     else:
         raise InputError(
             f"{root} is a folder, but not an OGB download, which has raw/num-node-list.csv.gz or "
-            "raw/data.npz, and it holds no Parquet or CSV tables; name the folder that holds the "
-            "tables, or the file of edges"
+            "raw/data.npz, nor a folder of Parquet or CSV tables; name such a folder, or the file "
+            "of edges"
         )
 
     _check_counts(root, node_files.values(), edge_files.values())
