@@ -15,6 +15,12 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 endif
 
+# The tests start a PostgreSQL of their own. Root's runs as nobody, who must be able to reach it.
+ifneq ($(shell command -v micromamba),)
+export STOKER_POSTGRES ?= $(if $(filter 0,$(shell id -u)),/opt/stoker-postgres,$(CURDIR)/build/postgres)/bin
+POSTGRES := $(STOKER_POSTGRES)/initdb
+endif
+
 comma := ,
 CPP_FILES = $(shell find bindings examples include src tests -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 BENCHMARKS ?= $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py))
@@ -41,7 +47,10 @@ demo: build
 
 test: test-cpp test-python
 
-test-python: build
+%/bin/initdb:
+	micromamba create --quiet --yes --always-copy --prefix $* --channel conda-forge postgresql
+
+test-python: build $(POSTGRES)
 	tests/python/run $(PY)
 
 simulator: .venv/.ready
@@ -77,7 +86,7 @@ test-machine-code: .venv/.ready
 test-install:
 	PYTHON=$(PYTHON) tests/install/check.sh
 
-test-floors:
+test-floors: $(POSTGRES)
 	PYTHON=$(PYTHON) tests/install/floors.sh
 
 lint: build configure-cpp

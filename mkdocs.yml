@@ -34,12 +34,15 @@ nav:
   - tutorial.md
   - Guides:
       - guides/doctor.md
+      - guides/run.md
       - guides/loader.md
       - guides/small-graphs.md
       - guides/models.md
       - guides/import.md
       - guides/training.md
+      - guides/databases.md
       - guides/recommendation.md
+      - guides/events.md
       - guides/large-graphs.md
       - guides/distributed.md
       - guides/monitoring.md
@@ -52,9 +55,12 @@ nav:
       - reference/models.md
       - reference/import-edges.md
       - reference/import-nodes.md
+      - reference/import-databases.md
       - reference/import-files.md
       - reference/store.md
       - reference/training.md
+      - reference/labels.md
+      - reference/predictions.md
       - reference/links.md
       - reference/tables.md
       - reference/ranks.md
