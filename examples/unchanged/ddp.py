@@ -72,4 +72,5 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=5)
     dist.init_process_group("gloo")
     run(dist.get_rank(), dist.get_world_size(), parser.parse_args())
+    dist.barrier()
     dist.destroy_process_group()
