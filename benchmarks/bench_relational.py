@@ -22,7 +22,7 @@ TASKS = {
     "driver-dnf": ("did_not_finish", "auroc", 0.726, 0.73),
     "driver-position": ("position", "mae", 4.02, 4.0),
 }
-EPOCHS = 4  # The first warms up.
+EPOCHS = 6  # The first warms up.
 
 
 def stoker(*arguments: object) -> str:

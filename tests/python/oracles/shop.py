@@ -7,7 +7,7 @@ START = pd.Timestamp("2024-01-01")
 DAYS = range(60, 360, 30)
 """Those of the labels. A single table of them is split before the last three."""
 
-# A module could not be named after two of these.
+# No module could be named after two of these tables.
 SCHEMA = """
 [tables.customers]
 key = "id"

@@ -133,7 +133,7 @@ def test_a_prediction_needs_its_time(base, cli, tmp_path):
     status, _, err = cli("predict", base.run, "--out", tmp_path / "risk.csv")
     assert status == 2 and "--at" in err
     predictor = stoker.Predictor(base.run)
-    for at in None, "soon", ["2024-06-01"], ["2024-06-01", None]:
+    for at in None, "soon", 2024, ["2024-06-01"], ["2024-06-01", None]:
         with pytest.raises(InputError, match="at="):
             predictor.predict(["c1", "c2"], at=at)
 
@@ -182,6 +182,15 @@ def test_what_gives_the_target_away_stops_the_run_until_it_is_dropped_or_kept(
     assert status == 2 and "such as customers.status" in " ".join(err.split())
 
 
+def test_labels_that_were_imported_with_the_tables_are_noticed(base, tmp_path):
+    rows = pd.read_csv(base.labels, parse_dates=["date"]).drop(columns="recent")
+    schema = '[tables.outcomes]\ntime = "date"\n'
+    schema += 'references = [{ columns = "customer", table = "customers" }]'
+    store = imported(base.tables | {"outcomes": rows}, tmp_path, shop.SCHEMA + schema)
+    with pytest.raises(InputError, match=r"--drop outcomes\.active,"):
+        require_no_leak(*read(store, base.labels), 2, set(), set())
+
+
 @pytest.mark.parametrize("noise", [0, 1])
 def test_a_number_is_given_away_in_any_scale_but_not_by_a_mere_hint(base, tmp_path, noise):
     rows = pd.read_csv(base.labels)
@@ -209,6 +218,13 @@ def test_a_folder_of_any_formats_numbers_its_classes_once(base, tmp_path):
         assert list(ids[labels.rows[which].numpy()]) == list(wanted.customer)
         assert list(pd.to_datetime(labels.times[which].numpy(), unit="us")) == list(wanted.date)
     assert labels.origin == ""
+
+
+@pytest.mark.parametrize("flags", ["--fanout 3 --dtype int8", "--fanout 2,2,2 --amp"])
+def test_other_depths_and_precisions(base, cli, tmp_path, flags):
+    command = [base.store, "--labels", base.labels, *EXACT, *shlex.split(flags), "--epochs", 4]
+    status, out, err = cli("train", *command, "--json", "--out", tmp_path / "run")
+    assert status == 0 and json.loads(out)["test_metrics"]["auroc"] > 0.7, err
 
 
 @pytest.mark.parametrize(
@@ -308,12 +324,11 @@ def train_on_ranks(rank, size, commands):
 
 def test_disk_ranks_and_resuming_reach_the_same_weights(base, tmp_path, monkeypatch):
     # The last step has one label, so the second rank's batch is empty.
-    common = [base.store, "--labels", base.labels, *EXACT, "--epochs", 2, "--batch-size", 86]
+    common = [base.store, "--labels", tmp_path, *EXACT, "--epochs", 2, "--batch-size", 86]
     common += ["--lr", 0.001]
     rows = pd.read_csv(base.labels).sort_values("date")
-    rows[560 - 517 : 560].to_csv(tmp_path / "train.csv", index=False)
+    rows[560 - 173 : 560].to_csv(tmp_path / "train.csv", index=False)
     rows[560:].to_csv(tmp_path / "val.csv", index=False)
-    common[2] = tmp_path
 
     def command(name, *flags):
         return [*common, *flags, "--out", tmp_path / name]

@@ -95,27 +95,42 @@ def require_no_leak(
 def _reached(
     database: Database, relations: list[EdgeType], start: _Reached, times: Tensor
 ) -> Iterator[_Reached]:
-    """What a label's row refers to, and what refers to it without a time. No key is taken twice."""
+    """From each label's row, with no foreign key taken twice. Of history, only the same moment."""
     waiting, taken = deque([start]), set[EdgeType]()
+    keys = {name: key for key in database.references for name in (key, reverse_of(key))}
     while waiting:
         yield (here := waiting.popleft())
-        for name in (name for name in relations if name[2] == here.table):
-            source, refers = name[0], name in database.references
-            key = name if refers else next(k for k in database.references if reverse_of(k) == name)
-            if key in taken or (refers and source in database.times):
+        for name in relations:
+            if name[2] != here.table or (key := keys[name]) in taken:
                 continue
             taken.add(key)
-            edges = database.graph.edge_sets[name]
-            ends = edges.offsets[here.rows + 1]
-            counts = (ends - edges.offsets[here.rows]).where(here.rows >= 0, 0)
-            rows = torch.full_like(here.rows, -1)
-            rows[counts > 0] = edges.neighbors[ends[counts > 0] - 1].long()
-            if source in database.times:
-                waiting.append(
-                    _Reached(source, rows.where(database.times[source][rows] <= times, -1))
-                )
-            else:
-                waiting.append(_Reached(source, rows, counts))
+            if name != key or name[0] not in database.times:
+                waiting.append(_last_neighbours(database, name, here.rows, times))
+            elif here is start:
+                yield _simultaneous(database, key, here.rows, times)
+
+
+def _last_neighbours(database: Database, name: EdgeType, of: Tensor, times: Tensor) -> _Reached:
+    source, edges = name[0], database.graph.edge_sets[name]
+    ends, rows = edges.offsets[of + 1], torch.full_like(of, -1)
+    counts = (ends - edges.offsets[of]).where(of >= 0, 0)
+    rows[counts > 0] = edges.neighbors[ends[counts > 0] - 1].long()
+    if source not in database.times:
+        return _Reached(source, rows, counts)
+    return _Reached(source, rows.where(database.times[source][rows] <= times, -1))
+
+
+def _simultaneous(database: Database, key: EdgeType, of: Tensor, times: Tensor) -> _Reached:
+    """Such as the labels themselves, if their table was imported with the others."""
+    source, edges = key[0], database.graph.edge_sets[reverse_of(key)]
+    own, moments = database.times[source], times.unique()
+    rows = (torch.isin(own, moments) & (edges.offsets.diff() > 0)).nonzero().flatten()
+    pairs = torch.cat([of, edges.neighbors[edges.offsets[rows]]]) * len(moments)
+    pairs += torch.searchsorted(moments, torch.cat([times, own[rows]]))
+    distinct, places = pairs.unique(return_inverse=True)
+    found = torch.full_like(distinct, -1).scatter_reduce(0, places[len(of) :], rows, "amax")
+    found = found[places[: len(of)]]
+    return _Reached(source, found, (found >= 0).long())
 
 
 def _suspects(

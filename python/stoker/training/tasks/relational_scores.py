@@ -5,23 +5,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker.graph import Graph
 from stoker.importing.columns.small import read_columns
-from stoker.importing.columns.times import EXAMPLES, parse_time, parse_times
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.sampling.graph import sampler_of
 from stoker.sampling.options import Options
 from stoker.store.columns import format_time
-from stoker.store.timeline import NO_TIME
 from stoker.training.data.features import name_node
 from stoker.training.labels import Labels
 from stoker.training.labels.base import Columns
+from stoker.training.relational.asking import times_of
 from stoker.training.relational.database import Database
 from stoker.training.relational.model import RelationalModel
 from stoker.training.relational.names import as_ids, split_names
@@ -45,6 +43,7 @@ class RelationalScores(Prediction):
         self._sampler = sampler_of(view, Options(list(settings.fanout), **BY_TIME))
         self._table, self._batch_size = shape.tables[0].name, settings.batch_size
         self._entities, self._device = graph.node_sets[self._table], device
+        self._time_format = settings.time_format
         with torch.random.fork_rng(devices=[]):  # The caller's generator must not move.
             self._model = RelationalModel(shape, trained.encodings, settings).to(device).eval()
         load_weights(self._model, trained.weights)
@@ -52,10 +51,10 @@ class RelationalScores(Prediction):
     @classmethod
     def check(cls, question: Question, trained: Trained, out: Path) -> None:
         super().check(question, trained, out)
-        _one_time(question.at, "--at")
+        times_of(question.at, 1, "--at", trained.settings.time_format)
 
     def write(self, question: Question, path: Path, kind: str, progress: Progress) -> str:
-        at, labels = _one_time(question.at, "--at"), self.labels
+        at, labels = int(times_of(question.at, 1, "--at", self._time_format)), self.labels
         rows = self._listed(question.ids) if question.ids else self._existing(at)
         pieces = self._outputs(rows, torch.full_like(rows, at), question.embeddings, progress)
         # Of two classes, the chance of the likelier alone would not say who is most at risk.
@@ -81,8 +80,8 @@ class RelationalScores(Prediction):
 
     def answer(self, query: Query) -> NDArray[Any]:
         rows = self._database.graph.positions(query.ids, self._table)
-        pieces = self._outputs(rows, _times(query.at, len(rows)), query.embeddings)
-        output = torch.cat([piece for _, piece in pieces])
+        times = times_of(query.at, len(rows), "at=", self._time_format)
+        output = torch.cat([piece for _, piece in self._outputs(rows, times, query.embeddings)])
         return (output if query.embeddings else self.labels.decode(output)).numpy()
 
     def _listed(self, path: Path) -> Tensor:
@@ -118,20 +117,3 @@ class RelationalScores(Prediction):
                 output = compute(batch.to(self._device)).cpu()
                 yield some, require_finite(output, partial(name_node, self._entities, some))
                 advance(len(some))
-
-
-def _one_time(at: object, flag: str) -> int:
-    if at is None:
-        raise InputError(f"this run predicts as of a time; give one with {flag}, {EXAMPLES}")
-    return parse_time(at, flag)
-
-
-def _times(at: Any, count: int) -> Tensor:
-    """One time for all ids, or one for each."""
-    if np.ndim(at) == 0:
-        return torch.full([count], _one_time(at, "at="))
-    # An array's own values are kept, since tolist() makes integers of nanoseconds.
-    times = parse_times(at.tolist() if isinstance(at, Tensor) else list(at), "a value of at=")
-    if len(times) != count or (times == NO_TIME).any():
-        raise InputError(f"at= must be one time, or a time for each of the {count:,} ids")
-    return torch.from_numpy(times)
