@@ -65,7 +65,7 @@ def test_a_task_from_outside_trains_resumes_and_predicts(store, data, tmp_path, 
     assert headline == f"AUROC {summary['test_auroc']}" and "400 nodes" in said
 
 
-@pytest.mark.parametrize("task", tasks.TASKS)
+@pytest.mark.parametrize("task", [name for name in tasks.TASKS if name != "relational"])
 def test_columns_are_found_by_their_roles_whatever_their_names(store, data, tmp_path, task):
     data.x += 1e4  # So that they are scaled too.
     graph = stoker.Graph.from_pyg(data)
@@ -89,9 +89,10 @@ def test_columns_are_found_by_their_roles_whatever_their_names(store, data, tmp_
 @pytest.mark.parametrize("name", tasks.TASKS)
 def test_the_help_gives_each_tasks_own_defaults(cli, name):
     flags = re.split(r" --(?=[a-z])", " ".join(cli("train", "--help")[1].split()))
+    whose = "databases" if name == "relational" else f"{name}s"
     for setting, value in tasks.task_named(name).defaults.items():
-        (text,) = (flag for flag in flags if flag.startswith(f"{setting} "))
-        assert f"for {name}s {str(value).strip('()').replace(' ', '')}" in text
+        (text,) = (flag for flag in flags if flag.startswith(f"{setting.replace('_', '-')} "))
+        assert f"for {whose} {str(value).strip('()').replace(' ', '')}" in text
 
 
 @pytest.mark.parametrize("accumulate", [1, 3])

@@ -99,7 +99,7 @@ def train(
             "fanout",
             "Neighbours per hop, and so the layers; -1 is all.",
             "N,N,…",
-            "15,10,5; for links 10,5, or by time 32; for --labels 32,16",
+            "15,10,5; for links 10,5, or by time 32; for databases 32,16",
         ),
     ] = None,
     labor: Annotated[
@@ -108,17 +108,19 @@ def train(
     ] = None,
     batch_size: Annotated[
         int | None,
-        _setting("batch_size", "Seeds per step on each rank.", "N", "1024; for --labels 512"),
+        _setting("batch_size", "Seeds per step on each rank.", "N", "1024; for databases 512"),
     ] = None,
     accumulate: Annotated[int | None, _setting("accumulate", "Steps per update.", "N")] = None,
     hidden: Annotated[
         int | None,
-        _setting("hidden", "Width of the hidden layers.", "N", "256; for links and --labels 64"),
+        _setting(
+            "hidden", "Width of the hidden layers.", "N", "256; for links 64; for databases 64"
+        ),
     ] = None,
     heads: Annotated[int | None, _setting("heads", "GAT's heads, which share it.", "N")] = None,
     dropout: Annotated[
         float | None,
-        _setting("dropout", "Dropout probability.", "P", "0.5; for links and --labels 0.2"),
+        _setting("dropout", "Dropout probability.", "P", "0.5; for links 0.2; for databases 0.2"),
     ] = None,
     lr: Annotated[
         float | None, _setting("lr", "Adam's learning rate.", "RATE", "0.003; for links 0.005")
