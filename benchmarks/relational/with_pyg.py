@@ -33,11 +33,12 @@ class Model(Module):
                 vectors = Embedding(*weights[f"inputs.{name}.categories.vectors.weight"].shape)
                 own.categories = Sequential(OrderedDict(vectors=vectors))
         self.layers: Any = ModuleList()
+        sage: Any = SAGEConv
         reached = {ENTITIES}
         for _ in settings["fanout"]:
             relations = [name for name in data.edge_types if name[2] in reached]
             layer = Module()
-            layer.conv = HeteroConv({name: SAGEConv(width, width, "sum") for name in relations})
+            layer.conv = HeteroConv({name: sage(width, width, "sum") for name in relations})
             layer.norms = ModuleDict({name: LayerNorm(width) for name in reached})
             self.layers.insert(0, layer)
             reached |= {name[0] for name in relations}

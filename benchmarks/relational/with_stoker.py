@@ -18,19 +18,20 @@ def main(flags: dict[str, Any], epochs: int, path: str) -> None:
     settings = new_settings(flags | {"task": "relational", "epochs": epochs, "patience": epochs})
     task = RelationalPrediction(stoker.open(settings.graph), settings)
     trainer = Trainer(task, settings, torch.device("cpu"))
-    first = torch.arange(task.splits["train"].size(1))[-settings.batch_size :]
+    model: Any = trainer.model
+    last = torch.arange(task.splits["train"].size(1))[-settings.batch_size :]
     with torch.no_grad():
-        output = trainer.model.eval()(trainer.train.loader(first))
+        output = model.eval()(trainer.train.loader.collate_fn(last))
     saved = {
         "data": task.graph.to_pyg().to_dict(),
         "seeds": task.splits["train"],
         "y": task.answers()[0],
         "spans": SPANS,
         "settings": asdict(settings),
-        "weights": trainer.model.state_dict(),
+        "weights": model.state_dict(),
         "categories": {
             name: each.categories.starts
-            for name, each in trainer.model.inputs.items()
+            for name, each in model.inputs.items()
             if each.categories.width
         },
         "output": output,

@@ -28,7 +28,9 @@ class Database:
         self.references = [name for name in graph.edge_sets if reverse_of(name) in graph.edge_sets]
         """Each foreign key, as (table, its columns, the table that it refers to)."""
         own = {name: rows.column(Role.TIME) for name, rows in self.tables.items()}
-        self.times = {name: times for name, times in own.items() if times is not None}
+        self.times: dict[str, Tensor] = {
+            name: times for name, times in own.items() if times is not None
+        }
         """Of the tables that have any, or that take them from others."""
         self._inherit_times()
 

@@ -1,6 +1,7 @@
 """A typed GraphSAGE over rows, each with its columns and its age at the time of the label."""
 
 import warnings
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -60,7 +61,8 @@ class Layer(Module):
 
     def __init__(self, relations: list[EdgeType], width: int) -> None:
         super().__init__()
-        convs = {name: SAGEConv(width, width, aggr="sum") for name in relations}
+        sage: Any = SAGEConv  # PyG leaves one of its methods abstract.
+        convs = {name: sage(width, width, aggr="sum") for name in relations}
         with warnings.catch_warnings():  # The farthest tables are only read.
             warnings.filterwarnings("ignore", "There exist node types")
             self.conv = HeteroConv(convs)
@@ -96,7 +98,9 @@ class RelationalModel(Module):
 
     def embed(self, batch: HeteroData) -> Tensor:
         then, seed_time = Activation(self._dropout * self.training), batch[ENTITIES].seed_time
-        x = {name: inputs(batch[name], seed_time, then) for name, inputs in self.inputs.items()}
+        x: dict[str, Tensor] = {
+            name: inputs(batch[name], seed_time, then) for name, inputs in self.inputs.items()
+        }
         for done, layer in enumerate(self.layers, 1):
             x = layer(x, batch, len(self.layers) - done, then)
         return x[ENTITIES]

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from stoker.graph import Graph
 from stoker.loader import NeighborLoader
@@ -30,7 +29,7 @@ from stoker.training.tasks.relational_scores import RelationalScores
 
 
 class LabelledRows(LabelledNodes):
-    def seeds(self, batch: HeteroData) -> Any:
+    def seeds(self, batch: Any) -> Any:
         return batch[ENTITIES]
 
 
@@ -90,7 +89,7 @@ class RelationalPrediction(Task):
 
     def examples(
         self, settings: Settings, device: torch.device, progress: Progress = silent
-    ) -> tuple[LabelledNodes, dict[str, LabelledNodes]]:
+    ) -> tuple[LabelledRows, dict[str, LabelledRows]]:
         graph, found = with_stored_features(self.graph, settings, device), {}
         for (split, (rows, times)), values in zip(self.splits.items(), self.answers(), strict=True):
             if not len(rows):
