@@ -12,7 +12,8 @@ import torch.distributed as dist
 # Children fork from a clean process that has imported torch once, which saves seconds each.
 _context = multiprocessing.get_context("forkserver")
 # Importing PyG initialises a GPU's driver, and no child that is forked after that can use it.
-_context.set_forkserver_preload(["torch" if torch.cuda.is_available() else "stoker.training.train"])
+_preloaded = "torch" if torch.cuda.is_available() else "stoker.training.train"
+_context.set_forkserver_preload([_preloaded, "sklearn.metrics"])
 
 
 def _main(module, name, rank, size, rendezvous, backend, results, arguments):

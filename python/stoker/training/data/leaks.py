@@ -43,5 +43,5 @@ def _in_proportion(rows: Tensor, labels: Tensor) -> Tensor:
     labels = labels.double()
     proven = (labels != labels.median(0).values).sum(0) >= _NODES_THAT_PROVE_A_COPY
     first, second = (each - each.mean(0) for each in (rows, labels[:, proven]))
-    correlations = (first / first.norm(dim=0)).T @ (second / second.norm(dim=0))
+    correlations: Tensor = (first / first.norm(dim=0)).T @ (second / second.norm(dim=0))
     return (correlations.abs() > _CORRELATION_OF_A_COPY).any(1)

@@ -105,5 +105,4 @@ class Numbers(Labels):
 
     def _in_users_units(self, output: Tensor) -> Tensor:
         output = output.double()
-        centre, scale = output.new_tensor([self.target.centre, self.target.scale])
-        return output * scale + centre
+        return output * output.new_tensor(self.target.scale) + output.new_tensor(self.target.centre)

@@ -7,6 +7,7 @@ columns of the edges into it. So each model hears of those, and GAT also attends
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -69,7 +70,8 @@ def require_homogeneous(graph: Graph) -> None:
 def bounded(nodes: Tensor, degrees: Tensor, size: int) -> tuple[Tensor, ...]:
     """Runs of these nodes that with their edges number about `size`, or else end at a hub."""
     work = degrees + 1
-    return nodes.split(((work.cumsum(0) - work) // size).unique(return_counts=True)[1].tolist())
+    _, lengths = ((work.cumsum(0) - work) // size).unique(return_counts=True)
+    return tuple(nodes.split(lengths.tolist()))
 
 
 class View(ABC):
@@ -205,7 +207,7 @@ class StoredView(View):
         return self._edge_reader(self._edge_table.gather(edges), name).x
 
     def sample(self, seeds: Tensor, fanout: tuple[int, ...]) -> Data:
-        return self._sampler(fanout).around(seeds)
+        return cast(Data, self._sampler(fanout).around(seeds))
 
     def name(self, nodes: Tensor, row: int) -> str:
         return name_node(self.nodes, nodes, row)

@@ -45,7 +45,7 @@ class LabelledNodes(Examples):
         super().__init__(loader, settings)
         self._answers, self._autocast = answers, autocast(settings, device)
 
-    def seeds(self, batch: Data) -> Any:
+    def seeds(self, batch: Any) -> Any:
         """The part of a batch that has its `batch_size` and `input_id`."""
         return batch
 
