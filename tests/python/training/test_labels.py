@@ -96,6 +96,13 @@ def test_of_two_classes_the_one_sought_says_yes_or_is_the_rarer(names, sought):
     assert labels.baseline(values, labels.metrics())["ap"] == pytest.approx([0.1, 0.9][sought])
 
 
+def test_a_constant_guess_ranks_nothing():
+    y = torch.rand(1001, 39, generator=torch.Generator().manual_seed(0)) < 0.1
+    labels, values = read_labels(y)
+    labels = labels.fitted(values, values, Settings(""))
+    assert {labels.baseline(values[:n], labels.metrics())["auroc"] for n in (9, 21, 1001)} == {0.5}
+
+
 def test_weights_and_unknown_cells_enter_the_loss_as_in_torch(data):
     def loss(y, output, **flags):
         labels, values = read_labels(y)

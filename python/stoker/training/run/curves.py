@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LABELS = {"train": "training", "val": "validation"}
+_COLOURS = {"training": "C0", "validation": "C1"}
 
 
 def plot_curves(history: History) -> "Figure":
@@ -27,7 +28,7 @@ def plot_curves(history: History) -> "Figure":
     for place, (title, curves) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), place, title=title, xlabel="Epoch")
         for label, curve in curves.items():
-            axes.plot(numbers, curve, marker=".", label=label)
+            axes.plot(numbers, curve, marker=".", label=label, color=_COLOURS[label])
         axes.axvline(history.best, color="grey", linestyle=":", label="chosen epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend()
