@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-import torch_geometric
 from torch import Tensor
+from torch_geometric import nn as pyg
 from torch_geometric.data import HeteroData
 from torch_geometric.typing import EdgeType
 
@@ -20,6 +20,9 @@ from stoker.runtime.errors import InputError
 Features = dict[str, Tensor]
 Edges = dict[EdgeType, Tensor]
 
+# A target's result depends on its own edges alone. GCN's, for one, also counts its sources'.
+_LOCAL = (pyg.SAGEConv, pyg.GraphConv, pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv, pyg.GINConv)
+
 
 class _Relation(NamedTuple):
     conv: SAGEConv
@@ -27,7 +30,7 @@ class _Relation(NamedTuple):
     edge_index: Tensor
 
 
-class HeteroConv(torch_geometric.nn.HeteroConv):
+class HeteroConv(pyg.HeteroConv):
     """PyG's `HeteroConv`, with the same arguments, results and `state_dict`.
 
     It also takes a batch in place of its edges, as `conv(x_dict, batch, hops=k)`. It then need only
@@ -51,6 +54,12 @@ class HeteroConv(torch_geometric.nn.HeteroConv):
             return self._fused(x, edges, reach)
         # Another kind of layer may look across rows, so it gets all that there still are.
         if reach is not None and reach.has_lost_rows:
+            for _, conv in self._convs_for(edges):
+                if not isinstance(conv, _LOCAL):
+                    raise InputError(
+                        f"{type(conv).__name__} may read more than its targets' edges, but an "
+                        "earlier layer left out rows; call the earlier layers without hops"
+                    )
             edges = {name: each[:, each[1] < reach.rows[name[-1]]] for name, each in edges.items()}
         out = super().forward(x, edges)
         if reach is None or reach.hops:

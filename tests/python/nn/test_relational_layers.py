@@ -151,6 +151,17 @@ def test_a_hook_on_one_relation_takes_effect(layer):
     assert_same_on(batch_of(), *models)
 
 
+def test_a_layer_that_looks_past_its_own_edges_refuses_rows_that_are_cut():
+    """GCN divides by its sources' degrees, and their edges are gone with the rows."""
+    batch, (model, _) = batch_of(), typed_twins(layers=1)
+    name = next(name for name in batch.edge_types if name[0] == name[-1])
+    gcn = stoker.nn.HeteroConv({name: stoker.nn.GCNConv(8, 8)})
+    x = model.encode(batch.x_dict)
+    assert len(gcn(x, batch, hops=0)[name[0]]) == batch[name[0]].num_sampled_nodes[0]
+    with pytest.raises(InputError, match="GCNConv may read more"):
+        gcn(model.convs[0](x, batch, hops=1), batch, hops=0)
+
+
 def test_hetero_with_lazy_widths_and_other_arguments():
     data = typed_graph()
     for make, values in [
