@@ -18,7 +18,7 @@ def preface(time_limit: float) -> str:
         "This starts the script several times: as it is, and under each fix that suits it. Each "
         "run is stopped after some steps, before the end of training, and all end within "
         f"{time_limit:g} s (--time-limit).\n"
-        "Your files are safe from what it writes through Python or torch.save. What it does "
+        "Your files are safe from what it writes through Python's open or torch.save. What it does "
         "through other programs, other native libraries or a server happens in every run."
     )
 

@@ -173,10 +173,11 @@ def _kill(child: subprocess.Popen[bytes], folder: Path) -> None:
     """Scripts answer SIGTERM or a dead peer with a checkpoint, so all are stopped, then killed.
 
     torchrun's ranks have sessions of their own and a daemon has no parent, but they keep the run's
-    environment. The processes that free shared memory get a moment to do so.
+    environment, and an orphan that has lost that keeps its session. The processes that free shared
+    memory get a moment to do so.
     """
     known, began = _family(child), time.monotonic()
-    while living := _living(known := known | _marked(folder)):
+    while living := _living(known := known | _marked(folder, child.pid)):
         if (waited := time.monotonic() - began) > _DYING_SECONDS:
             raise Stopped(f"process {next(iter(living)).pid} could not be killed")
         for number, (process, words) in product((signal.SIGSTOP, signal.SIGKILL), living.items()):
@@ -187,12 +188,14 @@ def _kill(child: subprocess.Popen[bytes], folder: Path) -> None:
     child.wait()
 
 
-def _marked(folder: Path) -> set[psutil.Process]:
-    return {
-        process
-        for process in psutil.process_iter(["environ"], ad_value={})
-        if process.info["environ"].get("STOKER_DOCTOR_FOLDER") == str(folder)
-    }
+def _marked(folder: Path, session: int) -> set[psutil.Process]:
+    marked = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            in_session = os.getsid(process.pid) == session
+            if in_session or process.environ().get("STOKER_DOCTOR_FOLDER") == str(folder):
+                marked.add(process)
+    return marked
 
 
 def _living(processes: set[psutil.Process]) -> dict[psutil.Process, str]:

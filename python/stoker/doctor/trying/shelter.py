@@ -11,10 +11,8 @@ This sees what goes through Python's `open` and `os`, and the native writers in 
 # Every `open` of the script comes through here, and pathlib would slow it severalfold.
 # ruff: noqa: PTH106, PTH108, PTH110, PTH113, PTH115, PTH116, PTH118, PTH120, PTH208, PTH211
 
-import builtins
 import errno
 import hashlib
-import io
 import os
 import shutil
 import stat
@@ -23,7 +21,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial, reduce, update_wrapper
 from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
+from stoker.runtime import atomic
 from stoker.runtime.imports import after_import
 
 Function = Callable[..., Any]
@@ -32,8 +32,15 @@ _LARGEST_COPY = 1 << 30
 _CLOCK_SLACK_SECONDS = 2  # some file systems keep times no finer
 _CACHES = ("/.cache/", "/.triton/", "/torchinductor_")  # what one run compiles, the next may use
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+_OPENS = [  # the last two keep the `open` that they found, and may have been imported already
+    ("builtins", "open"),
+    ("io", "open"),
+    ("bz2", "_builtin_open"),
+    ("tarfile", "bltn_open"),
+]
 _WRITERS = [  # the module, the function, the path's place and name, and whether it reads the file
     ("torch.serialization", "save", 1, "f", False),
+    ("torch.jit._serialization", "save", 1, "f", False),
     ("torch.jit._script", "RecursiveScriptModule.save", 1, "f", False),
     ("torch.distributed", "FileStore.__init__", 1, "file_name", True),  # a stale one hangs ranks
     ("safetensors", "serialize_file", 1, "filename", False),
@@ -48,8 +55,11 @@ class Shelter:
         self._undoing = ExitStack()
 
     def __enter__(self) -> None:
-        for module in (builtins, io):
-            self._wrap(module, "open", self._open)
+        for module, name in _OPENS:
+            if module in sys.modules:
+                self._wrap(sys.modules[module], name, self._open)
+        # Stoker swaps folders by a system call of its own, and renames them where that fails.
+        self._wrap(atomic, "_exchange", lambda *_: False)
         self._wrap(os, "open", self._open_descriptor)
         self._wrap(os, "truncate", self._truncate)
         self._wrap(os, "link", self._link)
@@ -85,7 +95,8 @@ class Shelter:
         for name in os.listdir(self._folder):
             if name.startswith("made-"):
                 path = os.readlink(os.path.join(self._folder, name))
-                if not any(cache in f"{path}/" for cache in _CACHES):
+                is_cached = any(cache in f"{path}/" for cache in _CACHES)
+                if not is_cached and _located(path) == path:  # or a link now leads elsewhere
                     remove(path)
 
     def _wrap(self, owner: Any, name: str, guard: Function) -> None:
@@ -188,6 +199,12 @@ class Shelter:
     def _writable(self, path: Any, *, keep: bool) -> Any:
         if not isinstance(path, str | bytes | os.PathLike):
             return path
+        if isinstance(path, str) and path.startswith("file:"):  # as SQLite and pyarrow take it
+            uri = urlsplit(path)
+            if not uri.path or {"mode=ro", "mode=memory"} & {*uri.query.split("&")}:
+                return path
+            copy = self._writable(named := os.fsencode(unquote(uri.path)), keep=keep)
+            return path if copy == named else uri._replace(path=quote(copy)).geturl()
         self._note(_located(path, follow=True))
         return self._copy_of(path, None, keep=keep)
 
@@ -197,7 +214,9 @@ class Shelter:
         if not (self._is_theirs(real) and os.path.isfile(real)):
             return path
         copy = self._copy_for(os.stat(real))
-        if keep and not os.path.exists(copy):
+        if not keep:
+            os.close(os.open(copy, os.O_CREAT, 0o600))
+        elif not os.path.exists(copy):
             _copy(real, draft := f"{copy}.{os.getpid()}")
             with suppress(FileExistsError):  # another rank was first, and may have written since
                 os.link(draft, copy)

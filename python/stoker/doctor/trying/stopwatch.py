@@ -63,7 +63,8 @@ class Stopwatch(Agent):
             self._lapped = now
             self._lap()
             self._end_if_the_doctor_has()
-            if is_last or (not self._order.steps and self._has_enough(now - self._began)):
+            has_enough = is_last if self._order.steps else self._has_enough(now - self._began)
+            if has_enough and self._has_used_up_the_start():
                 self._hold()
         super()._between_steps(tracker)
 
@@ -77,11 +78,14 @@ class Stopwatch(Agent):
             self._record.laps.append(lap)
 
     def _has_enough(self, elapsed: float) -> bool:
-        """A third of the steps must use up what workers can make ahead."""
+        taken = self._record.laps[-1][0]
+        return any(taken >= steps and elapsed >= least for steps, least in _ENOUGH)
+
+    def _has_used_up_the_start(self) -> bool:
+        """The third of the steps that is left out must hold all that workers can make ahead."""
         loaders = self._tracker.steady.training.loaders.values()
         ahead = max((one.workers * (one.prefetch_factor or 0) for one in loaders), default=0)
-        taken = self._record.laps[-1][0]
-        return any(taken >= max(steps, 3 * ahead) and elapsed >= least for steps, least in _ENOUGH)
+        return self._record.laps[-1][0] >= 3 * ahead
 
     def _hold(self) -> None:
         """The doctor kills it here. An exception would run its `finally`, and save its model."""

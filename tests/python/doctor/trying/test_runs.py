@@ -73,6 +73,15 @@ def test_a_fix_that_breaks_the_script_is_a_failure():
     Path("news").write_text(Path("news").read_text().replace("saved", ""))  # at its own exit
 
 
+def test_what_lost_its_parent_and_its_environment_is_stopped_too():
+    assert run("sh", "-c", "env -i sleep 100 & echo $! >> news; sleep 0.1").ended
+
+
+def test_few_steps_do_not_time_only_what_workers_made_ahead():
+    done = run(PYTHON, "train.py", "endless", fix=Fix("", "", "", changes={"workers": 2}), steps=5)
+    assert done.record.laps[-1][0] >= 12
+
+
 def test_ctrl_c_does_not_reach_the_script(cli):
     assert cli("doctor", "--try", "--", PYTHON, "train.py", "interrupt")[0] == 130
 

@@ -1,8 +1,10 @@
+import bz2
 import logging
 import os
 import shutil
 import sqlite3
 import subprocess
+import tarfile
 import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
@@ -19,6 +21,7 @@ from hypothesis import strategies as st
 
 from stoker.doctor.trying import shelter
 from stoker.doctor.trying.shelter import Shelter
+from stoker.runtime.atomic import staged_folder
 
 
 def contents(folder):
@@ -109,7 +112,7 @@ def test_the_script_may_start_its_folders_and_links_afresh(folder):
 
 
 def insert(path):
-    with closing(sqlite3.dbapi2.connect(path)) as database, database:
+    with closing(sqlite3.dbapi2.connect(path, uri=True)) as database, database:
         database.execute("create table if not exists runs (loss)")
         database.execute("insert into runs values (1)")
 
@@ -123,6 +126,9 @@ def insert(path):
         lambda path: np.random.default_rng().random(2).tofile(path),
         lambda path: safetensors.serialize_file({}, path, {"time": str(time.time())}),
         insert,
+        lambda path: insert(f"file:{path}?mode=rwc"),
+        lambda path: bz2.open(path, "wb").close(),
+        lambda path: tarfile.open(path, "w").close(),
     ],
 )
 def test_native_writers(folder, write):
@@ -131,6 +137,39 @@ def test_native_writers(folder, write):
         write("written")
         write("another")
         assert Path("another").stat().st_size
+
+
+def test_a_database_that_is_only_read_is_not_copied(folder, monkeypatch):
+    insert("runs")
+    monkeypatch.setattr(shelter, "_LARGEST_COPY", 2)
+    with sheltered(folder), closing(sqlite3.dbapi2.connect("file:runs?mode=ro", uri=True)) as runs:
+        assert runs.execute("select * from runs").fetchall() == [(1,)]
+
+
+def test_stoker_itself_replaces_no_store(folder):
+    with sheltered(folder):
+        for _ in range(2):
+            with staged_folder("new") as stage:
+                (stage.folder / "rows").touch()
+        with pytest.raises(PermissionError, match="replaces no folder"), staged_folder("old"):
+            pass
+
+
+def test_a_file_may_be_emptied(folder):
+    with sheltered(folder):
+        os.truncate("best", 0)
+        assert Path("best").read_text() == ""
+
+
+def test_clearing_follows_no_link_that_took_a_new_folders_place(folder, monkeypatch):
+    listdir = os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: sorted(listdir(path), reverse=backwards))
+    for backwards in (False, True):  # noqa: B007
+        with sheltered(folder):
+            Path("new").mkdir()
+            Path("new/log").touch()
+            shutil.rmtree("new")
+            Path("new").symlink_to("old")
 
 
 def test_the_file_at_which_ranks_met_is_not_left_for_the_next_run(folder):
