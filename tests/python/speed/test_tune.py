@@ -139,3 +139,13 @@ def test_files_that_the_user_never_named_are_kept(cli, tmp_path, monkeypatch):
         (tmp_path / name).write_text("mine")
         status, _, error = cli("tune", "demo", *flags)
         assert status == 2 and name in error and (tmp_path / name).read_text() == "mine"
+
+
+def test_a_graph_of_numbers_without_features_is_tuned_for_speed_only(cli, tmp_path):
+    random = torch.Generator().manual_seed(0)
+    edges, y = torch.randint(50, (2, 200), generator=random), torch.rand(50, generator=random)
+    Graph.from_pyg(Data(edge_index=edges, y=y, num_nodes=50)).save(tmp_path / "graph")
+    command = "tune", tmp_path / "graph", "--budget", 0.1, "--out", tmp_path / "fast.toml"
+    assert cli(*command)[0] == 0
+    status, _, err = cli(*command, "--target-accuracy", 0.9)
+    assert status == 2 and "needs classes" in err
