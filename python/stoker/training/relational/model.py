@@ -61,8 +61,7 @@ class Layer(Module):
 
     def __init__(self, relations: list[EdgeType], width: int) -> None:
         super().__init__()
-        sage: Any = SAGEConv  # PyG leaves one of its methods abstract.
-        convs = {name: sage(width, width, aggr="sum") for name in relations}
+        convs: Any = {name: SAGEConv(width, width, "sum") for name in relations}  # type: ignore[abstract]
         with warnings.catch_warnings():  # The farthest tables are only read.
             warnings.filterwarnings("ignore", "There exist node types")
             self.conv = HeteroConv(convs)
