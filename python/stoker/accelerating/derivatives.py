@@ -13,6 +13,17 @@ from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
 
+def has_outside_weights(layer: Module) -> bool:
+    """Such as a hypernetwork's or a closure's, to which no second derivative would be sent."""
+    if "nn" in vars(layer):  # A network that is no module.
+        return True
+    return any(
+        isinstance(value, Tensor) and value.requires_grad
+        for part in layer.modules()
+        for value in (*vars(part).values(), *part._buffers.values())
+    )
+
+
 def with_second_derivatives(
     out: Tensor, layer: Module, arguments: dict[str, Any], use_pyg: Callable[[], None]
 ) -> Tensor:

@@ -31,9 +31,11 @@ def command_of(target: str, is_module: bool) -> list[str]:
     python = [sys.executable, *["-u"] * unbuffered]
     if is_module:
         return [*python, "-m", target]
-    if not target.endswith(".py") and shutil.which(target):
+    path = Path(target)
+    is_script = (path / "__main__.py").exists() or (path.is_file() and not os.access(path, os.X_OK))
+    if not is_script and path.suffix != ".py" and shutil.which(target):
         return [target]
-    if not Path(target).exists():
+    if not path.exists():
         raise InputError(f"{target} is no script or program; a module needs `stoker run -m NAME`")
     return [*python, "--", target]
 

@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import Module, Parameter, UninitializedParameter
+from torch.nn.modules import module as torch_modules
 from torch_geometric import nn as pyg
 
 import stoker
 from stoker.accelerating.account import Account
-from stoker.accelerating.derivatives import with_second_derivatives
+from stoker.accelerating.derivatives import has_outside_weights, with_second_derivatives
 from stoker.accelerating.stock import is_stokers, replaced_method
 from stoker.profiler.patches import Function, Patches
 from stoker.runtime.errors import InputError
@@ -31,6 +32,12 @@ LEAST_WORK: dict[type[Module], int] = {
     pyg.SAGEConv: 800_000,
 }
 _STEPS = ("forward", "message", "aggregate", "update", "edge_update")
+_GLOBAL_HOOKS = (
+    torch_modules._global_forward_pre_hooks,
+    torch_modules._global_forward_hooks,
+    torch_modules._global_backward_pre_hooks,
+    torch_modules._global_backward_hooks,
+)
 
 
 def take_over_layers(patches: Patches, account: Account) -> None:
@@ -125,11 +132,15 @@ class _Layer:
             return "it returns its attention weights"
         if kind is pyg.GATv2Conv and given.get("edge_attr") is not None:
             return "with edge features Stoker's is no faster"
-        if is_observed(layer) or replaced_method(kind, _STEPS):
+        if is_observed(layer) or any(_GLOBAL_HOOKS) or replaced_method(kind, _STEPS):
             return "it has a hook, or a method was replaced"
         if not twin.covers(rows[0], edge_index):
             return "Stoker has no kernel for its aggregation, flow, hooks, mask or kind of input"
         width = max(rows[0].size(1), getattr(layer, "out_channels", 0))
         if edge_index.size(-1) * width < self._least_work:
             return "on so few edges Stoker's is no faster"
+        if isinstance(getattr(layer._modules.get("res"), "weight", None), UninitializedParameter):
+            return "Stoker's would draw its lazy weights in another order"
+        if torch.is_grad_enabled() and has_outside_weights(layer):
+            return "it may compute with weights that are not its parameters"
         return None

@@ -14,9 +14,10 @@ from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler.base import SubgraphType
 
+from stoker.accelerating.snapshot import Snapshot
 from stoker.graph.source import PygData
 from stoker.loader.outputs import Output, output_of
-from stoker.runtime.tensors import as_ids, check_ids, version_of
+from stoker.runtime.tensors import as_ids, check_ids
 from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.options import Options, Resources
 from stoker.sampling.sample import Request
@@ -27,13 +28,12 @@ _ARRAYS = ("colptr", "row", "colptr_dict", "row_dict", "node_time", "edge_time",
 
 class _Engine:
     def __init__(self, sampler: Any) -> None:
-        self._arrays = _arrays_of(sampler)  # Held, so that no other tensor takes one's id.
-        self._marks = _marks(self._arrays)
+        self._arrays = Snapshot(_arrays_of(sampler))
         self._data = _graph_of(sampler)
         self._graph, _ = PlacedGraph.read(self._data, _options_of(sampler), Resources())
 
     def serves(self, sampler: Any) -> bool:
-        return self._marks == _marks(_arrays_of(sampler))
+        return self._arrays.is_of(_arrays_of(sampler))
 
     def draw(self, sampler: Any, seeds: dict[str, Tensor], times: dict[str, Tensor]) -> Output:
         if (options := _options_of(sampler)) != self._graph.rules.options:
@@ -84,10 +84,6 @@ def _by_type(values: Any) -> dict[str, Tensor]:
 
 def _arrays_of(sampler: Any) -> list[Any]:
     return tree_leaves([getattr(sampler, name, None) for name in _ARRAYS])
-
-
-def _marks(arrays: list[Any]) -> list[tuple[int, int | None]]:
-    return [(id(array), version_of(array)) for array in arrays]
 
 
 def _options_of(sampler: Any) -> Options:

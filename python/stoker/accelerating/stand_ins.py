@@ -12,10 +12,15 @@ from typing import Any
 from torch.utils import data as torch_data
 from torch_geometric import loader as pyg
 from torch_geometric import sampler as pyg_sampler
+from torch_geometric import typing as pyg_typing
+from torch_geometric.loader.utils import infer_filter_per_worker
 
 from stoker import collating, loader
 from stoker.accelerating.account import WHY_PYGS
+from stoker.accelerating.snapshot import Snapshot
 from stoker.graph.source import PygData
+from stoker.loader.seeds import LinkSeeds
+from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.sample import Sample
 from stoker.sampling.sampler import Sampler
 
@@ -31,10 +36,14 @@ class NeighborSampler(loader.NeighborSampler):
     """Turns back into PyG's if the script reaches for one of that class's internals."""
 
     _has_sampled = False
+    _negatives = Snapshot([])
 
     @wraps(pyg_sampler.NeighborSampler.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, data: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(data, *args, **kwargs)
+        drawn = zip(self._edges.topology, self._source.topology.values(), strict=True)
+        if pyg_typing.WITH_PYG_LIB and any(own.num_edges < whole.num_edges for own, whole in drawn):
+            raise NotImplementedError("pyg-lib may take an edge of weight 0, and Stoker never does")
         counts = self._source.num_nodes
         self.num_nodes = dict(counts) if self.is_hetero else sum(counts.values())
         if self.is_hetero:
@@ -50,9 +59,11 @@ class NeighborSampler(loader.NeighborSampler):
         self._has_sampled = True
         return _plain(self).sample_from_nodes(*args, **kwargs)
 
-    def sample_from_edges(self, *args: Any, **kwargs: Any) -> Any:
+    def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
         self._has_sampled = True
-        return _plain(self).sample_from_edges(*args, **kwargs)
+        if not self._negatives.is_of(fields := _fields_of(neg_sampling)):
+            self._negatives, self._links = Snapshot(fields), None
+        return _plain(self).sample_from_edges(inputs, neg_sampling)
 
     @property
     def _sample(self) -> Any:
@@ -93,6 +104,10 @@ def _plain(sampler: loader.NeighborSampler) -> Any:
     return plain
 
 
+def _fields_of(negatives: Any) -> list[Any]:
+    return [] if negatives is None else list(vars(negatives).values())
+
+
 class _LoaderLayout(torch_data.DataLoader[Any]):
     """As the first base, it gives a class the layout that lets an object of PyG's change to it."""
 
@@ -108,6 +123,8 @@ class _Sampling(_LoaderLayout):
     """That of PyG's constructor which takes a sampler."""
     _sampler_name: str
     _given_sampler: Any = None
+    _gathers_late = True
+    """Whether PyG would gather a batch's rows only as it delivers the batch."""
 
     def from_sampler(self, *args: Any, **kwargs: Any) -> None:
         given = self._pygs.bind(self, *args, **kwargs).arguments
@@ -121,6 +138,16 @@ class _Sampling(_LoaderLayout):
         plain = _plain(sampler)  # The engine would merely call a subclass.
         self._engine.__init__(self, data, plain.num_neighbors, neighbor_sampler=plain, **given)
         vars(self)[self._sampler_name] = self._given_sampler = sampler
+        in_workers = given.get("filter_per_worker")
+        in_workers = infer_filter_per_worker(data) if in_workers is None else in_workers
+        self._gathers_late = not (self.num_workers and in_workers)
+
+    @property
+    def _step_size(self: Any) -> int:
+        """Torch forbids setting `batch_size` later, so scripts set the batch sampler's."""
+        if self._users_order or self.batch_sampler is None:
+            return int(self._engine._step_size.fget(self))
+        return int(self.batch_sampler.batch_size * self._graph.world_size)
 
     def _follow_sampler(self: Any) -> None:
         sampler, given = getattr(self, self._sampler_name), self._given_sampler
@@ -129,8 +156,7 @@ class _Sampling(_LoaderLayout):
         self._engine._follow_sampler(self)
 
     def _finish(self: Any, sampler: Sampler, sample: Sample) -> PygData:
-        # Without workers PyG gathers no rows ahead, so a script may write to them between batches.
-        if not self.num_workers and sampler.placement.watch.sees_change(self._attributes()):
+        if self._gathers_late and sampler.placement.watch.sees_change(self._attributes()):
             sampler = self._graph.sampler(self._attributes(), gather=True)
             sample.columns.clear()
         batch: PygData = self._engine._finish(self, sampler, sample)
@@ -145,6 +171,15 @@ class NeighborLoader(_Sampling, loader.NeighborLoader):  # type: ignore[misc]
 class LinkNeighborLoader(_Sampling, loader.LinkNeighborLoader):  # type: ignore[misc]
     _engine, _sampler_name = loader.LinkNeighborLoader, "link_sampler"
     _pygs = inspect.signature(pyg.LinkLoader.__init__)
+
+    def _seeds_for(self, graph: PlacedGraph) -> LinkSeeds:
+        self._negatives = Snapshot(_fields_of(self.neg_sampling))
+        return super()._seeds_for(graph)
+
+    def _follow_sampler(self) -> None:
+        super()._follow_sampler()
+        if not self._negatives.is_of(_fields_of(self.neg_sampling)):
+            self._seeds = self._seeds_for(self._graph)
 
 
 class NodeLoader(NeighborLoader):

@@ -43,10 +43,11 @@ def run(*command, folder, **options):
 
 
 @pytest.mark.parametrize(
-    ("flags", "start"), [([], ["job.py"]), (["-u"], ["-m", "job"]), ([], ["folder"])]
+    ("flags", "start"), [([], ["job.py"]), (["-u"], ["-m", "job"]), ([], ["test"])]
 )
 def test_the_script_sees_what_it_would_under_python(flags, start, tmp_path):
-    for name in ("job.py", "folder/__main__.py", "site/sitecustomize.py"):
+    """A program is named `test` too."""
+    for name in ("job.py", "test/__main__.py", "site/sitecustomize.py"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(SURROUNDINGS)
     (tmp_path / "site/sitecustomize.py").write_text("import sys; sys.customised = True")

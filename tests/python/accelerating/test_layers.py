@@ -82,6 +82,45 @@ def test_second_derivatives_reach_targets_that_are_a_slice_of_the_sources(data):
     both_ways(pyg.SAGEConv(8, 4), compute, "took over SAGEConv (1 call)")
 
 
+@pytest.mark.parametrize("closure", [False, True])
+def test_second_derivatives_reach_weights_that_are_no_parameters_of_the_layer(closure, data):
+    def compute(owner):
+        if closure:
+            layer = pyg.GINConv(owner.forward)
+        else:
+            layer = pyg.SAGEConv(8, 8)
+            del layer.lin_l.weight
+            layer.lin_l.weight = 2 * owner.weight
+        energy = layer(data.x.clone().requires_grad_(), data.edge_index).tanh().mean()
+        (slope,) = torch.autograd.grad(energy, owner.weight, create_graph=True)
+        return energy + slope.square().sum()
+
+    both_ways(torch.nn.Linear(8, 8), compute, "took over nothing")
+
+
+@pytest.mark.parametrize("kind", [pyg.GATConv, pyg.GATv2Conv])
+def test_a_seed_gives_a_lazy_layer_pygs_weights(kind, data):
+    outs = []
+    for context in (nullcontext, stoker.accelerate):
+        with context() as acceleration:
+            torch.manual_seed(0)
+            layer = kind(-1, 4, residual=True)
+            outs.append([layer(data.x, data.edge_index) for _ in range(2)])
+    torch.testing.assert_close(*outs)
+    assert repr(acceleration).startswith(f"took over {kind.__name__} (1 call)")
+
+
+def test_a_hook_on_all_modules_reaches_a_layers_parts(data):
+    def hook(module, inputs, out):
+        return 2 * out if type(module) is pyg.Linear else out
+
+    def compute(layer):
+        return layer(data.x, data.edge_index).sum()
+
+    with torch.nn.modules.module.register_module_forward_hook(hook):
+        both_ways(pyg.SAGEConv(8, 4), compute, "took over nothing")
+
+
 def test_second_derivatives_through_other_draws_of_dropout_are_refused(data, accelerated):
     layer = pyg.GATConv(8, 4, dropout=0.5)
     with pytest.raises(NotImplementedError, match="--no-layers"):

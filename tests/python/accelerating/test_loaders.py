@@ -18,7 +18,7 @@ from torch_geometric.loader import (
     RandomNodeLoader,
 )
 from torch_geometric.nn import GraphSAGE
-from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
+from torch_geometric.sampler import NegativeSampling, NeighborSampler, NodeSamplerInput
 
 import stoker
 from stoker.runtime.stages import StagedLoader
@@ -69,9 +69,10 @@ def test_torchs_seed_decides_the_batches(data, accelerated):
     assert passes(3) == [first, second] and first != second and passes(4)[0] != first
 
 
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "filter_per_worker": False}], ids=str)
 @pytest.mark.parametrize("in_place", [True, False])
-def test_rows_that_the_script_writes_between_batches_are_never_stale(in_place, data, accelerated):
-    for step, batch in enumerate(NeighborLoader(data, [3], batch_size=10)):
+def test_rows_written_between_batches_are_never_stale(in_place, options, data, accelerated):
+    for step, batch in enumerate(NeighborLoader(data, [3], batch_size=10, **options)):
         assert torch.equal(batch.y, batch.n_id + step)
         data.y = data.y.add_(1) if in_place else data.y + 1
     assert step == 5
@@ -82,6 +83,42 @@ def test_a_new_fanout_holds_from_the_next_pass(data, accelerated):
     assert next(iter(loader)).num_edges == 2
     loader.node_sampler.num_neighbors = [-1]
     assert_has_every_neighbour(next(iter(loader)), data, [0, 1])
+
+
+def test_a_new_batch_size_holds_from_the_next_pass(data, accelerated):
+    graphs = [Data(x=torch.ones(1, 1))] * 60
+    for loader in NeighborLoader(data, [0], batch_size=2), DataLoader(graphs, batch_size=2):
+        next(iter(loader))
+        loader.batch_sampler.batch_size = 25
+        assert len(loader) == 3 and [batch.num_nodes for batch in loader] == [25, 25, 10]
+
+
+class OwnLinkLoader(LinkNeighborLoader):
+    pass
+
+
+@pytest.mark.parametrize("kind", [LinkNeighborLoader, OwnLinkLoader])
+def test_new_negatives_hold_from_the_next_pass(kind, data, accelerated):
+    def negatives():
+        batch = next(iter(loader))
+        return batch.n_id[batch.dst_neg_index].flatten().tolist()
+
+    loader = kind(data, [0], batch_size=2, neg_sampling="triplet")
+    assert len(negatives()) == 2
+    loader.neg_sampling.dst_weight = (torch.arange(60) == 7).float()
+    assert negatives() == [7, 7]
+    loader.neg_sampling.dst_weight.copy_(torch.arange(60) == 9)
+    assert negatives() == [9, 9]
+    loader.neg_sampling = NegativeSampling("triplet", 3)
+    assert len(negatives()) == 6
+
+
+@pytest.mark.parametrize("lightest", [0, 1])
+def test_edges_of_weight_0_are_left_to_pyg_lib(lightest, data, accelerated, monkeypatch):
+    monkeypatch.setattr(torch_geometric.typing, "WITH_PYG_LIB", True)
+    data.edge_weight = torch.arange(400.0) + lightest
+    loader = NeighborLoader(data, [-1], weight_attr="edge_weight")
+    assert (type(loader.node_sampler) is NeighborSampler) == (lightest == 0)
 
 
 def test_a_subclass_keeps_its_methods_and_gets_stokers_sampler(data, accelerated, capsys):
