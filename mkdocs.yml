@@ -60,6 +60,7 @@ nav:
       - reference/store.md
       - reference/training.md
       - reference/labels.md
+      - reference/timed-labels.md
       - reference/predictions.md
       - reference/links.md
       - reference/tables.md
