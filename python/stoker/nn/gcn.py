@@ -55,11 +55,15 @@ class GCNConv(BlockConv, torch_geometric.nn.GCNConv):
             return None
         return "gcn" if self.normalize else "sum"
 
+    def loops(self) -> bool:
+        """PyG adds them as a part of normalising."""
+        return bool(self.add_self_loops and self.normalize)
+
     def block_rule(self) -> tuple[object, ...]:
         return "gcn", self.add_self_loops, self.normalize, self.improved
 
     def block_of(self, batch: Data, extent: Extent) -> Block:
-        block = Block.of_batch(batch, extent, looped=self.add_self_loops)
+        block = Block.of_batch(batch, extent, looped=self.loops())
         weights = batch.edge_weight
         if weights is not None:
             weights = _checked(weights, batch["edge_index"])[: extent.num_edges]
@@ -75,7 +79,7 @@ class GCNConv(BlockConv, torch_geometric.nn.GCNConv):
     def _whole_graph(self, edge_index: Tensor, edge_weight: OptTensor, nodes: int) -> Block:
         if edge_weight is not None:
             return _weighted(*self._normalised(edge_index, edge_weight, nodes), nodes)
-        block = Block.of(edge_index, nodes, nodes, loops=nodes if self.add_self_loops else None)
+        block = Block.of(edge_index, nodes, nodes, loops=nodes if self.loops() else None)
         if not self.normalize:
             return block
         scale = inverse_root(block.offsets.diff().float())
@@ -124,7 +128,7 @@ def _normalise_within(conv: torch_geometric.nn.GCNConv, batch: Data) -> None:
         return
     weights = None if batch.edge_weight is None else _checked(batch.edge_weight, batch.edge_index)
     whole = Extent(batch.num_nodes or 0, batch.num_edges)
-    scales = Scales.of(conv, batch, Block.of_batch(batch, whole, looped=conv.add_self_loops))
+    scales = Scales.of(conv, batch, Block.of_batch(batch, whole, looped=conv.loops()))
     if isinstance(conv, GCNConv):
         conv._scales = scales
     else:  # PyG's own layer takes edges that are normalised already only from its cache.

@@ -13,7 +13,7 @@ from scipy.stats import norm, rankdata
 import stoker
 from oracles.layers import assert_close
 from stoker.store.columns import Column, Field
-from stoker.training.data import encoding, features, fitting
+from stoker.training.data import encoding, features, fitting, leaks
 
 
 def fitted(x, training=None):
@@ -168,7 +168,9 @@ def test_each_kind_of_column_is_encoded_by_the_training_rows_alone(data):
         *(city == 2, city == 0, city == 1, shop == 40),
     ]
     inputs = encoding.encoded(graph, found).nodes.attributes
-    np.testing.assert_allclose(np.delete(inputs["x"].numpy(), 4, 1), np.transpose(expected), atol=1e-4)
+    np.testing.assert_allclose(
+        np.delete(inputs["x"].numpy(), 4, 1), np.transpose(expected), atol=1e-4
+    )
     ranks = norm.ppf((rankdata(spent[:200]) - 0.5) / 200)
     assert np.abs(inputs["x"][:200, 4].numpy() - ranks).mean() < 0.03
     assert inputs["category_codes"].flatten().tolist() == ((shop + 1) % 41).tolist()
@@ -243,3 +245,22 @@ def test_a_graph_without_features_is_learnt_from_its_structure(
     assert predictor.predict(["new"], nodes={"new": None}, edges=friends).argmax() == 1
     status, _, err = cli("train", store(data), "--model", "mlp")
     assert status == 2 and "without features" in err
+
+
+@pytest.mark.parametrize("classes", [True, False])
+def test_gaps_hide_no_copy_of_the_labels(classes):
+    random = torch.Generator().manual_seed(0)
+    y, x = torch.arange(200) % 2, torch.rand(200, 3, generator=random)
+    x[torch.rand(200, 3, generator=random) < 0.1] = torch.nan
+
+    def check(column):
+        nodes = stoker.graph.NodeSet(200, {"x": torch.cat([x, column[:, None]], 1)})
+        leaks.require_no_copy(nodes, y if classes else y[:, None].float(), torch.arange(200))
+
+    check(x[:, 0].flip(0))
+    for column in (
+        (3.0 * y).where(x[:, 0].isfinite(), torch.nan),
+        torch.arange(200.0).where(y == 1, torch.nan),
+    ):
+        with pytest.raises(stoker.InputError, match="copy of the labels in column 3"):
+            check(column)

@@ -13,7 +13,8 @@ from torch_geometric.utils import to_undirected
 
 import stoker
 from stoker.graph.ids import OriginalIds
-from stoker.training.nodes.newcomers import Newcomers
+from stoker.graph.topology import build_csc
+from stoker.training.nodes.newcomers import Host, Newcomers
 from stoker.training.scoring import layerwise
 
 IDS = 1000 + 7 * np.arange(400)[::-1]
@@ -201,3 +202,13 @@ def test_a_link_runs_pairs_vectors_and_recommendations_agree(cli, train, store, 
     close(predictor.embed(top.target, "item"), items)
     with pytest.raises(stoker.InputError, match="scores pairs"):
         predictor.predict([1, 2])
+
+
+def test_one_edge_without_its_reverse_makes_a_graph_directed(monkeypatch):
+    monkeypatch.setattr("stoker.training.nodes.newcomers._EDGES_AT_ONCE", 1000)
+    edges = to_undirected(torch.randint(300, (2, 4000), generator=torch.Generator().manual_seed(0)))
+    one_way = int((edges[0] != edges[1]).nonzero()[7])
+    for kept, expected in (edges, True), (edges[:, torch.arange(edges.size(1)) != one_way], False):
+        host = Host.__new__(Host)
+        host.csc = build_csc(kept[0], kept[1], (300, 300))
+        assert host.is_undirected is expected

@@ -18,7 +18,10 @@ def require_no_copy(nodes: NodeSet, values: Tensor, among: Tensor) -> None:
     """Refuses features that spell out these nodes' labels: a vector of classes, or a matrix."""
     positions, rows = sample_rows(nodes, among)
     find = _spelling_classes if values.dim() == 1 else _in_proportion
-    if columns := find(rows, values[positions]).nonzero().flatten()[:10].tolist():
+    copies = find(rows, values[positions])
+    if rows.isnan().any():  # A model is told where the gaps are.
+        copies |= find(rows.isnan().double(), values[positions])
+    if columns := copies.nonzero().flatten()[:10].tolist():
         names = [each.name for each in nodes.fields(Role.FEATURES) for _ in range(each.width)]
         listed = ", ".join(repr(names[each]) if names else str(each) for each in columns)
         raise InputError(
@@ -30,18 +33,27 @@ def require_no_copy(nodes: NodeSet, values: Tensor, among: Tensor) -> None:
 def _spelling_classes(rows: Tensor, labels: Tensor) -> Tensor:
     """As a code, or one-hot."""
     _, classes, counts = labels.unique(return_inverse=True, return_counts=True)
-    if len(rows) - int(counts.max()) - (len(counts) - 1) < _NODES_THAT_PROVE_A_COPY:
-        return torch.zeros(0)
-    examples = rows[classes.argsort()[counts.cumsum(0) - 1]]
-    follows = (rows == examples[classes]).all(0) & (examples != examples[0]).any(0)
+    gaps = rows.isnan()
+    proof = len(rows) - int(counts.max()) - (len(counts) - 1) - gaps.sum(0)
+    examples = rows.new_zeros(len(counts), rows.size(1)).scatter_reduce_(
+        0,
+        classes[:, None].expand_as(rows),
+        rows.where(~gaps, -torch.inf),
+        "amax",
+        include_self=False,
+    )
+    follows = ((rows == examples[classes]) | gaps).all(0) & (examples != examples[0]).any(0)
+    follows &= proof >= _NODES_THAT_PROVE_A_COPY
     tells_all = follows.any() and len(examples[:, follows].unique(dim=0)) == len(counts)
     return follows & tells_all
 
 
 def _in_proportion(rows: Tensor, labels: Tensor) -> Tensor:
     """To any column of the labels, in whatever units."""
-    labels = labels.double()
-    proven = (labels != labels.median(0).values).sum(0) >= _NODES_THAT_PROVE_A_COPY
-    first, second = (each - each.mean(0) for each in (rows, labels[:, proven]))
-    correlations: Tensor = (first / first.norm(dim=0)).T @ (second / second.norm(dim=0))
-    return (correlations.abs() > _CORRELATION_OF_A_COPY).any(1)
+    labels, known = labels.double(), (~rows.isnan()).double()
+    proven = known.T @ (labels != labels.median(0).values).double() >= _NODES_THAT_PROVE_A_COPY
+    first, second = (rows - rows.nanmean(0)).nan_to_num(0), labels - labels.mean(0)
+    # Of the labels beside each column's values, and not beside its gaps.
+    squares = known.T @ second.square() - (known.T @ second).square() / known.sum(0)[:, None]
+    correlations: Tensor = (first / first.norm(dim=0)).T @ second / squares.sqrt()
+    return (proven & ((correlations.abs() - 1).abs() < 1 - _CORRELATION_OF_A_COPY)).any(1)

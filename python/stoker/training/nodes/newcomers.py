@@ -20,8 +20,7 @@ from stoker.training.nodes.given import GivenRows, split_edges
 from stoker.training.nodes.shape import EDGES, NODES
 from stoker.training.nodes.view import WEIGHTS, StoredView, View
 
-# A graph counts as undirected if so many of its edges, evenly spread, all have their reverse.
-_EDGES_TRIED = 512
+_EDGES_AT_ONCE = 1 << 22
 
 
 class Host:
@@ -34,14 +33,13 @@ class Host:
 
     @cached_property
     def is_undirected(self) -> bool:
-        count = min(self.csc.num_edges, _EDGES_TRIED)
-        edges = torch.arange(count) * self.csc.num_edges // max(count, 1)
-        targets = torch.searchsorted(self.csc.offsets, edges, right=True) - 1
-        offsets, neighbours = self.csc.offsets.numpy(), self.csc.neighbors.numpy()
-        return all(
-            target in neighbours[offsets[source] : offsets[source + 1]]
-            for source, target in zip(neighbours[edges.numpy()], targets.tolist(), strict=True)
-        )
+        """Whether the edges' hashes add up to those of their reverses. One edge would show."""
+        csc, difference = self.csc, 0
+        for first in range(0, csc.num_edges, _EDGES_AT_ONCE):
+            sources = csc.neighbors[first : first + _EDGES_AT_ONCE].long()
+            targets = torch.repeat_interleave(csc.offsets.clamp(first, first + len(sources)).diff())
+            difference += int((_hashed(sources, targets) - _hashed(targets, sources)).sum())
+        return difference % 2**64 == 0
 
     @cached_property
     def readers(self) -> dict[str, GivenRows]:
@@ -190,3 +188,8 @@ def _merged(ids: Tensor, first_new: int, stored: Tensor, new: Tensor) -> Tensor:
     rows, is_new = stored.new_empty(len(ids), *stored.shape[1:]), ids >= first_new
     rows[~is_new], rows[is_new] = stored, new[ids[is_new] - first_new]
     return rows
+
+
+def _hashed(sources: Tensor, targets: Tensor) -> Tensor:
+    bits = (sources * 0x2545F4914F6CDD1D + targets) * 0x5851F42D4C957F2D
+    return (bits ^ (bits >> 29)) * 0x2545F4914F6CDD1D
