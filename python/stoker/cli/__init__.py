@@ -3,6 +3,7 @@
 import fnmatch
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         _app(arguments[0] if arguments else None)(arguments, prog_name="stoker", obj=arguments)
     except (InputError, OSError) as error:
-        print(f"stoker: {_describe(error)}", file=sys.stderr)
+        print(f"stoker: {_without_passwords(_describe(error), arguments)}", file=sys.stderr)
         sys.exit(2)
     sys.exit(0)
 
@@ -71,6 +72,16 @@ def _app(wanted: str | None) -> typer.Typer:
         else:
             app.add_typer(command, name=name)
     return app
+
+
+def _without_passwords(message: str, arguments: Sequence[str]) -> str:
+    """A database's URL may have been given where a file belongs."""
+    for argument in arguments:
+        for secret in re.findall(r":/+[^:/]*(:.+@)", argument):
+            message = message.replace(secret, ":***@")
+        for secret in re.findall(r"password=[^&]+", argument):
+            message = message.replace(secret, "password=***")
+    return message
 
 
 def _describe(error: Exception) -> str:

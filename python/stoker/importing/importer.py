@@ -11,6 +11,7 @@ from stoker.importing.columns.splits import names_shares
 from stoker.importing.columns.times import check_time_format
 from stoker.importing.job import Job, start_job
 from stoker.importing.readers.lines import first_bytes
+from stoker.importing.readers.parts import holds_parts
 from stoker.importing.request import Request
 from stoker.importing.sources.adjacency import import_adjacency
 from stoker.importing.sources.database.tables import import_database, names_database
@@ -71,6 +72,8 @@ def _importer_for(request: Request) -> Callable[[Job, StoreWriter, Request], Man
         return import_database
     if names_array(request.edges):
         return import_adjacency if request.adjacency else import_array
+    if holds_parts(path):
+        return import_adjacency if request.adjacency else import_table
     if path.is_dir():
         request.refuse("a folder is not a matrix", "adjacency")
         return import_ogb

@@ -215,6 +215,59 @@ def test_every_format_gives_the_same_store(tables, proposal, request, route):
     assert tables(*arguments, *cut).manifest == expected  # which has every array's checksum
 
 
+def test_text_is_judged_by_all_its_values_in_every_format(tables):
+    numbers = [str(n % 9 + 0.5) for n in range(1200)]
+    odd = {"house": ["12a", *numbers], "size": [*numbers, "big"], "zip": [*numbers, "01001"]}
+    frames = {"a": pd.DataFrame({"id": range(1201), "v": [*numbers, "NA"], **odd})}
+    flags = schema('[tables.a]\nkey = "id"')
+    stores = [
+        tables(source, *flags)
+        for source in (as_folder(frames), as_folder(frames, "parquet"), as_sqlite("", frames))
+    ]
+    for g in stores:
+        assert (g.manifest, [*g.fields("a")]) == (stores[0].manifest, ["v"])
+        assert "column 'size' is not used, as it holds 'big' among numbers" in g.notes
+    assert [*tables("csv", *flags, "--missing", "big").fields("a")] == ["v", "size"]
+    Path("csv/a.csv").write_text("id;v;day\n1;1,5;13.1.1970\n2;2;1.1.1970\n")
+    assert tables("csv", *flags).column("a", "x").tolist() == [[1.5, 12 * 86_400], [2, 0]]
+
+
+def test_a_table_may_be_a_folder_of_parts(tables):
+    frames = shop()
+    expected = tables(as_folder(frames, "parquet"), *schema(SCHEMA)).manifest
+    Path("parquet/order.parquet").unlink()
+    frames["order"].to_parquet("parquet/order", index=False, partition_cols=["shop"])
+    Path("parquet/labels").mkdir()
+    frames["users"].to_parquet("parquet/labels/train.parquet")
+    g = tables("parquet", *schema(SCHEMA))
+    assert g.manifest == expected
+    assert "not read as tables: labels." in g.notes
+
+
+def test_time_for_one_table_hides_no_future_in_another_or_in_a_later_column(tables, proposal):
+    db = as_sqlite(
+        """CREATE TABLE users (id INTEGER PRIMARY KEY, born);
+        CREATE TABLE sales (u REFERENCES users, placed, quoted, delivered, v);
+        CREATE TABLE reviews (u REFERENCES users, written, g REFERENCES gone);
+        INSERT INTO users VALUES (1, '1990-01-01'); INSERT INTO reviews VALUES (1, '2024-06-01', 3);
+        INSERT INTO sales VALUES (1, '2024-02-01', '2024-01-01', '2024-03-01', 5)"""
+    )
+    text = proposal(db, "--time", "placed")
+    assert tomllib.loads(text)["tables"]["reviews"]["time"] == "written"
+    assert proposal(db, "--time", "placed,written") == text
+    g = tables(db, *schema(text))
+    assert [[*g.fields(name)] for name in ("users", "sales")] == [["born"], ["quoted", "v"]]
+    as_sqlite("ALTER TABLE sales DROP delivered")
+    assert tables(db, "--time", "placed,written").manifest == g.manifest
+
+
+def test_a_url_in_the_place_of_a_file_shows_no_password(importer, cli):
+    edges = importer.file("e.csv", "0,1\n")
+    for url in ("postgresql://me:hunter@two@db/shop", "postgres://db/shop?password=hunter"):
+        errors = cli("info", url)[2], importer.error(edges, "--nodes", url)
+        assert [("db/shop" in text, "hunter" in text) for text in errors] == [(True, False)] * 2
+
+
 def test_until_is_as_if_later_rows_had_never_been(tables):
     frames = shop()
     frames["order"]["how"] = np.where(frames["order"].index > 900, "air", "sea")
@@ -307,7 +360,7 @@ USER = 'references = [{ columns = "user", table = "users" }]\n'
         ({"at": [None, *["2020-01-01"] * 24]}, POSTS + 'time = "at"', "key or time: 1"),
         ({"at": ["soon", *["2020-01-01"] * 24]}, POSTS + 'time = "at"', "'soon' at line 2"),
         ({"at": [2020] * 25}, POSTS + 'time = "at"', "--time-format %Y"),
-        ({"v": ["1.5 kg", *range(24)]}, POSTS, "'1.5 kg' at line 2"),
+        ({"v": ["inf", *range(24)]}, POSTS, "'inf' at line 2"),
         ({"user": [5] * 25}, POSTS + USER, "none of its 25 values"),
         ({}, POSTS + USER.replace(" }", ', to = "age" }'), "what posts.user refers to"),
         ({}, POSTS + USER.replace('"user"', '["user", "id"]'), "whose key has 1 columns"),

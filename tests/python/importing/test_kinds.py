@@ -118,6 +118,15 @@ def test_a_copy_of_any_label_is_no_default_feature(importer):
     assert "read from 'flip'," in importer.error(*files, "--label", "a,b")
 
 
+def test_gaps_hide_no_copy_of_the_label_and_may_be_one(importer):
+    churned, y = np.arange(60) % 3 == 0, np.arange(60) ** 1.5
+    days = pd.date_range("2024-01-01", periods=60)
+    columns = {"left": days.where(churned), "seen": days.where(np.arange(60) % 2 == 0)}
+    files = table(importer, churned=churned, y=y, cents=np.where(y, 100 * y, np.nan), **columns)
+    assert "read from 'left'," in importer.error(*files, "--label", "churned")
+    assert "read from 'cents'," in importer.error(*files, "--label", "y")
+
+
 COLUMNS = {
     "size": [1.5, None, 3e9, -999],
     "city": ["Rome", "Bern", None, "Rome"],

@@ -1,5 +1,7 @@
+import datetime as dt
 import uuid
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -174,3 +176,29 @@ def test_columns_too_many_to_decode_at_once_are_read_in_parts(importer, monkeypa
 
 def test_text_may_start_like_parquet(importer):
     assert importer(importer.file("e.csv", "PAR1,PAR2\nPAR2,PAR3\n")).ids[0] == "PAR1"
+
+
+def test_a_folder_of_parts_is_one_table(importer):
+    for folder in ("e", "n/year=7", "n/year=__HIVE_DEFAULT_PARTITION__"):
+        Path(folder).mkdir(parents=True)
+    for number, ids in {10: [1], 2: [3], 3: []}.items():
+        ids = pa.array(ids, pa.int64())
+        write(f"n/year=7/part.{number}.parquet", [("id", ids), ("v", ids)])
+        write(f"e/part-{number:05}-c000.snappy.parquet", [("source", ids), ("target", ids)])
+    write("n/year=__HIVE_DEFAULT_PARTITION__/part.0.parquet", [("id", [2]), ("v", [2])])
+    importer.file("e/_SUCCESS", "")
+    importer.file("e/.part-00002-c000.snappy.parquet.crc", "")
+    g = importer("e", "--nodes", "n")
+    assert sorted(g.edges) == [(1, 1), (3, 3)]
+    assert np.array_equal(g.x, [[3, 7], [1, 7], [2, np.nan]], equal_nan=True)
+
+    write("e/part-00011.parquet", [("target", [1]), ("source", [2])])
+    assert "part-00011.parquet has other columns" in importer.error("e")
+    Path("e/_delta_log").mkdir()
+    assert "_delta_log" in importer.error("e")
+
+
+def test_sparks_timestamps_keep_a_far_year(importer):
+    days = [dt.datetime(year, 12, 31) for year in (9999, 1600, 2024)]
+    g = importer(*nodes(importer, ("until", days), use_deprecated_int96_timestamps=True))
+    assert g.x[:, 0].tolist() == [day.replace(tzinfo=dt.UTC).timestamp() for day in days]

@@ -75,11 +75,21 @@ def test_pythons_own_values_and_patterns():
         (["13/02/24"], "must be a time"),
         (["1.7093E+09"], "a spreadsheet has dropped"),
         (["infinity"], "must be a time"),
+        (["20240228", "20240229", "20240230"], "'20240230', but must be a time"),
     ],
 )
 def test_what_could_be_read_in_two_ways_or_none_stops(texts, message):
     with pytest.raises(InputError, match=message):
         parse_times(texts, "t")
+
+
+@pytest.mark.parametrize(
+    ("texts", "pattern"),
+    [(["31122023", "0"], "%d%m%Y"), (["1112024"], "%d%m%Y"), (["01/03/24"], "%d/%m/%Y")],
+)
+def test_what_a_pattern_does_not_fit_stops(texts, pattern):
+    with pytest.raises(InputError, match=f"'{texts[-1]}', but must be a time"):
+        parse_times(texts, "t", pattern)
 
 
 @pytest.mark.parametrize(("route", "prefix"), [("csv", ""), ("parquet", "n")])
@@ -105,8 +115,10 @@ def test_the_whole_column_settles_the_order_of_day_and_month(importer):
     assert "pattern like" in importer.error(file, "--time", "at", "--time-format", "%Q")
 
 
-@pytest.mark.parametrize(("time", "form"), [("2010", "%Y"), ("40179.000000001", "excel")])
-def test_years_and_a_spreadsheets_days_are_not_taken_for_seconds(importer, time, form):
+@pytest.mark.parametrize(
+    ("time", "form"), [("2010", "%Y"), ("40179.000000001", "excel"), ("01012010", "%m%d%Y")]
+)
+def test_years_and_days_are_not_taken_for_seconds(importer, time, form):
     flags = importer.file("e.csv", f"source,target,at\n1,2,{time}\n"), "--time", "at"
     assert f"--time-format {form} " in importer.error(*flags)
     assert importer(*flags, "--time-format", form).time.tolist() == [1_262_304_000 * 10**6]

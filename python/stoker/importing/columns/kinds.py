@@ -5,7 +5,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from stoker.importing.columns.time_sql import DATE, by_pattern
+from stoker.importing.faults import quoted
 from stoker.importing.readers import Table
+from stoker.importing.readers.dialect import holds_numbers
 from stoker.importing.readers.spelling import FALSE, NUMBER, TRUE, Spelling
 from stoker.importing.readers.survey import Test, survey
 from stoker.store.columns import Kind
@@ -13,6 +15,9 @@ from stoker.store.columns import Kind
 _PATTERNS = {Kind.NUMBER: NUMBER, Kind.BOOLEAN: f"{TRUE}|{FALSE}", Kind.DATE: DATE}
 _MOST_HINTED = 8
 _CODE = r"0[0-9]+|[0-9]{1,3}(\.[0-9]{1,3}){3}"  # postal codes, account numbers, IP addresses
+# Numbers too, which reading the column then takes or reports.
+_INFINITE = r"[+-]?(?i:inf|infinity)"
+_WITH_MARKS = r"[+-]?([0-9]*,[0-9]+([eE][+-]?[0-9]+)?|[0-9]{1,3}([.,][0-9]{3})+([.,][0-9]*)?)"
 
 
 def plain_kinds(
@@ -25,18 +30,19 @@ def plain_kinds(
     """The kinds of those of `columns` that plainly have one.
 
     A column that is mostly numbers in a text file counts as such, so that its slips stop the
-    import. With `by_content`, codes do not, and what a file calls text may be numbers too.
+    import. With `by_content`, the text of every format is numbers if all of it is, and no codes.
     """
     kinds: dict[int, Kind] = {}
     trials: list[tuple[int, Kind]] = []
+    words: dict[int, str] = {}
     for column in columns:
         declared = table.declared_kind(column)
         if declared in _PATTERNS:
             kinds[column] = declared
-        elif declared is None and _is_numeric(table, column, spelling, by_content):
+        elif declared is None and not by_content and _is_numeric(table, column, spelling):
             kinds[column] = Kind.NUMBER
         else:
-            for kind in _possible(table, column, spelling):
+            for kind in _possible(table, column, spelling, by_content):
                 if kind is not Kind.NUMBER or declared is None or by_content:
                     trials.append((column, kind))
     tests = [test for column, kind in trials for test in _tests(table, column, kind, spelling)]
@@ -44,6 +50,14 @@ def plain_kinds(
     for (column, kind), fitting, other in zip(trials, tallies[::2], tallies[1::2], strict=True):
         if fitting and not other:
             kinds.setdefault(column, kind)
+        elif kind is Kind.NUMBER and fitting.cells > other.cells:
+            words[column] = other.example
+    for column, word in words.items():
+        if column not in kinds and not re.fullmatch(_CODE, word):
+            table.job.note(
+                f"{table.path}: {table.title(column)} is not used, as it holds {quoted(word)} "
+                "among numbers; if that is a gap, list it in --missing."
+            )
     return {column: kinds[column] for column in columns if column in kinds}
 
 
@@ -83,20 +97,18 @@ def first_values(table: Table, column: int, spelling: Spelling) -> list[str]:
     return [row[column] for row in table.sample if not spelling.is_gap(row[column])]
 
 
-def _is_numeric(table: Table, column: int, spelling: Spelling, by_content: bool) -> bool:
-    if not table.is_numeric(column):
-        return False
-    values = first_values(table, column, spelling)
-    if values and _fits(Kind.DATE, values[0]):  # 1.3.2024 passes for a number with separators
-        return False
-    return not by_content or not any(re.fullmatch(_CODE, value) for value in values)
+def _is_numeric(table: Table, column: int, spelling: Spelling) -> bool:
+    """1.3.2024 passes for a number with separators."""
+    first = first_values(table, column, spelling)[:1]
+    return table.is_numeric(column) and not any(_fits(Kind.DATE, value) for value in first)
 
 
-def _possible(table: Table, column: int, spelling: Spelling) -> Iterator[Kind]:
+def _possible(table: Table, column: int, spelling: Spelling, by_content: bool) -> Iterator[Kind]:
     values = first_values(table, column, spelling)
     for kind in _PATTERNS:
         has_pattern = kind is Kind.DATE and "%" in (spelling.time_format or "")
-        if has_pattern or all(_fits(kind, value) for value in values):
+        is_mostly = kind is Kind.NUMBER and by_content and holds_numbers(values)
+        if has_pattern or is_mostly or all(_fits(kind, value) for value in values):
             yield kind
 
 
@@ -109,6 +121,8 @@ def _tests(table: Table, column: int, kind: Kind, spelling: Spelling) -> list[Te
     text = table.cell(column)
     fits = f"regexp_full_match({text}, '{_PATTERNS[kind]}')"
     if kind is Kind.NUMBER:
+        forms = [NUMBER, _INFINITE] + [_WITH_MARKS] * (table.declared_kind(column) is None)
+        fits = f"regexp_full_match({text}, '{'|'.join(forms)}')"
         fits += f" AND NOT regexp_full_match({text}, '{_CODE}')"
     if kind is Kind.DATE:
         fits += f" OR {by_pattern(text, spelling.time_format)} IS NOT NULL"

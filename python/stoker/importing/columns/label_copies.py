@@ -23,11 +23,17 @@ def find_copies(
     """The columns of `x` from which the labels `y` of the same rows can be read."""
     if kind is Kind.NUMBER:
         return _scaled_copies(x, y)
-    x = np.nan_to_num(x, nan=np.inf)
+    # The day that a customer left is a gap for all who stayed.
+    views = np.nan_to_num(x, nan=np.inf), np.isnan(x)
     if kind is Kind.CLASS:
-        return _class_copies(x, y, names, label_name)
-    # Only a column of two values can follow one label of several, and few are such.
-    pairs = np.flatnonzero(((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0))
+        return sorted({c for view in views for c in _class_copies(view, y, names, label_name)})
+    return sorted({column for view in views for column in _multi_copies(view, y)})
+
+
+def _multi_copies(x: NDArray[Any], y: NDArray[Any]) -> list[int]:
+    """Only a column of two values can follow one label of several, and few are such."""
+    low, high = x.min(axis=0), x.max(axis=0)
+    pairs = np.flatnonzero(((x == low) | (x == high)).all(axis=0) & (low != high))
     if not len(pairs):
         return []
     x, blank = x[:, pairs], [""] * x.shape[1] * y.shape[1]
@@ -35,13 +41,21 @@ def find_copies(
 
 
 def _scaled_copies(x: NDArray[Any], y: NDArray[Any]) -> list[int]:
-    """The columns that are the label in other units."""
+    """The columns that are the label in other units, wherever they have no gap."""
     x, y = x[~np.isnan(y)].astype(np.float64), y[~np.isnan(y)].astype(np.float64)
     if len(np.unique(y)) < _FEWEST_NUMBERS:
         return []
-    x, y = x - x.mean(axis=0), y - y.mean()
-    spread = np.square(x).sum(axis=0) * (y @ y)
-    return np.flatnonzero((np.square(y @ x) >= _SAME_LINE * spread) & (spread > 0)).tolist()
+    known = ~np.isnan(x)
+    counts = known.sum(axis=0)
+    a, b = (np.where(known, each, 0) for each in (x, y[:, None]))
+    a, b = (known * (each - each.sum(axis=0) / counts.clip(1)) for each in (a, b))
+    spread = np.square(a).sum(axis=0) * np.square(b).sum(axis=0)
+    on_line = (np.square((a * b).sum(axis=0)) >= _SAME_LINE * spread) & (spread > 0)
+    return [
+        column
+        for column in np.flatnonzero(on_line).tolist()
+        if len(np.unique(y[known[:, column]])) >= _FEWEST_NUMBERS
+    ]
 
 
 def _class_copies(

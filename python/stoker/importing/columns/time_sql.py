@@ -15,8 +15,12 @@ SECOND = 10**6
 # before it the year 5138.
 _UNITS = {"s": ("1000000", 0), "ms": ("1000", 1e11), "us": ("1", 1e14), "ns": ("0.001", 1e17)}
 _EXCEL, _DAYS_TO_1970 = "excel", 25_569
-# Numbers that all lie within one of these are no seconds. Each has the format that reads them.
-_LOOKALIKES = {"years": ("%Y", 1900, 2100), "a spreadsheet's days": (_EXCEL, 20_000, 60_000)}
+# Numbers that all pass one of these tests are no seconds. Each has the format that reads them.
+_LOOKALIKES = {
+    "years": ("%Y", "{0} BETWEEN 1900 AND 2100"),
+    "a spreadsheet's days": (_EXCEL, "{0} BETWEEN 20000 AND 60000"),
+    "dates": ("%m%d%Y or %d%m%Y", "{0} > 1010000 AND {0} % 10000 BETWEEN 1900 AND 2100"),
+}
 NAMED_FORMATS = *_UNITS, _EXCEL
 _RECENT_SECONDS = "BETWEEN 8e8 AND 22e8"  # 1995 to 2039
 _FEWEST_SECONDS = 1e8  # Below 1973, numbers are more likely years or steps.
@@ -45,9 +49,14 @@ _DAYS = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
 
 def by_pattern(text: str, time_format: str | None) -> str:
     """SQL for the time that `--time-format` reads, if it is a pattern that fits."""
+    time = _parsed(text, time_format)  # %Y would take 24 for the year 24
+    return f"CASE WHEN year({time}) >= 1000 THEN epoch_us({time}) END"
+
+
+def _parsed(text: str, time_format: str | None) -> str:
     if time_format is None or time_format in NAMED_FORMATS:
-        return "NULL::BIGINT"
-    return f"epoch_us(try_strptime({text}, {literal(time_format)}))"
+        return "NULL::TIMESTAMP"
+    return f"try_strptime({text}, {literal(time_format)})"
 
 
 def time_of(
@@ -59,9 +68,14 @@ def time_of(
 ) -> str:
     """A value's meaning can depend on the whole column. `doubt` is for one of small numbers."""
     pattern, is_number = by_pattern(text, time_format), f"regexp_full_match({text}, '{NUMBER}')"
-    tests = [f"{pattern} IS NULL AND {is_number}", f"NOT {is_number}"]
+    is_parsed = f"{_parsed(text, time_format)} IS NOT NULL"
+    tests = [
+        f"NOT ({is_parsed}) AND {is_number}",
+        f"{is_parsed} AND {is_number}",
+        f"NOT {is_number}",
+    ]
     tests += [f"regexp_full_match({text}, '{form}')" for form in (_SHORTENED, *_PLAIN)]
-    numbers, others, shortened, *plain = count([Test(test, text) for test in tests])
+    numbers, parsed, others, shortened, *plain = count([Test(test, text) for test in tests])
     for kind, fitting in zip(_PLAIN.values(), plain, strict=True):
         if fitting.cells == others.cells > numbers.cells == 0:
             return f"coalesce({pattern}, epoch_us(TRY_CAST({text} AS {kind})))"
@@ -70,7 +84,7 @@ def time_of(
             f"{name} has times like {shortened.example}, whose last digits a spreadsheet has "
             "dropped; export them again as whole numbers or as dates"
         )
-    if numbers.cells > others.cells:
+    if numbers.cells > others.cells and not parsed:
         if time_format == _EXCEL:  # whose fractions of a day are rounded
             seconds = f"round((TRY_CAST({text} AS DOUBLE) - {_DAYS_TO_1970}) * 86400)"
             return f"TRY_CAST({seconds} * {SECOND} AS BIGINT)"
@@ -80,7 +94,7 @@ def time_of(
 
 def doubt_small(name: str, text: str, count: Survey, *, steps: bool) -> None:
     number = f"TRY_CAST({text} AS DOUBLE)"
-    tests = [f"{number} NOT BETWEEN {low} AND {high}" for _, low, high in _LOOKALIKES.values()]
+    tests = [f"NOT ({test.format(number)})" for _, test in _LOOKALIKES.values()]
     every, *outside = count([Test(test, text) for test in (f"isfinite({number})", *tests)])
     like = [noun for noun, others in zip(_LOOKALIKES, outside, strict=True) if not others]
     if like or not steps:
@@ -101,12 +115,13 @@ def _of_numbers(
             f"CASE WHEN regexp_full_match({text}, '{_COMPACT}(\\.0)?') THEN epoch_us(try_strptime("
             f"rpad(split_part({text}, '.', 1), 14, '0'), '%Y%m%d%H%M%S')) END"
         )
-        tests = [f"{compact} IS NULL AND isfinite({size})", f"{size} {_RECENT_SECONDS}"]
+        tests = [f"{compact} IS {state} AND isfinite({size})" for state in ("NULL", "NOT NULL")]
+        tests.append(f"{size} {_RECENT_SECONDS}")
         tests += [
             f"{size} >= {least}" for least in (_FEWEST_SECONDS, *(u[1] for u in _UNITS.values()))
         ]
-        plain, recent, large, *reached = count([Test(test, text) for test in tests])
-        if not plain:
+        plain, dates, recent, large, *reached = count([Test(test, text) for test in tests])
+        if plain.cells <= dates.cells:  # A slip among dates must not make seconds of them all.
             return compact
         unit, widest = [pair for pair in zip(_UNITS, reached, strict=True) if pair[1]][-1]
         if unit != "s" and recent:

@@ -153,7 +153,7 @@ class NodeTable:
             how = (
                 "on a straight line"
                 if labels.kind is Kind.NUMBER
-                else "with one value for each class"
+                else "with one value for each class, or gaps for whole classes"
             )
             raise InputError(
                 f"{table.path}: the label can be read from {table.listing(copies)}, {how}, so as "

@@ -44,5 +44,7 @@ def open_columns(job: Job, path: Path, options: TextOptions, asked: Collection[s
 
 
 def _is_parquet(path: Path) -> bool:
+    if path.is_dir():
+        return True
     start = first_bytes(path)  # text, which has no zero bytes, may begin with the gene PAR1
     return start.startswith(b"PAR1") and (b"\0" in start or path.suffix.lower() == ".parquet")

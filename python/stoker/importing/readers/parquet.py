@@ -25,6 +25,7 @@ from stoker.importing.readers.base import (
 )
 from stoker.importing.readers.pandas_index import UNNAMED, read_index
 from stoker.importing.readers.parquet_file import ParquetFile
+from stoker.importing.readers.parquet_parts import ParquetParts
 from stoker.runtime.errors import InputError
 from stoker.store.columns import Kind
 
@@ -37,7 +38,7 @@ class ParquetTable(Table):
     def __init__(self, job: Job, path: Path, shown: Path | None = None) -> None:
         """`shown` is what messages call a table that `path` is only a copy of."""
         super().__init__(job, shown or path)
-        self._file = ParquetFile(job, path)
+        self._file = ParquetParts(job, path) if path.is_dir() else ParquetFile(job, path)
         schema = self._file.schema
         self._require_width(len(schema))
         if not self._file.num_rows or not len(schema):

@@ -122,7 +122,11 @@ class ParquetFile:
         with pa.OSFile(bytes(self._path)) as file:
             try:
                 yield pq.ParquetFile(
-                    file, metadata=self._metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
+                    file,
+                    metadata=self._metadata,
+                    buffer_size=_BUFFER_BYTES,
+                    pre_buffer=False,
+                    coerce_int96_timestamp_unit="us",  # Spark's; as ns, the year 9999 wraps round
                 )
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 raise self._damaged(first_line(error)) from None

@@ -1,4 +1,4 @@
-"""A folder with a file for each table. RelBench's Parquet files declare their keys and times."""
+"""A folder with a file, or a folder of parts, for each table. RelBench's declare keys and times."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stoker.importing.job import Job
 from stoker.importing.readers import NoRows, Table, TextOptions, open_columns
+from stoker.importing.readers.parts import holds_parts
 from stoker.importing.sources.database.base import Database
 from stoker.importing.sources.database.schema import Reference, TableSchema
 from stoker.runtime.errors import InputError
@@ -18,7 +19,11 @@ _RELBENCH = b"pkey_col", b"time_col", b"fkey_col_to_pkey_table"
 
 def table_files(folder: Path) -> list[tuple[str, Path]]:
     found = ((_TABLE.fullmatch(path.name), path) for path in sorted(folder.iterdir()))
-    return [(match[1], path) for match, path in found if match]
+    return [
+        (match[1] if match else path.name, path)
+        for match, path in found
+        if match or (path.name[0] not in "._" and holds_parts(path))
+    ]
 
 
 class Folder(Database):
@@ -41,12 +46,8 @@ class Folder(Database):
             job.note(f"{folder}: not read as tables: {', '.join(others[:5])}{more}.")
 
     def head(self, name: str) -> Table:
-        if (path := self._paths[name]).is_dir():
-            raise InputError(
-                f"{path} is a folder of parts, but a table must be one file; join them"
-            )
         if name not in self._tables:
-            self._tables[name] = open_columns(self._job, path, self._options)
+            self._tables[name] = open_columns(self._job, self._paths[name], self._options)
         return self._tables[name]
 
     def whole(self, name: str) -> AbstractContextManager[Table]:

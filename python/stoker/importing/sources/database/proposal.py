@@ -4,15 +4,21 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stoker.importing.columns.kinds import first_values, likely_categories
 from stoker.importing.columns.time_sql import DATE
+from stoker.importing.columns.times import parse_times
 from stoker.importing.faults import quoted
 from stoker.importing.names import words_of
 from stoker.importing.readers import Table
 from stoker.importing.readers.spelling import NUMBER, Spelling
+from stoker.importing.sources.database.base import Database
 from stoker.importing.sources.database.schema import Reference, TableSchema, write_schema
 from stoker.runtime.errors import InputError
 from stoker.store.columns import Kind
+from stoker.store.timeline import NO_TIME
 
 _KEY_WORDS = ("id", "key", "uuid", "code", "no", "number")
 _TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "at", "on", "day", "created"}
@@ -27,11 +33,11 @@ class Unconfirmed(InputError):
 
 
 def require_declared(
-    name: str,
+    database: Database,
     schemas: Mapping[str, TableSchema],
     heads: Mapping[str, Table],
     skipped: Sequence[str],
-    has_constraints: bool,
+    spelling: Spelling,
 ) -> None:
     """Raise Unconfirmed unless nothing that could be a key or a time is left undeclared."""
     keyed = {
@@ -45,25 +51,57 @@ def require_declared(
         head, given = heads[table], schemas[table]
         if not schema.knows_keys:
             schema = replace(schema, references=(*schema.references, *_guessed(table, keyed, head)))
-            if schema != given or not has_constraints:
+            if schema != given or not database.has_constraints:
                 doubts.append(f"the keys of {quoted(table)}")
         times = [] if schema.knows_time else _times(head)
         if times:
             doubts.append(f"whether {quoted(times[0])} is the time of {quoted(table)}")
-            events = (time for time in times if _FACT_WORDS.isdisjoint(words_of(time)))
-            schema = replace(schema, time=next(events, None))
-        proposed[table], remarks[table] = schema, list(_remarks(schema, head, times))
+            schema = replace(schema, time=likely_time(head))
+        if not schema.knows_keys and (later := _later(schema, head, spelling)):
+            doubts.append(f"whether {quoted(later[0])} is known at the time of {quoted(table)}")
+            schema = replace(schema, ignore=later)
+        proposed[table], remarks[table] = schema, list(_remarks(schema, head))
     while inherited := _inherited(proposed, heads):
         doubts += (f"when the rows of {quoted(table)} come to be" for table in inherited)
         proposed |= inherited
     if doubts:
         more = f", among {len(doubts):,} such things" if len(doubts) > 1 else ""
         error = Unconfirmed(
-            f"{name} does not declare {doubts[0]}{more}. The schema above has guesses: save it, "
-            "as with `> schema.toml`, correct it, and add --schema schema.toml"
+            f"{database.name} does not declare {doubts[0]}{more}. The schema above has guesses: "
+            "save it, as with `> schema.toml`, correct it, and add --schema schema.toml"
         )
         error.proposal = write_schema(proposed, skipped, remarks)
         raise error
+
+
+def likely_time(head: Table) -> str | None:
+    return next((time for time in _times(head) if _FACT_WORDS.isdisjoint(words_of(time))), None)
+
+
+def _later(schema: TableSchema, head: Table, spelling: Spelling) -> tuple[str, ...]:
+    """Dates that may be filled in after a row's time, as an order's delivery is."""
+    if schema.time is None:
+        return ()
+
+    def times_in(name: str) -> NDArray[np.int64]:
+        texts = (row[head.names.index(name)] for row in head.sample)
+        values = [None if spelling.is_gap(text) else text for text in texts]
+        return parse_times(values, name, spelling.time_format)
+
+    def is_earlier(name: str, time: str) -> bool:
+        try:
+            dates, times = times_in(name), times_in(time)
+        except InputError:  # The first rows cannot tell.
+            return False
+        known = (dates != NO_TIME) & (times != NO_TIME)
+        return bool(known.any() and (dates <= times)[known].all())
+
+    others = (name for name in _times(head) if name not in {*_keys(schema), schema.time})
+    return tuple(name for name in others if not is_earlier(name, schema.time))
+
+
+def _keys(schema: TableSchema) -> set[str]:
+    return {*schema.key, *(name for each in schema.references for name in each.columns)}
 
 
 def _inherited(
@@ -152,11 +190,12 @@ def _times(head: Table) -> list[str]:
     return [head.names[column] for column in columns]
 
 
-def _remarks(schema: TableSchema, head: Table, times: list[str]) -> Iterator[str]:
-    taken = {*schema.key, *(name for each in schema.references for name in each.columns)}
+def _remarks(schema: TableSchema, head: Table) -> Iterator[str]:
+    taken, times = _keys(schema), [] if schema.knows_time else _times(head)
     free = [c for c, name in enumerate(head.names) if name not in {*taken, *times, schema.time}]
     for remark, names in {
         "Could be the time": [time for time in times if time != schema.time],
+        "May be filled in after the time": [] if schema.knows_keys else [*schema.ignore],
         "Named like keys, but features unless in references or ignore": [
             head.names[column] for column in free if words_of(head.names[column])[-1:] == ["id"]
         ],

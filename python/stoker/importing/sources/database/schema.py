@@ -121,7 +121,7 @@ class _Reader:
         if "references" in entry:
             place, entries = f"{place}.references", entry["references"]
             self._require(isinstance(entries, list), place, "a list of { columns, table }")
-            said["references"] = tuple(self._reference(each, place) for each in entries)
+            said["references"] = tuple(self._reference(each, place, declared) for each in entries)
         return replace(declared, **said, knows_keys=True, knows_time=True)
 
     def entries(self, value: Any, place: str, known: Sequence[str] = ()) -> dict[str, Any]:
@@ -146,12 +146,15 @@ class _Reader:
             )
         return found
 
-    def _reference(self, entry: Any, place: str) -> Reference:
+    def _reference(self, entry: Any, place: str, declared: TableSchema) -> Reference:
         self.entries(entry, place, ("columns", "table", "to"))
         columns, to = (self.names(entry.get(part, []), place) for part in ("columns", "to"))
         whole = bool(columns) and isinstance(entry.get("table"), str)
         self._require(whole, place, 'a list of entries like { columns = "user", table = "users" }')
-        return Reference(columns, self.table(entry["table"], place), to)
+        # A constraint may lead to a table that is not read, such as one off the search path.
+        is_declared = any(entry["table"] == each.table for each in declared.references)
+        table = entry["table"] if is_declared else self.table(entry["table"], place)
+        return Reference(columns, table, to)
 
     def _require(self, rule: bool, place: str, wanted: str) -> None:
         if not rule:

@@ -10,11 +10,12 @@ from stoker.importing.faults import quoted
 from stoker.importing.job import Job
 from stoker.importing.readers import NoRows, Table
 from stoker.importing.readers.lines import first_bytes
+from stoker.importing.readers.parts import holds_parts
 from stoker.importing.request import Request
 from stoker.importing.sources.database.base import Database
 from stoker.importing.sources.database.folder import Folder, table_files
 from stoker.importing.sources.database.plan import make_plans
-from stoker.importing.sources.database.proposal import require_declared
+from stoker.importing.sources.database.proposal import likely_time, require_declared
 from stoker.importing.sources.database.references import write_link
 from stoker.importing.sources.database.rows import TableRows
 from stoker.importing.sources.database.schema import TableSchema, read_schema
@@ -34,7 +35,7 @@ def names_database(argument: str) -> bool:
         return True
     path = Path(argument)
     if path.is_dir():
-        return not is_ogb(path) and bool(table_files(path))
+        return not (is_ogb(path) or holds_parts(path)) and bool(table_files(path))
     return path.is_file() and first_bytes(path).startswith(_SQLITE)
 
 
@@ -107,10 +108,13 @@ def _confirmed(
                     f"--time gives {quoted(name)} two columns; write one as TABLE.COLUMN"
                 )
             schema = schemas[name]
-            schemas[name] = replace(schema, time=next(iter(columns), schema.time), knows_time=True)
+            # A table of events that the flag forgot would show a model the future.
+            if columns or not request.time or not likely_time(heads[name]):
+                time = next(iter(columns), schema.time)
+                schemas[name] = replace(schema, time=time, knows_time=True)
     for name, columns in _columns(request.categorical or "", "--categorical", heads).items():
         schemas[name] = replace(schemas[name], categorical=(*schemas[name].categorical, *columns))
-    require_declared(database.name, schemas, heads, skipped, database.has_constraints)
+    require_declared(database, schemas, heads, skipped, request.spelling)
     return schemas, heads
 
 
