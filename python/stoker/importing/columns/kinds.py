@@ -2,14 +2,19 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stoker.importing.columns.time_sql import DATE, by_pattern
 from stoker.importing.faults import quoted
-from stoker.importing.readers import Table
+from stoker.importing.readers import Block, Table, TextTable
 from stoker.importing.readers.dialect import holds_numbers
 from stoker.importing.readers.spelling import FALSE, NUMBER, TRUE, Spelling
-from stoker.importing.readers.survey import Test, survey
 from stoker.store.columns import Kind
 
 _PATTERNS = {Kind.NUMBER: NUMBER, Kind.BOOLEAN: f"{TRUE}|{FALSE}", Kind.DATE: DATE}
@@ -33,8 +38,7 @@ def plain_kinds(
     import. With `by_content`, the text of every format is numbers if all of it is, and no codes.
     """
     kinds: dict[int, Kind] = {}
-    trials: list[tuple[int, Kind]] = []
-    words: dict[int, str] = {}
+    trials: dict[Kind, list[int]] = {}
     for column in columns:
         declared = table.declared_kind(column)
         if declared in _PATTERNS:
@@ -44,19 +48,17 @@ def plain_kinds(
         else:
             for kind in _possible(table, column, spelling, by_content):
                 if kind is not Kind.NUMBER or declared is None or by_content:
-                    trials.append((column, kind))
-    tests = [test for column, kind in trials for test in _tests(table, column, kind, spelling)]
-    tallies = survey(table, sorted({column for column, _ in trials}), "true", tests)
-    for (column, kind), fitting, other in zip(trials, tallies[::2], tallies[1::2], strict=True):
-        if fitting and not other:
+                    trials.setdefault(kind, []).append(column)
+    found = _try(table, {kind: trials[kind] for kind in _PATTERNS if kind in trials}, spelling)
+    for (column, kind), trial in found.items():
+        if trial.fitting and not trial.others:
             kinds.setdefault(column, kind)
-        elif kind is Kind.NUMBER and fitting.cells > other.cells:
-            words[column] = other.example
-    for column, word in words.items():
-        if column not in kinds and not re.fullmatch(_CODE, word):
+    for (column, kind), trial in found.items():
+        is_near = kind is Kind.NUMBER and column not in kinds and trial.fitting > trial.others
+        if is_near and not re.fullmatch(_CODE, trial.other):
             table.job.note(
-                f"{table.path}: {table.title(column)} is not used, as it holds {quoted(word)} "
-                "among numbers; if that is a gap, list it in --missing."
+                f"{table.path}: {table.title(column)} is not used, as it holds "
+                f"{quoted(trial.other)} among numbers; if that is a gap, list it in --missing."
             )
     return {column: kinds[column] for column in columns if column in kinds}
 
@@ -116,15 +118,42 @@ def _fits(kind: Kind, value: str) -> bool:
     return re.fullmatch(_PATTERNS[kind], value) is not None
 
 
-def _tests(table: Table, column: int, kind: Kind, spelling: Spelling) -> list[Test]:
-    """For the cells that have this kind, and for the others that are not gaps."""
-    text = table.cell(column)
-    fits = f"regexp_full_match({text}, '{_PATTERNS[kind]}')"
+@dataclass
+class _Trial:
+    """How many of a column's cells have some kind, and how many others are not gaps."""
+
+    fitting: int = 0
+    others: int = 0
+    other: str = ""  # the first
+
+
+def _try(
+    table: Table, trials: Mapping[Kind, list[int]], spelling: Spelling
+) -> dict[tuple[int, Kind], _Trial]:
+    """Read the table once, with one expression for all the columns of each kind."""
+    found = {(column, kind): _Trial() for kind, columns in trials.items() for column in columns}
+
+    def judge(block: Block) -> NDArray[Any]:
+        verdicts = {kind: partial(_verdict, table, kind, spelling) for kind in trials}
+        return np.hstack([block.matrix(trials[kind], verdicts[kind]) for kind in trials])
+
+    for block, cells in table.scan(judge, sorted({c for c, _ in found})) if found else ():
+        for ((column, _), trial), own in zip(found.items(), cells.T, strict=True):
+            trial.fitting += int(np.count_nonzero(own > 0))
+            trial.others += len(others := np.flatnonzero(own < 0))
+            if len(others) and not trial.other:
+                trial.other = block.cell(int(others[0]), column)[1].strip()
+    return found
+
+
+def _verdict(table: Table, kind: Kind, spelling: Spelling, value: str) -> str:
+    """SQL that gives 1 for a value of this kind, 0 for a gap, and otherwise -1."""
+    text, forms = f"trim({value}::VARCHAR)", [_PATTERNS[kind]]
     if kind is Kind.NUMBER:
-        forms = [NUMBER, _INFINITE] + [_WITH_MARKS] * (table.declared_kind(column) is None)
-        fits = f"regexp_full_match({text}, '{'|'.join(forms)}')"
+        forms += [_INFINITE, _WITH_MARKS] if isinstance(table, TextTable) else [_INFINITE]
+    fits = f"regexp_full_match({text}, '{'|'.join(forms)}')"
+    if kind is Kind.NUMBER:
         fits += f" AND NOT regexp_full_match({text}, '{_CODE}')"
     if kind is Kind.DATE:
         fits += f" OR {by_pattern(text, spelling.time_format)} IS NOT NULL"
-    filled = f"NOT {spelling.gap(text)}"
-    return [Test(f"{filled} AND ({fits})", text), Test(f"{filled} AND NOT ({fits})", text)]
+    return f"(CASE WHEN {spelling.gap(text)} THEN 0 WHEN {fits} THEN 1 ELSE -1 END)::TINYINT"

@@ -33,7 +33,7 @@ def survey(table: Table, columns: Sequence[int], rows: str, tests: Sequence[Test
 
 def counting(tests: Sequence[Test]) -> str:
     """A statement without its FROM, which gives a row for each test."""
-    counts = ", ".join(f"count(if({test.condition}, 1, NULL))" for test in tests)
+    counts = ", ".join(f"count(*) FILTER ({test.condition})" for test in tests)
     examples = ", ".join(f"coalesce(min(if({c}, {text}, NULL)), '')" for c, text in tests)
     return f"SELECT unnest([{counts}]) AS cells, unnest([{examples}]) AS example"
 
