@@ -1,6 +1,8 @@
 """PyG's Lightning data module on Stoker's sampler, in one process or under DDP.
 
 python examples/lightning_sage.py --devices 2
+
+With PyG 2.6, import pytorch_lightning in place of lightning.
 """
 
 import argparse

@@ -55,15 +55,11 @@ class GCNConv(BlockConv, torch_geometric.nn.GCNConv):
             return None
         return "gcn" if self.normalize else "sum"
 
-    def loops(self) -> bool:
-        """PyG adds them as a part of normalising."""
-        return bool(self.add_self_loops and self.normalize)
-
     def block_rule(self) -> tuple[object, ...]:
         return "gcn", self.add_self_loops, self.normalize, self.improved
 
     def block_of(self, batch: Data, extent: Extent) -> Block:
-        block = Block.of_batch(batch, extent, looped=self.loops())
+        block = Block.of_batch(batch, extent, looped=_adds_loops(self))
         weights = batch.edge_weight
         if weights is not None:
             weights = _checked(weights, batch["edge_index"])[: extent.num_edges]
@@ -79,7 +75,7 @@ class GCNConv(BlockConv, torch_geometric.nn.GCNConv):
     def _whole_graph(self, edge_index: Tensor, edge_weight: OptTensor, nodes: int) -> Block:
         if edge_weight is not None:
             return _weighted(*self._normalised(edge_index, edge_weight, nodes), nodes)
-        block = Block.of(edge_index, nodes, nodes, loops=nodes if self.loops() else None)
+        block = Block.of(edge_index, nodes, nodes, loops=nodes if _adds_loops(self) else None)
         if not self.normalize:
             return block
         scale = inverse_root(block.offsets.diff().float())
@@ -128,7 +124,7 @@ def _normalise_within(conv: torch_geometric.nn.GCNConv, batch: Data) -> None:
         return
     weights = None if batch.edge_weight is None else _checked(batch.edge_weight, batch.edge_index)
     whole = Extent(batch.num_nodes or 0, batch.num_edges)
-    scales = Scales.of(conv, batch, Block.of_batch(batch, whole, looped=conv.loops()))
+    scales = Scales.of(conv, batch, Block.of_batch(batch, whole, looped=_adds_loops(conv)))
     if isinstance(conv, GCNConv):
         conv._scales = scales
     else:  # PyG's own layer takes edges that are normalised already only from its cache.
@@ -146,3 +142,8 @@ def _checked(edge_weight: Tensor, edge_index: Tensor) -> Tensor:
 def _weighted(edge_index: Tensor, weights: Tensor, nodes: int) -> Block:
     block = Block.of(edge_index, nodes, nodes)
     return block.weighted(block.arranged(weights.float())[:, None])
+
+
+def _adds_loops(conv: Any) -> bool:
+    """PyG adds them as a part of normalising."""
+    return bool(conv.add_self_loops and conv.normalize)

@@ -38,11 +38,14 @@ class HeteroConv(pyg.HeteroConv):
     """
 
     def forward(self, *args_dict: Any, hops: int | None = None, **kwargs_dict: Any) -> Features:
-        given = dict(zip(("x_dict", "edge_index_dict"), args_dict, strict=False)) | kwargs_dict
+        names = "x_dict", "edge_index_dict"
+        # Torch 2.4 compiles no operator of a dict or a set.
+        given = {**dict(zip(names, args_dict, strict=False)), **kwargs_dict}
         x, edges = given.get("x_dict", {}), given.get("edge_index_dict", {})
-        alone = len(args_dict) + len(kwargs_dict) == 2 and {*given} == {"x_dict", "edge_index_dict"}
+        alone = len(args_dict) + len(kwargs_dict) == 2 and all(name in given for name in names)
         if alone and isinstance(edges, HeteroData):
-            return self._on_batch(x, *_read(edges, x, hops))
+            edges, reach = _read(edges, x, hops)
+            return self._on_batch(x, edges, reach)
         if hops is not None or isinstance(edges, HeteroData):
             raise InputError("pass either (x_dict, batch, hops=) alone, or PyG's dictionaries")
         if alone and self._fuses(x, edges):
@@ -76,7 +79,8 @@ class HeteroConv(pyg.HeteroConv):
             and all(
                 isinstance(conv, SAGEConv)
                 and not (conv.project or conv.normalize)
-                and {name[0], name[-1]} <= x.keys()
+                and name[0] in x
+                and name[-1] in x
                 and conv.may_skip_call()
                 and conv.covers(x[name[0]], edges[name])
                 for name, conv in self._convs_for(edges)

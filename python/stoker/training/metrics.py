@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,9 @@ from stoker.runtime.ranks import Ranks, job_ranks
 Observed = Mapping[str, Tensor]
 """What a batch contributes: a sum, under its metric's name, or `paired` rows."""
 Measure = Callable[[NDArray[Any], NDArray[Any]], float | None]
-"""Of the truth and the answers, a row per example. None where they do not define it."""
+"""Of the truth and the answers, a row per example. None where they do not define it.
+
+It must pickle, since ranks send each other a run's history."""
 Values = dict[str, float | None]
 
 SCORES = "scores"
@@ -59,27 +62,27 @@ class Metric:
 
 def from_sklearn(name: str, **options: Any) -> Measure:
     """A function of `sklearn.metrics`, which takes a second to import."""
-
-    def measure(truth: NDArray[Any], answers: NDArray[Any]) -> float:
-        from sklearn import metrics
-
-        return float(getattr(metrics, name)(truth, answers, **options))
-
-    return measure
+    return partial(_by_sklearn, name, **options)
 
 
 def macro(measure: Measure) -> Measure:
     """The mean over the columns whose truth has both 0 and 1. A negative truth is unknown."""
+    return partial(_over_columns, measure)
 
-    def mean(truth: NDArray[Any], answers: NDArray[Any]) -> float | None:
-        found = [
-            measure(wanted[wanted >= 0], given[wanted >= 0]) or 0
-            for wanted, given in zip(truth.T, answers.T, strict=True)
-            if (wanted == 0).any() and (wanted == 1).any()
-        ]
-        return sum(found) / len(found) if found else None
 
-    return mean
+def _by_sklearn(name: str, truth: NDArray[Any], answers: NDArray[Any], **options: Any) -> float:
+    from sklearn import metrics
+
+    return float(getattr(metrics, name)(truth, answers, **options))
+
+
+def _over_columns(measure: Measure, truth: NDArray[Any], answers: NDArray[Any]) -> float | None:
+    found = [
+        measure(wanted[wanted >= 0], given[wanted >= 0]) or 0
+        for wanted, given in zip(truth.T, answers.T, strict=True)
+        if (wanted == 0).any() and (wanted == 1).any()
+    ]
+    return sum(found) / len(found) if found else None
 
 
 LOSS = Metric("loss", "Loss", lower_is_better=True, style=".4f")

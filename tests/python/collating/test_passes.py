@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import pickle
+import time
 from itertools import islice
 from pathlib import Path
 
@@ -30,6 +31,11 @@ def _always_ahead(monkeypatch):
 def threads():
     names = (path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
     return sum(name.strip() == "stoker-tasks" for name in names)
+
+
+def soon(holds):
+    """A thread names itself some time after it starts, and is listed for a while after it ends."""
+    return any(holds() or time.sleep(0.01) for _ in range(1000))
 
 
 def jitter(graph):
@@ -247,10 +253,10 @@ def test_threads_stop_with_their_pass():
     loader = DataLoader(InMemory(molecules(40)), 2, threads=2)
     abandoned, finished = iter(loader), iter(loader)
     next(abandoned)
-    assert 1 <= threads() <= 2
+    assert soon(lambda: 1 <= threads() <= 2)
     del abandoned
     assert len(list(finished)) == 20
-    assert threads() == 0
+    assert soon(lambda: threads() == 0)
 
 
 def test_a_forked_child_can_finish_its_parents_pass():

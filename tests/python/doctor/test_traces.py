@@ -111,7 +111,7 @@ def test_annotations_on_the_gpu_are_not_work(tmp_path):
         (b'{"traceEvents": [{"ph": "X", "cat": "v8", "ts": 1}]}', "not one from torch.profiler"),
         (b'{"traceEvents": [{"ph": "X", "cat": "kernel", "ts": "soon"}]}', "damaged"),
         (b'{"traceEvents": [{"ph": "X", "cat": "kernel", "ts": 1, "dur": 1e999}]}', "damaged"),
-        (b'{"stoker": {"format": 2}}', "upgrade Stoker"),
+        (b'{"stoker": {"format": 99}}', "upgrade Stoker"),
         (b'{"stoker": {"format": 1}}', "damaged"),
         (gzip.compress(b'{"traceEvents": []}')[:-9], "damaged or incomplete"),
         (b"\x89PNG\r\n\x1a\n", "not a file that Stoker reads"),

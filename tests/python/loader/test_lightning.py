@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
+import torch_geometric
 from torch_geometric.datasets import Planetoid
 
 from oracles.batches import random_data
@@ -12,6 +14,9 @@ from oracles.times import assert_keeps_time, with_times
 from stoker import NeighborSampler
 
 
+@pytest.mark.skipif(
+    torch_geometric.__version__.startswith("2.6."), reason="it knows only pytorch_lightning"
+)
 def test_the_example_learns_under_ddp(cora):
     Planetoid(str(cora), "Cora")
     script = Path(__file__).parents[3] / "examples/lightning_sage.py"

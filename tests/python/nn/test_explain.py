@@ -89,6 +89,8 @@ class OfUsers(torch.nn.Module):
 
 @pytest.mark.parametrize("algorithm", ["GNNExplainer", "IntegratedGradients"])
 def test_masks_of_a_typed_graph(algorithm):
+    if algorithm == "GNNExplainer" and torch_geometric.__version__.startswith("2.6."):
+        pytest.skip("PyG 2.6 has no GNNExplainer for typed graphs")
     data, models = typed_graph(), [*map(OfUsers, typed_twins(layers=3))]
     data["item", "hides", "tag"].edge_index = torch.tensor([[0, 1], [2, 2]])
     inputs = data.x_dict, data.edge_index_dict

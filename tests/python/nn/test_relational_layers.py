@@ -186,7 +186,7 @@ def test_hetero_under_autocast_and_compiled():
         rough = model.on_batch(batch)
     assert_close(rough, model.on_batch(batch), 0.05)
     assert_close(torch.compile(model.on_batch, backend="eager")(batch), model.on_batch(batch))
-    whole = torch.compile(model, fullgraph=True, backend="eager")
+    whole = torch.compile(model, fullgraph=torch.__version__ >= "2.5", backend="eager")
     assert_close(seeds_rows(whole, batch), model.on_batch(batch))
 
 

@@ -68,7 +68,8 @@ def assert_same(ours, theirs, where="batch"):
         elif theirs.layout != torch.strided:
             assert torch.equal(ours.to_dense().cpu(), theirs.to_dense().cpu()), where
         else:
-            assert ours.shape == theirs.shape and ours.tolist() == theirs.tolist(), where
+            mine, other = (getattr(each, "as_tensor", each.detach)() for each in (ours, theirs))
+            assert mine.shape == other.shape and mine.tolist() == other.tolist(), where
     elif isinstance(theirs, Mapping):
         assert list(ours) == list(theirs), where
         for key in theirs:

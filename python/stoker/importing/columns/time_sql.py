@@ -27,11 +27,10 @@ _FEWEST_SECONDS = 1e8  # Below 1973, numbers are more likely years or steps.
 _SHORTENED = r"\d\.\d{1,6}E\+\d\d"
 _COMPACT = r"(19|20)\d{6}(\d{4}|\d{6})?"
 
-_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?ZONE)?"
 # Most columns are wholly in one of these, and need no closer look. Each has its type in SQL.
 _PLAIN = {
-    _ISO.replace("ZONE", ""): "TIMESTAMP",
-    _ISO.replace("ZONE", r"(Z|[+-]\d\d(:?\d\d)?)"): "TIMESTAMPTZ",
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?": "TIMESTAMP",
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?))?": "TIMESTAMPTZ",
 }
 _DAY_AND_MONTH = r"(\d\d?)[-/.](\d\d?)[-/.]\d{4}"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
@@ -173,7 +172,9 @@ def _of_dates(name: str, text: str, time_format: str | None, count: Survey) -> s
     day = f"try_strptime(regexp_replace(p.day, '[-/., ]+', ' ', 'g'), {[order, *_DAYS]})"
     hour = "TRY_CAST(p.hour AS INT)"
     hour = f"if(p.half = '' OR {hour} > 12, {hour}, {hour} % 12 + 12 * (lower(p.half) = 'pm')::INT)"
-    clock = f"if(p.hour = '', '00:00', lpad({hour}::VARCHAR, 2, '0') || replace(p.rest, ',', '.'))"
+    # DuckDB 1.5 reads a zone only after seconds.
+    rest = "replace(p.rest, ',', '.') || if(length(p.rest) = 3, ':00', '')"
+    clock = f"if(p.hour = '', '00:00:00', lpad({hour}::VARCHAR, 2, '0') || {rest})"
     offset = "coalesce(nullif(regexp_replace(p.zone, '(?i)^(z|utc|gmt)', ''), ''), '+00')"
     zone = f"if(contains(p.zone, '/'), ' ' || p.zone, {offset})"
     iso = f"strftime({day}, '%Y-%m-%d ') || {clock} || {zone}"
