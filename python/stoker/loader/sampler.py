@@ -221,7 +221,7 @@ def _turned(graph: PygData | Graph) -> PygData:
     for name, store in source.stores(data).items():
         twin: Any = turned
         if source.heterogeneous:
-            twin = turned[name if isinstance(name, str) else name[::-1]]
+            twin = twin[name if isinstance(name, str) else name[::-1]]
         twin.update({key: value for key, value in store.items() if key not in TOPOLOGY_KEYS})
         if isinstance(name, str):
             twin.num_nodes = source.num_nodes[name]
