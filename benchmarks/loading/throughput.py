@@ -18,14 +18,16 @@ SECONDS = 1.5
 WARM_UP_SECONDS = 2
 
 
-def milliseconds_per_batch(batches: Iterable[Any]) -> tuple[float, Any]:
+def milliseconds_per_batch(
+    batches: Iterable[Any], fewest: int = FEWEST_WINDOWS
+) -> tuple[float, Any]:
     """The median over windows, once pools, queues and pages have settled; and the last batch."""
     ends: list[float] = []
     warm = time.perf_counter() + WARM_UP_SECONDS
     for index, batch in enumerate(batches, 1):  # noqa: B007
         if index % WINDOW == 0 and time.perf_counter() > warm:
             ends.append(time.perf_counter())
-            if len(ends) > FEWEST_WINDOWS and ends[-1] - ends[0] > SECONDS:
+            if len(ends) > fewest and ends[-1] - ends[0] > SECONDS:
                 break
     windows = [later - earlier for earlier, later in pairwise(ends)]
     return 1000 * statistics.median(windows) / WINDOW, batch

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.loading.loaders import Loader
-from benchmarks.loading.throughput import milliseconds_per_batch
+from benchmarks.loading.throughput import FEWEST_WINDOWS, milliseconds_per_batch
 from benchmarks.workloads import BATCH_SIZE, load
 
 
@@ -73,7 +73,8 @@ def main(
             )
             batches = iter(loader)
             sizes = measure(next(batches))
-            trials.append((milliseconds_per_batch(batches)[0], count, *sizes))
+            windows = FEWEST_WINDOWS if module else 1  # GraphBolt takes seconds a batch.
+            trials.append((milliseconds_per_batch(batches, windows)[0], count, *sizes))
             del loader, batches
         results[strategy] = dict(zip(("ms", "workers", "nodes", "edges"), min(trials), strict=True))
     print(json.dumps(results))

@@ -17,6 +17,8 @@ NARROW, WIDE = 4, 20_000  # Batches of the wide graphs go by the side stream.
 
 
 def read_late(batch):
+    with gpu_of("cuda").aside():  # Each copy runs before the batches that came earlier are read.
+        torch.cuda.current_stream().synchronize()
     keep_busy()
     return batch.x.amax(1).sum()
 
