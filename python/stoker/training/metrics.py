@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -148,9 +149,9 @@ class Tally:
     def values(self) -> Values:
         """NaN for answers that are not finite. Collective, and it waits for the device."""
         for name, pieces in self._pieces.items():
-            own = [torch.cat(pieces).cpu()] if pieces else []
+            own = [torch.cat(pieces).numpy(force=True)] if pieces else []
             everyones = self._ranks.gather("adding up a pass", own)
-            self.rows[name] = torch.cat([rows for each in everyones for rows in each]).numpy()
+            self.rows[name] = np.concatenate([rows for each in everyones for rows in each])
         return {metric.name: self._value(metric) for metric in self._metrics}
 
     def _value(self, metric: Metric) -> float | None:
