@@ -1,6 +1,5 @@
 """`DataLoader(device="cuda")` gives PyG's batches, however late either stream runs."""
 
-import unittest
 from unittest import mock
 
 import torch
@@ -9,7 +8,7 @@ from torch_geometric.loader import DataLoader as PygLoader
 
 from oracles.simulator import needs_gpu, needs_simulator, recording
 from oracles.small_graphs import InMemory, assert_loads_as_pyg, molecules, typed_graphs
-from oracles.streams import keep_busy, without_waits_on
+from oracles.streams import OnAUsersStream, keep_busy, without_waits_on
 from stoker import DataLoader
 from stoker.runtime.gpu import gpu_of
 
@@ -37,15 +36,8 @@ def check_batches(width, read):
     assert_close(torch.stack([read(batch) for batch in batches]).cpu(), expected)
 
 
-class OnAStream(unittest.TestCase):
-    def setUp(self):
-        self.stream = torch.cuda.Stream()
-        self.enterContext(torch.cuda.stream(self.stream))
-        self.addCleanup(torch.cuda.synchronize)
-
-
 @needs_gpu
-class Batches(OnAStream):
+class Batches(OnAUsersStream):
     def test_they_are_pygs(self):
         mixed = molecules(9)
         for at, graph in enumerate(mixed):
@@ -72,7 +64,7 @@ class Batches(OnAStream):
 
 
 @needs_simulator
-class Calls(OnAStream):
+class Calls(OnAUsersStream):
     def test_a_batch_is_one_copy_and_one_launch_and_no_wait(self):
         batches = iter(DataLoader(InMemory(typed_graphs(12)), 4, device="cuda"))
         next(batches)

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 from oracles.batches import random_data
 from oracles.simulator import needs_gpu, needs_simulator
-from oracles.streams import PLACEMENTS, keep_busy, without_waits_on
+from oracles.streams import PLACEMENTS, OnAUsersStream, keep_busy, without_waits_on
 from stoker import NeighborLoader, Table
 from stoker.runtime.gpu import gpu_of
 
@@ -79,13 +79,6 @@ def check_that_lent_memory_is_kept():
     torch.zeros(1 << 20, device="cuda")
     torch.cuda.synchronize()
     assert_close(total.item(), float(1 << 20))
-
-
-class OnAUsersStream(unittest.TestCase):
-    def setUp(self):
-        self.stream = torch.cuda.Stream()
-        self.enterContext(torch.cuda.stream(self.stream))
-        self.addCleanup(torch.cuda.synchronize)
 
 
 @needs_gpu

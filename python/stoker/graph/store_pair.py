@@ -49,7 +49,7 @@ class StorePair:
 
     def _attributes(self) -> dict[tuple[Any, str], Any]:
         if type(self._features) is FeatureStore:  # The engine's threads can gather from these.
-            return dict(self._features.tables)
+            return dict(self._features._tables)
         attrs = {(a.group_name, a.attr_name): a for a in self._features.get_all_tensor_attrs()}
         for key in attrs.keys() - self._remotes.keys():
             whole = copy.copy(attrs[key])

@@ -34,7 +34,7 @@ class FeatureStore(pyg.FeatureStore):
             )
         super().__init__(tensor_attr_cls=_Attr)
         self._options = options
-        self.tables: dict[tuple[Any, str | None], Table] = {}
+        self._tables: dict[tuple[Any, str | None], Table] = {}
 
     def update_tensor(self, tensor: Any, *args: Any, **kwargs: Any) -> bool:
         """PyG's own removes the attribute first, and with it the rows that are not updated."""
@@ -43,30 +43,30 @@ class FeatureStore(pyg.FeatureStore):
     def _put_tensor(self, tensor: Any, attr: pyg.TensorAttr) -> bool:
         key = attr.group_name, attr.attr_name
         if attr.index is None:
-            self.tables[key] = (
+            self._tables[key] = (
                 tensor if isinstance(tensor, Table) else Table(tensor, **self._options)
             )
-        elif key in self.tables:
-            self.tables[key].scatter(_ids(self.tables[key], attr.index), tensor)
+        elif key in self._tables:
+            self._tables[key].scatter(_ids(self._tables[key], attr.index), tensor)
         else:
             raise InputError(f"{key} is not in the store; put all its rows first, with index=None")
         return True
 
     def _get_tensor(self, attr: pyg.TensorAttr) -> Tensor | None:
-        table = self.tables.get((attr.group_name, attr.attr_name))
+        table = self._tables.get((attr.group_name, attr.attr_name))
         return None if table is None else table.gather(_ids(table, attr.index))
 
     def _remove_tensor(self, attr: pyg.TensorAttr) -> bool:
-        return self.tables.pop((attr.group_name, attr.attr_name), None) is not None
+        return self._tables.pop((attr.group_name, attr.attr_name), None) is not None
 
     def _get_tensor_size(self, attr: pyg.TensorAttr) -> tuple[int, ...] | None:
-        table = self.tables.get((attr.group_name, attr.attr_name))
+        table = self._tables.get((attr.group_name, attr.attr_name))
         if table is None or not attr.is_set("index") or attr.index is None:
             return None if table is None else tuple(table.shape)
         return (*_ids(table, attr.index).shape, *table.shape[1:])
 
     def get_all_tensor_attrs(self) -> list[pyg.TensorAttr]:
-        return [pyg.TensorAttr(group, name) for group, name in self.tables]
+        return [pyg.TensorAttr(group, name) for group, name in self._tables]
 
 
 def _ids(table: Table, index: Any) -> Tensor:

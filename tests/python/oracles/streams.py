@@ -1,5 +1,6 @@
 """Ways for a batch to reach a GPU, and ways to make a missing wait on the way show."""
 
+import unittest
 from unittest import mock
 
 import torch
@@ -11,6 +12,13 @@ PLACEMENTS = {
     "all pinned": ({"gpu_memory": 0}, "cuda"),
     "copied from the CPU": ({"gpu_memory": 0, "memory": 0}, "cpu"),
 }
+
+
+class OnAUsersStream(unittest.TestCase):
+    def setUp(self):
+        self.stream = torch.cuda.Stream()
+        self.enterContext(torch.cuda.stream(self.stream))
+        self.addCleanup(torch.cuda.synchronize)
 
 
 def keep_busy():
