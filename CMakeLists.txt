@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(stoker VERSION 0.1.0 LANGUAGES CXX)
 
 set(STOKER_CUDA ON CACHE STRING "Compile the CUDA back end: ON if nvcc is found, REQUIRED or OFF")
+option(STOKER_URING "Read from disk through io_uring, if liburing is found" ON)
 option(STOKER_TESTS "Build the C++ tests" OFF)
 option(STOKER_WERROR "Treat warnings as errors" OFF)
 set(STOKER_SANITIZE "" CACHE STRING "A value for -fsanitize=")
@@ -39,6 +40,7 @@ target_link_libraries(stoker PRIVATE Threads::Threads OpenMP::OpenMP_CXX ${CMAKE
 set_source_files_properties(src/kernels/cpu/update_rows.cpp PROPERTIES COMPILE_OPTIONS -fno-math-errno)
 
 include(cmake/json.cmake)
+include(cmake/uring.cmake)
 include(cmake/cuda.cmake)
 if(SKBUILD)
   add_subdirectory(bindings)

@@ -1,6 +1,7 @@
 #include "stoker/table.h"
 
 #include "arrays.h"
+#include "core/file_ranges.h"
 #include "engine/parts.h"
 
 namespace stoker::bindings {
@@ -67,6 +68,11 @@ void stoker::bindings::bind_table(nb::module_& m) {
       .value("bfloat16", Encoding::kBFloat16)
       .value("int8", Encoding::kInt8);
   m.def("row_bytes", &row_bytes, "encoding"_a, "width"_a);
+  m.def("uses_io_uring", &uses_io_uring);
+  m.def("read_totals", [] {
+    const auto [reads, bytes] = read_totals();
+    return nb::make_tuple(reads, bytes);
+  });
 
   // A view keeps alive the arrays that it was made from; the caller keeps its file or its blocks.
   nb::class_<TableView>(m, "TableView")

@@ -7,7 +7,7 @@
 
 namespace stoker {
 
-// Call it from one thread. A forked child may destroy it, but has none of its threads.
+// Any thread may submit. A forked child may destroy it, but has none of its threads.
 class TaskQueue {
  public:
   explicit TaskQueue(int most_threads);
