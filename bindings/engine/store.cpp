@@ -45,7 +45,7 @@ void stoker::bindings::bind_store(nb::module_& m) {
   using namespace nb::literals;
   using store::Folder;
   m.attr("FORMAT") = std::string(store::kFormat);
-  m.attr("VERSION") = store::kVersion;
+  m.attr("MAX_PARTS") = store::kMostParts;
   m.attr("MAX_DEPTH") = store::kMostDepth;
   m.attr("DATA_OFFSET") = store::kDataOffset;
   m.def(

@@ -17,6 +17,14 @@ fs::filesystem_error error_at(const fs::path& path, int number) {
   return {"cannot read the store", path, {number, std::generic_category()}};
 }
 
+bool holds_parts(const fs::path& path) {
+  std::error_code ignored;
+  for (int64_t part = 0; part < kMostParts; ++part) {
+    if (fs::exists(path / concat("part-", part) / kManifestFile, ignored)) return true;
+  }
+  return false;
+}
+
 Descriptor open_folder(const fs::path& path) {
   Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   const char* problem = nullptr;
@@ -26,6 +34,10 @@ Descriptor open_folder(const fs::path& path) {
   } else if (::fstatat(folder.get(), kManifestFile, &status, AT_SYMLINK_NOFOLLOW) != 0) {
     if (errno != ENOENT) throw error_at(path, errno);
     problem = "has no manifest.json";
+    if (holds_parts(path)) {
+      throw InputError(concat(path.native(), " holds the parts of a graph, but this needs a whole ",
+                              "one; give the store that they were made from"));
+    }
   }
   if (problem) {
     throw InputError(concat(path.native(), " is not a store: it ", problem,

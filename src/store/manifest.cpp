@@ -83,6 +83,10 @@ Narrowed narrowed_of(const Json& entry, const Array& array) {
   return {encoding, type, *row_shape};
 }
 
+bool is_id(ScalarType type) {
+  return type == kInt64 || type == ScalarType::of<int32_t>();
+}
+
 // `spare` more entries than `length`, if that is given.
 void require_vector(const Array& array, bool right_type, const char* types,
                     std::optional<int64_t> length = {}, int64_t spare = 0) {
@@ -149,10 +153,28 @@ void give_roles(const Json& set, Columns& columns, bool per_edge) {
   }
 }
 
-// Builds a manifest, and checks each part against those before it.
+Part part_of(const Json& entry) {
+  const Part part{entry["index"].count(), entry["count"].count()};
+  require(part.index < part.count && part.count <= kMostParts, "there is no part ", part.index,
+          " of ", part.count);
+  entry["identity"].text();
+  return part;
+}
+
+// Whether an array has only the rows that its part holds.
+bool is_held(const Json& entry) {
+  const auto checksum = entry.find_value("whole_crc32");
+  if (checksum) checksum->text();
+  return checksum.has_value();
+}
+
+// Builds a manifest, and checks each entry against those before it.
 class Parser {
  public:
-  Manifest parse(const Json& document) && {
+  Manifest parse(const Json& document, int64_t version) && {
+    const auto part = document.find_value("part");
+    require(part.has_value() == (version == 2), "parts, and only they, have format version 2");
+    if (part) manifest_.part = part_of(*part);
     for (const Json& set : document["node_sets"].items()) add_nodes(set);
     for (const Json& set : document["edge_sets"].items()) add_edges(set);
     const auto heterogeneous = document.find("heterogeneous");
@@ -173,7 +195,8 @@ class Parser {
     Nodes nodes{set["name"].text(), set["num_nodes"].count()};
     require(node_types_.emplace(nodes.name, node_types_.size()).second,
             "it lists a node set twice");
-    nodes.attributes = columns_of(set["attributes"], nodes.num_nodes, "nodes");
+    nodes.attributes =
+        columns_of(set["attributes"], nodes.num_nodes, "nodes", held_rows(set, nodes.num_nodes));
     give_roles(set, nodes.attributes, false);
     if (const auto ids = set.find_value("ids")) {
       const Array& values = nodes.id_values.emplace(array_of((*ids)["values"]));
@@ -200,9 +223,17 @@ class Parser {
             "it lists an edge set twice");
     require_vector(edges.offsets, edges.offsets.type == kInt64, "int64",
                    manifest_.node_sets[edges.target].num_nodes, 1);
-    const ScalarType ids = edges.neighbors.type;
-    require_vector(edges.neighbors, ids == kInt64 || ids == ScalarType::of<int32_t>(),
-                   "int32 or int64");
+    require_vector(edges.neighbors, is_id(edges.neighbors.type), "int32 or int64");
+    if (const auto held = held_of(set)) {
+      const Array offsets = array_of((*held)["offsets"]);
+      require_vector(offsets, offsets.type == kInt64, "int64", edges.offsets.shape[0]);
+      require(edges.neighbors.shape[0] <= (*held)["whole_edges"].count(),
+              "it holds more edges than its graph has");
+      if (edges.source == edges.target || held->find_value("loops")) {
+        const Array loops = array_of((*held)["loops"]);
+        require_vector(loops, is_id(loops.type), "int32 or int64", offsets.shape[0] - 1);
+      }
+    }
     if (const auto attributes = set.find("attributes")) {
       edges.attributes = columns_of(*attributes, edges.neighbors.shape[0], "edges");
     }
@@ -212,28 +243,46 @@ class Parser {
     manifest_.edge_sets.push_back(std::move(edges));
   }
 
+  // What every set of a part has, and no other.
+  std::optional<Json> held_of(const Json& set) const {
+    if (manifest_.part) return set["held"];
+    require(!set.find_value("held"), "it is no part, but holds a set in part");
+    return {};
+  }
+
+  std::optional<int64_t> held_rows(const Json& set, int64_t num_nodes) {
+    const auto held = held_of(set);
+    if (!held) return {};
+    const Array owners = array_of((*held)["owners"]);
+    require_vector(owners, owners.type == kByte, "uint8", num_nodes);
+    const Array bits = array_of((*held)["rows"]);
+    require_vector(bits, bits.type == kByte, "uint8", ceil_div(num_nodes, 8));
+    return (*held)["num_rows"].count();
+  }
+
   Timeline timeline_of(const Json& entry, const Edges& edges) {
-    const auto name = [&](const char* key, const Columns& columns) -> std::optional<std::string> {
+    const auto name = [&](const char* key, const Columns& columns,
+                          int64_t count) -> std::optional<std::string> {
       const auto found = entry.find_value(key);
       if (!found) return {};
       require(columns.contains(found->text()), "a timeline follows ", found->shown(),
               ", which is no attribute");
       const Array& times = columns.at(found->text()).array;
-      require_vector(times, times.type == kInt64, "int64");
+      require_vector(times, times.type == kInt64, "int64", count);
       return found->text();
     };
     const auto ids = [&](const char* key) -> std::optional<Array> {
       const auto found = entry.find_value(key);
       if (!found) return {};
       Array array = array_of(*found);
-      require_vector(array, array.type == kInt64 || array.type == ScalarType::of<int32_t>(),
-                     "int32 or int64", edges.neighbors.shape[0]);
+      require_vector(array, is_id(array.type), "int32 or int64", edges.neighbors.shape[0]);
       return array;
     };
     const Array times = array_of(entry["times"]);
     require_vector(times, times.type == kInt64, "int64", edges.neighbors.shape[0]);
-    Timeline timeline{name("of_edges", edges.attributes),
-                      name("of_sources", manifest_.node_sets[edges.source].attributes), times,
+    const Nodes& sources = manifest_.node_sets[edges.source];
+    Timeline timeline{name("of_edges", edges.attributes, edges.neighbors.shape[0]),
+                      name("of_sources", sources.attributes, sources.num_nodes), times,
                       ids("neighbors"), ids("edge_ids")};
     require(timeline.neighbors.has_value() == timeline.edge_ids.has_value(),
             "a timeline lacks one of its arrays");
@@ -262,15 +311,26 @@ class Parser {
     }
   }
 
-  Columns columns_of(const Json& attributes, int64_t rows, const char* noun) {
+  // With `held`, an attribute may instead have that many rows.
+  Columns columns_of(const Json& attributes, int64_t all, const char* noun,
+                     std::optional<int64_t> held = {}) {
     Columns columns;
     for (const auto& [name, entry] : attributes.members()) {
       require_free(name, kReserved);
       const Array& array = columns[name].array = array_of(entry);
+      const int64_t rows = is_held(entry) ? held.value_or(all) : all;
       require(!array.shape.empty() && array.shape[0] == rows, name, " has shape [",
               listed(array.shape), "], but there are ", rows, " ", noun);
     }
     return columns;
+  }
+
+  void add_ordered(const Json& entry, const Array& array) {
+    const Array rows = array_of(entry["rows"]);
+    require(!array.shape.empty() && rows.type == array.type && rows.shape == array.shape, rows.file,
+            " is no copy of ", array.file);
+    const Array positions = array_of(entry["positions"]);
+    require_vector(positions, is_id(positions.type), "int32 or int64", array.shape[0]);
   }
 
   Array array_of(const Json& entry) {
@@ -284,6 +344,8 @@ class Parser {
     entry["crc32"].text();
     Array array{file, *type, *shape};
     if (const auto form = entry.find_value("narrowed")) array.narrowed = narrowed_of(*form, array);
+    if (const auto ordered = entry.find_value("ordered")) add_ordered(*ordered, array);
+    require(!is_held(entry) || manifest_.part, "it is no part, but holds ", file, " in part");
     return manifest_.arrays.emplace_back(std::move(array));
   }
 
@@ -305,7 +367,7 @@ Manifest parse_manifest(std::string_view text) {
     throw NewerFormatError(
         concat("format version ", version, ", and this release reads up to ", kVersion));
   }
-  Manifest manifest = Parser().parse(document);
+  Manifest manifest = Parser().parse(document, version);
   // Last, since any other complaint says more of an edit.
   require(document.says("crc32", manifest_checksum(text)),
           "it does not match its checksum, so it changed after it was written");

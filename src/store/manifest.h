@@ -19,7 +19,8 @@
 namespace stoker::store {
 
 inline constexpr std::string_view kFormat = "stoker-graph";
-inline constexpr int64_t kVersion = 1;  // The newest that this release reads.
+inline constexpr int64_t kVersion = 2;  // The newest that this release reads. Only parts have it.
+inline constexpr int64_t kMostParts = 256;  // A node's owner takes a byte.
 inline constexpr int64_t kMostManifestBytes = int64_t{1} << 30;
 
 // The manifest breaks a rule. The message is a clause, for the caller to say which store it is.
@@ -88,7 +89,14 @@ struct Edges {
   std::optional<Timeline> timeline;
 };
 
+// Says that a store has only some of its graph's lists and wide rows.
+struct Part {
+  int64_t index = 0;
+  int64_t count = 0;
+};
+
 struct Manifest {
+  std::optional<Part> part;
   std::vector<Nodes> node_sets;
   std::vector<Edges> edge_sets;
   std::vector<Array> arrays;  // All that it lists, those of metadata too.

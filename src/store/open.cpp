@@ -98,6 +98,11 @@ class Mapper {
 
 Graph open(const std::filesystem::path& path) {
   const store::Folder folder(path);
+  if (const auto part = folder.manifest().part) {
+    throw InputError(concat(path.native(), " is part ", part->index, " of ", part->count,
+                            " of a graph, and C++ opens only whole ones; open the store that it "
+                            "was made from"));
+  }
   const auto mappings = std::make_shared<Mappings>();
   Mapper mapper(folder, *mappings);
   Graph graph{.owner = mappings};

@@ -16,19 +16,16 @@ _DEGREES = "min {min:,}, median {median:,}, mean {mean:,.1f}, p90 {p90:,}, p99 {
 
 
 def print_summary(path: Path, *, as_json: bool, verify: bool = False) -> None:
-    from stoker.store.reader import read_store
-    from stoker.store.summary import summarize
+    from stoker.store.summary import summary_of
 
-    with read_store(path) as store:
-        if verify:
-            store.verify(progress)
-            stderr.print("Every array matches its checksum.")
-        summary = summarize(store)
+    summary = summary_of(path, progress if verify else None)
+    if verify:
+        stderr.print("Every array matches its checksum.")
     if as_json:
         print_json(summary)
         return
     for label, value in [("Store", f"{path} ({format_size(summary['bytes'])})"), *_rows(summary)]:
-        stdout.print(Text.assemble((f"{label:14}", "bold"), printable(value)))
+        stdout.print(Text.assemble((f"{label:13} ", "bold"), printable(value)))
 
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -56,6 +53,20 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if edges["times"]:
             yield "  times", " to ".join(edges["times"])
         yield from _arrays(edges["attributes"])
+    for part in summary["parts"]:
+        yield f"Part {part['index']} of {part['count']}", _part(part)
+    if parts := summary["parts"]:
+        if elsewhere := parts[0]["count"] - len(parts):
+            yield "Elsewhere", f"{elsewhere} of the {parts[0]['count']} parts"
+        yield "Partition", parts[0]["identity"]
+
+
+def _part(part: dict[str, Any]) -> str:
+    rows, edges = part["held_rows"] - part["own_nodes"], part["held_edges"] - part["own_edges"]
+    return (
+        f"{part['own_nodes']:,} nodes ({part['own_train']:,} to train), {part['own_edges']:,} "
+        f"edges; replicas of {rows:,} rows and {edges:,} edges ({format_size(part['bytes'])})"
+    )
 
 
 def _features(part: dict[str, Any]) -> str:
@@ -83,4 +94,5 @@ def _arrays(attributes: dict[str, Any]) -> Iterator[tuple[str, str]]:
         stored = f" as {array['stored_as']}" if array["stored_as"] != array["dtype"] else ""
         size = format_size(array["bytes"])
         description = f"{name}: {array['dtype']} {array['shape']}{stored} ({size})"
+        description += ", and an ordered copy" if array["ordered"] else ""
         yield "" if index else "  arrays", description

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from torch_geometric.data import Data, HeteroData
 
 from stoker.graph import provenance, pyg, stored
 from stoker.graph.ids import listed
+from stoker.graph.part import Held, HeldLists, Part, own_part
 from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, widened
 from stoker.graph.source import Source, number_of
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
 from stoker.store.columns import NODE_NAMES, Role
+from stoker.store.parts import is_partition
+from stoker.store.reader import needs_whole
 from stoker.store.timeline import USUAL_TIMES
 
 __all__ = ["EdgeSet", "EdgeType", "Graph", "NodeSet", "open"]
@@ -64,6 +68,33 @@ class Graph(Portable):
         """The edge set of a homogeneous graph."""
         self._require_homogeneous()
         return next(iter(self.edge_sets.values()))
+
+    @property
+    def part(self) -> Part | None:
+        """Which part of a partition this is; None for a whole graph."""
+        sets: list[NodeSet | EdgeSet] = [*self.node_sets.values(), *self.edge_sets.values()]
+        values = [edges.neighbors for edges in self.edge_sets.values()]
+        values += [value for each in sets for value in each.attributes.values()]
+        return next((value.part for value in values if isinstance(value, Held)), None)
+
+    def require_whole(self, what: str) -> None:
+        """Raise `InputError` if this is a part, of which `what` would need the whole."""
+        if part := self.part:
+            raise needs_whole(what, part.path, part)
+
+    def held_edges(self) -> "Graph":
+        """Return all the nodes, and only the edges that are here, numbered among themselves.
+
+        Of a part's node attributes it has those that are whole.
+        """
+        if self.part is None:
+            return self
+        node_sets = {
+            name: replace(nodes, attributes=_whole(nodes.attributes))
+            for name, nodes in self.node_sets.items()
+        }
+        edge_sets = {name: _held(edges) for name, edges in self.edge_sets.items()}
+        return Graph(node_sets, edge_sets, self.heterogeneous)
 
     def ids(self, node_type: str | None = None) -> NDArray[Any]:
         """Return each node's id in the files that it came from, or else its position.
@@ -122,6 +153,7 @@ class Graph(Portable):
             {name: self.topology(name) for name, _ in sets},
             {name: edges.timeline for name, edges in sets if edges.timeline},
             frozenset(key for _, edges in sets for key in edges.attributes),
+            self.part,
         )
 
     def to_pyg(self) -> Data | HeteroData:
@@ -129,6 +161,7 @@ class Graph(Portable):
 
         Nodes with ids or class names get the attribute `store_row`, by which `from_pyg` keeps them.
         """
+        self.require_whole("to_pyg()")
         data = self.attributes_to_pyg()
         for storage in data.stores:
             storage.update({key: widened(value) for key, value in storage.items()})
@@ -161,12 +194,14 @@ class Graph(Portable):
             time_attr: The store also keeps its edges' order by these times, if it has them, so
                 that a loader with this `time_attr` need not sort.
         """
-        parts = self.node_sets, self.edge_sets, self.heterogeneous, self.metadata
-        stored.save(path, parts, [time_attr] if isinstance(time_attr, str) else time_attr)
+        self.require_whole("save()")
+        contents = self.node_sets, self.edge_sets, self.heterogeneous, self.metadata
+        stored.save(path, contents, [time_attr] if isinstance(time_attr, str) else time_attr)
 
     def __repr__(self) -> str:
         sets = f", node_sets={list(self.node_sets)}" if self.heterogeneous else ""
-        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}{sets})"
+        held = f", part {part.index} of {part.count}" if (part := self.part) else ""
+        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}{sets}{held})"
 
     def _node_set(self, node_type: str | None) -> NodeSet:
         names = list(self.node_sets)
@@ -180,6 +215,21 @@ class Graph(Portable):
             )
 
 
+def _whole(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if not isinstance(value, Held)}
+
+
+def _held(edges: EdgeSet) -> EdgeSet:
+    lists: Any = edges.neighbors
+    if not isinstance(lists, HeldLists):
+        return edges
+    attributes = {name: lists.held_of(value) for name, value in edges.attributes.items()}
+    return EdgeSet(lists.offsets, lists.values, attributes, {}, edges.schema, edges.timeline)
+
+
 def open(path: str | os.PathLike[str]) -> Graph:
-    """Open a store. Its arrays are memory-mapped, so it may be larger than memory."""
-    return Graph(*stored.load(path))
+    """Open a store. Its arrays are memory-mapped, so it may be larger than memory.
+
+    Of a folder that `stoker partition` wrote, each rank of a process group opens its own part.
+    """
+    return Graph(*stored.load(own_part(Path(path)) if is_partition(path) else path))

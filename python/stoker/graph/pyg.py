@@ -11,7 +11,7 @@ from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
 from torch_geometric.typing import TensorFrame
 
 from stoker.graph import provenance
-from stoker.graph.sets import EdgeSet, EdgeType, NodeSet, Parts
+from stoker.graph.sets import Contents, EdgeSet, EdgeType, NodeSet
 from stoker.graph.shapes import sliced_dim
 from stoker.graph.source import read_source
 from stoker.graph.topology import Csc, entries_of, topology_key
@@ -20,7 +20,7 @@ from stoker.runtime.tensors import as_tensor
 from stoker.table import Table
 
 
-def split(data: Data | HeteroData) -> Parts:
+def split(data: Data | HeteroData) -> Contents:
     if not isinstance(data, Data | HeteroData):
         raise InputError(f"a graph must be PyG's Data or HeteroData, not {type(data).__name__}")
     source = read_source(data)

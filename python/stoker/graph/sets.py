@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker.graph.ids import OriginalIds, integers_among
+from stoker.graph.part import Held
 from stoker.graph.remote import Remote
 from stoker.graph.timeline import Timeline
 from stoker.graph.topology import Csc
@@ -93,11 +94,13 @@ class EdgeSet(_Set):
 
 
 # A graph's node sets, its edge sets, whether it is heterogeneous, and its own attributes.
-Parts = tuple[dict[str, NodeSet], dict[EdgeType, EdgeSet], bool, dict[str, Any]]
+Contents = tuple[dict[str, NodeSet], dict[EdgeType, EdgeSet], bool, dict[str, Any]]
 
 
 def widened(value: Any) -> Any:
     """Return the rows of a Table or a Remote as a tensor, and anything else as it is."""
+    if isinstance(value, Held):
+        raise value.refusal()
     return (
         value.gather(torch.arange(value.shape[0])) if isinstance(value, Table | Remote) else value
     )

@@ -11,6 +11,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.storage import EdgeStorage, NodeStorage
 
 from stoker.graph import provenance
+from stoker.graph.part import Part
 from stoker.graph.reverses import reverse_types
 from stoker.graph.sets import EdgeType
 from stoker.graph.shapes import Attributes, count_node_types, count_nodes, split_attributes
@@ -41,6 +42,7 @@ class Source:
     timelines: dict[EdgeType, Timeline] = field(default_factory=dict)
     edge_keys: frozenset[str] = frozenset()
     """In a homogeneous graph, attributes that are known to follow the edges."""
+    part: Part | None = None
     node_types: list[str] = field(init=False)
     edge_types: list[EdgeType] = field(init=False)
 

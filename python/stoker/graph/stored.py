@@ -3,8 +3,9 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,7 +13,8 @@ from torch import Tensor
 from stoker._native.engine.store import MAX_DEPTH
 from stoker._native.engine.table import Encoding
 from stoker.graph.ids import OriginalIds
-from stoker.graph.sets import EdgeSet, NodeSet, Parts
+from stoker.graph.part import HeldEdgeRows, HeldLists, HeldRows, Part, count_held, index_of
+from stoker.graph.sets import Contents, EdgeSet, EdgeType, NodeSet
 from stoker.graph.timeline import Timeline
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
@@ -27,7 +29,7 @@ from stoker.store.manifest import (
     Narrowed,
     Nodes,
 )
-from stoker.store.reader import read_store
+from stoker.store.reader import StoreReader, read_store
 from stoker.store.timeline import with_timelines
 from stoker.store.writer import StoreWriter, write_store
 from stoker.table import Table
@@ -40,7 +42,7 @@ _Mapped = dict[int, Tensor]
 """By the `id` of the manifest's entry."""
 
 
-def save(path: str | os.PathLike[str], graph: Parts, time_names: Sequence[str]) -> None:
+def save(path: str | os.PathLike[str], graph: Contents, time_names: Sequence[str]) -> None:
     node_sets, edge_sets, heterogeneous, metadata = graph
     with write_store(path, replace=True) as store:
         nodes = [
@@ -71,10 +73,19 @@ def save(path: str | os.PathLike[str], graph: Parts, time_names: Sequence[str]) 
         store.describe(with_timelines(store, contents, time_names))
 
 
-def load(path: str | os.PathLike[str]) -> Parts:
+def load(path: str | os.PathLike[str]) -> Contents:
     with read_store(path) as store:
         contents = store.manifest
         mapped = dict(zip(map(id, contents.arrays()), map_arrays(store), strict=True))
+        node_sets, edge_sets = _sets(mapped, contents, store.digest)
+        if contents.part:
+            _mark_held(store, mapped, node_sets, edge_sets)
+    return node_sets, edge_sets, contents.heterogeneous, _metadata(mapped, contents.metadata)
+
+
+def _sets(
+    mapped: _Mapped, contents: Manifest, digest: str
+) -> tuple[dict[str, NodeSet], dict[EdgeType, EdgeSet]]:
     node_sets = {
         nodes.name: NodeSet(
             nodes.num_nodes,
@@ -89,16 +100,46 @@ def load(path: str | os.PathLike[str]) -> Parts:
     }
     edge_sets = {
         edges.type: EdgeSet(
-            mapped[id(edges.offsets)],
+            mapped[id(edges.own_offsets)],
             mapped[id(edges.neighbors)],
             _attributes(mapped, edges.attributes),
             _metadata(mapped, edges.metadata),
             edges.schema,
-            _timeline(mapped, edges, contents, store.digest),
+            _timeline(mapped, edges, contents, digest),
         )
         for edges in contents.edge_sets
     }
-    return node_sets, edge_sets, contents.heterogeneous, _metadata(mapped, contents.metadata)
+    return node_sets, edge_sets
+
+
+def _mark_held(
+    store: StoreReader,
+    mapped: _Mapped,
+    node_sets: dict[str, NodeSet],
+    edge_sets: dict[EdgeType, EdgeSet],
+) -> None:
+    """Puts a `Held` in the place of each array that a part has only some of."""
+    assert store.manifest.part
+    part, owners = Part(**vars(store.manifest.part), path=store.path.resolve()), {}
+    for nodes in store.manifest.node_sets:
+        assert nodes.held
+        own = owners[nodes.name] = mapped[id(nodes.held.owners)]
+        if own.numpy().max(initial=0) >= part.count:
+            store.refuse(f"{nodes.held.owners.file} names a part that there is not")
+        index = derive(index_of, mapped[id(nodes.held.rows)])
+        if count_held(index) != nodes.held.num_rows:
+            store.refuse(f"{nodes.held.rows.file} does not mark {nodes.held.num_rows} rows")
+        attributes = node_sets[nodes.name].attributes
+        for name in (k for k, array in nodes.attributes.items() if array.whole_crc32 is not None):
+            attributes[name] = HeldRows(part, attributes[name], nodes.num_nodes, own, index)
+    for edges in store.manifest.edge_sets:
+        held, whole, count = edge_sets[edges.type], mapped[id(edges.offsets)], edges.num_edges
+        own, loops = owners[edges.target], mapped.get(id(edges.held and edges.held.loops))
+        lists = HeldLists(part, held.neighbors, count, own, whole, held.offsets, loops)
+        rows = {k: HeldEdgeRows(part, v, count, lists) for k, v in held.attributes.items()}
+        edge_sets[edges.type] = replace(
+            held, offsets=whole, neighbors=cast(Tensor, lists), attributes=rows
+        )
 
 
 def _timeline(mapped: _Mapped, edges: Edges, contents: Manifest, digest: str) -> Timeline | None:
@@ -109,13 +150,13 @@ def _timeline(mapped: _Mapped, edges: Edges, contents: Manifest, digest: str) ->
     of_sources = None if line.of_sources is None else sources.attributes[line.of_sources]
     csc = Csc(
         sources.num_nodes,
-        mapped[id(edges.offsets)],
+        mapped[id(edges.own_offsets)],
         mapped[id(line.neighbors or edges.neighbors)],
         mapped.get(id(line.edge_ids)),
         times=mapped[id(line.times)],
     )
     numbers = list(mapped)
-    made_from = edges.offsets, edges.neighbors, of_edges, of_sources
+    made_from = edges.own_offsets, edges.neighbors, of_edges, of_sources
     return Timeline(
         csc, tuple(None if a is None else (digest, numbers.index(id(a))) for a in made_from)
     )

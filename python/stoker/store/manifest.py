@@ -3,17 +3,18 @@
 import json
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from functools import cache
 from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from stoker._native.engine import store as native
-from stoker.store.columns import EDGE_NAMES, NODE_NAMES, SPLITS, Column, Columns, Origin
+from stoker.store.columns import EDGE_NAMES, NODE_NAMES, SPLITS, Column, Columns, Origin, Role
 
-FORMAT, VERSION = native.FORMAT, native.VERSION
+FORMAT = native.FORMAT
 FILE_NAME = "manifest.json"
 ARRAY_FILE = re.compile(r"\d+-\w+\.npy", re.ASCII)
 
@@ -23,6 +24,7 @@ EDGE_TYPE = (NODE_TYPE, "to", NODE_TYPE)
 MASKS = tuple(NODE_NAMES[role] for role in SPLITS)
 TIME = "time"  # the attribute of a node set or an edge set that has times
 MAX_NODES = 2**31 - 1  # in a node set that is imported or generated
+_MOST_NARROW_BYTES = 8
 
 _LATER_KEYS = {
     "schema",
@@ -33,6 +35,10 @@ _LATER_KEYS = {
     "gaps",
     "missing",
     "time_format",
+    "ordered",
+    "part",
+    "held",
+    "whole_crc32",
 }
 
 # NumPy has no bfloat16, so its files hold the bits.
@@ -77,10 +83,59 @@ class Array:
     shape: list[int]
     crc32: str
     narrowed: Narrowed | None = None
+    ordered: "Ordered | None" = None
+    whole_crc32: str | None = None
+    """If this has only the rows that a part holds, the checksum of the array with all of them."""
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * DTYPES[self.dtype].itemsize
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * DTYPES[self.dtype].itemsize
+
+    @property
+    def name(self) -> str:
+        """The word in its file's name."""
+        return self.file.partition("-")[2].removesuffix(".npy")
+
+
+@dataclass(frozen=True)
+class Ordered:
+    """A second copy of an array, in which row i is row `positions[i]`."""
+
+    rows: Array
+    positions: Array
+
+
+@dataclass(frozen=True)
+class Part:
+    """Says that a store has only some of its graph's lists and wide rows."""
+
+    index: int
+    count: int
+    identity: str
+    """The same in the parts of one partition, and in no others."""
+
+
+@dataclass(frozen=True)
+class HeldNodes:
+    """Which part owns each node, and a bit for each whose wide rows this part holds."""
+
+    owners: Array
+    rows: Array
+    num_rows: int
+
+
+@dataclass(frozen=True)
+class HeldEdges:
+    """Where in a part's `neighbors` each node's list is. One that it does not hold is empty."""
+
+    offsets: Array
+    whole_edges: int
+    loops: Array | None = None
+    """How many self loops each node has, if the edges join a node set to itself."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +166,19 @@ class Nodes(Columns):
     metadata: Metadata = field(default_factory=Metadata)
     schema: dict[str, Column] = field(default_factory=dict)
     origin: Origin | None = None
+    held: HeldNodes | None = None
 
     usual_names = NODE_NAMES
+
+    def wide(self) -> dict[str, Array]:
+        """The attributes that parts divide, and that an order copies."""
+        roles = {name: column.role for name, column in self.columns().items()}
+        return {
+            name: array
+            for name, array in self.attributes.items()
+            if roles.get(name) == Role.FEATURES
+            or (name not in roles and array.row_bytes > _MOST_NARROW_BYTES)
+        }
 
 
 @dataclass(frozen=True)
@@ -146,6 +212,7 @@ class Edges(Columns):
     metadata: Metadata = field(default_factory=Metadata)
     schema: dict[str, Column] = field(default_factory=dict)
     timeline: Timeline | None = None
+    held: HeldEdges | None = None
 
     usual_names = EDGE_NAMES
 
@@ -154,8 +221,19 @@ class Edges(Columns):
         return self.source, self.relation, self.target
 
     @property
+    def own_offsets(self) -> Array:
+        """Those that cut this store's `neighbors` into lists."""
+        return self.held.offsets if self.held else self.offsets
+
+    @property
     def num_edges(self) -> int:
-        return self.neighbors.shape[0]
+        """Of the whole graph."""
+        return self.held.whole_edges if self.held else self.neighbors.shape[0]
+
+    def per_edge(self) -> list[Array]:
+        """The arrays that have a row for each edge."""
+        timed = filter(None, self.timeline.arrays if self.timeline else ())
+        return [self.neighbors, *self.attributes.values(), *timed]
 
 
 @dataclass(frozen=True)
@@ -166,25 +244,50 @@ class Manifest:
     edge_sets: list[Edges]
     heterogeneous: bool = False
     metadata: Metadata = field(default_factory=Metadata)
+    part: Part | None = None
+
+    @property
+    def version(self) -> int:
+        """The lowest whose readers would not misread this store."""
+        return 2 if self.part else 1
 
     def arrays(self) -> Iterator[Array]:
-        """Yield every array of the store."""
+        """Yield every array of the graph."""
         for nodes in self.node_sets:
             yield from (*nodes.attributes.values(), *nodes.metadata.arrays.values())
             if nodes.ids:
                 yield from filter(None, (nodes.ids.values, nodes.ids.offsets))
+            if nodes.held:
+                yield from (nodes.held.owners, nodes.held.rows)
         for edges in self.edge_sets:
             yield from (edges.offsets, edges.neighbors)
             yield from (*edges.attributes.values(), *edges.metadata.arrays.values())
             if edges.timeline:
                 yield from filter(None, edges.timeline.arrays)
+            if edges.held:
+                yield from filter(None, (edges.held.offsets, edges.held.loops))
         yield from self.metadata.arrays.values()
+
+    def files(self) -> list[Array]:
+        """Every file of the store, once: the graph's arrays, and their ordered copies."""
+        found = {array.file: array for array in self.arrays()}
+        for ordered in [array.ordered for array in self.arrays() if array.ordered]:
+            found |= {array.file: array for array in (ordered.rows, ordered.positions)}
+        return list(found.values())
+
+    def with_arrays(self, change: Callable[[Array], Array]) -> "Manifest":
+        """The same, but for each of `arrays()`."""
+        changed: Manifest = _with_arrays(self, change)
+        return changed
+
+    def unordered(self) -> "Manifest":
+        return self.with_arrays(lambda array: replace(array, ordered=None))
 
 
 def encode(manifest: Manifest) -> bytes:
     """Return the file's bytes, or raise InputError with the rule that they would break."""
     blank = "00000000"
-    head = {"format": FORMAT, "version": VERSION, "crc32": blank}
+    head = {"format": FORMAT, "version": manifest.version, "crc32": blank}
     text = json.dumps(head | asdict(manifest, dict_factory=_keys), indent=1).encode() + b"\n"
     text = text.replace(blank.encode(), native.manifest_checksum(text).encode(), 1)
     native.check_manifest(text)
@@ -202,6 +305,22 @@ def _keys(members: list[tuple[str, Any]]) -> dict[str, Any]:
     return {key: value for key, value in members if value or key not in _LATER_KEYS}
 
 
+def _with_arrays(value: Any, change: Callable[[Array], Array]) -> Any:
+    if isinstance(value, Array):
+        return change(value)
+    if isinstance(value, list):
+        return [_with_arrays(item, change) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_arrays(item, change) for key, item in value.items()}
+    return type(value)(**_with_arrays(vars(value), change)) if is_dataclass(value) else value
+
+
+@cache
+def _members(kind: type) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {member.name: hints[member.name] for member in fields(kind)}
+
+
 def _build(kind: Any, value: Any) -> Any:
     """`value` as the annotation `kind`, less the keys that this release does not know."""
     origin, arguments = get_origin(kind), get_args(kind)
@@ -212,6 +331,6 @@ def _build(kind: Any, value: Any) -> Any:
     if origin is dict:
         return {key: _build(arguments[1], item) for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        known = [member for member in fields(kind) if member.name in value]
-        return kind(**{member.name: _build(member.type, value[member.name]) for member in known})
+        known = _members(kind).items()
+        return kind(**{name: _build(hint, value[name]) for name, hint in known if name in value})
     return value

@@ -30,6 +30,7 @@ class ArrayWriter:
     """Appends rows to a file whose length need not be known beforehand."""
 
     def __init__(self, file: BinaryIO, dtype: str, row_shape: Sequence[int]) -> None:
+        self.path = Path(file.name)
         self._file = file
         self._dtype = dtype
         self._row_shape = list(row_shape)
@@ -55,7 +56,7 @@ class ArrayWriter:
         self._file.seek(0)
         self._file.write(native.npy_header(self._dtype, shape))
         self._file.close()
-        return Array(Path(self._file.name).name, self._dtype, shape, f"{self._crc32:08x}")
+        return Array(self.path.name, self._dtype, shape, f"{self._crc32:08x}")
 
 
 class NarrowingWriter(ArrayWriter):

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._native.engine import store as native
+from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.store import manifest
-from stoker.store.manifest import DTYPES, Array
+from stoker.store.manifest import DTYPES, Array, Part
 from stoker.store.npy import DATA_OFFSET, chunk_ranges
 
 _MAP_NORESERVE = 0x4000  # Python names it from 3.13 on
@@ -28,9 +29,11 @@ class StoreReader:
         self.path = path
         self._folder = native.Folder(path)
         text = self._folder.text()
-        self.digest = hashlib.sha256(text).hexdigest()
-        """Tells stores apart by their contents, since the manifest has every array's checksum."""
         self.manifest = manifest.decode(text)
+        if any(array.ordered for array in self.manifest.arrays()):
+            text = manifest.encode(self.manifest.unordered())
+        self.digest = hashlib.sha256(text).hexdigest()
+        """Tells graphs apart by their contents, since the manifest has every array's checksum."""
 
     def close(self) -> None:
         del self._folder
@@ -53,9 +56,28 @@ class StoreReader:
             for chunk in chunk_ranges(array.nbytes // dtype.itemsize, dtype.itemsize):
                 yield np.frombuffer(file.read(len(chunk) * dtype.itemsize), dtype)
 
+    def rows(self, array: Array) -> Iterator[tuple[range, NDArray[Any]]]:
+        """Read an array's rows for a copy. Damage is an error, lest it gain a valid checksum."""
+        count, *row_shape = array.shape or [1]
+        crc32 = 0
+        with self._open_array(array) as file:
+            for chunk in chunk_ranges(count, max(array.row_bytes, 8)):  # A row's place takes 8.
+                data = file.read(len(chunk) * array.row_bytes)
+                crc32 = zlib.crc32(data, crc32)
+                yield (
+                    chunk,
+                    np.frombuffer(data, DTYPES[array.dtype]).reshape(len(chunk), *row_shape),
+                )
+        if f"{crc32:08x}" != array.crc32:
+            self.refuse(f"the checksum is wrong for {array.file}")
+
+    def require_whole(self, what: str) -> None:
+        if part := self.manifest.part:
+            raise needs_whole(what, self.path, part)
+
     def verify(self, progress: Progress = silent) -> None:
         """Read all the data and compare it with its checksums."""
-        arrays = list(self.manifest.arrays())
+        arrays = self.manifest.files()
         changed = []
         with progress("Verifying", sum(array.nbytes for array in arrays)) as advance:
             for array in arrays:
@@ -75,6 +97,13 @@ class StoreReader:
     def _open_array(self, array: Array) -> BinaryIO:
         """Open an array's file at the start of its data."""
         return os.fdopen(self.descriptor(array), "rb")
+
+
+def needs_whole(what: str, path: Path, part: Part) -> InputError:
+    return InputError(
+        f"{what} needs a whole graph, but {path} is part {part.index} of {part.count}; use the "
+        "store that it was made from"
+    )
 
 
 def read_store(path: str | os.PathLike[str]) -> closing[StoreReader]:

@@ -4,18 +4,38 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.runtime.progress import Progress
 from stoker.store.columns import SPLITS, Field, Kind, Role, format_time
-from stoker.store.manifest import VERSION, Array, Edges, Nodes
-from stoker.store.reader import StoreReader
+from stoker.store.manifest import Array, Edges, Nodes
+from stoker.store.parts import check_parts, is_partition
+from stoker.store.reader import StoreReader, read_store
 
 
-def summarize(store: StoreReader) -> dict[str, Any]:
-    """Return the document of `stoker info --json`."""
+def summary_of(path: Path, verifying: Progress | None = None) -> dict[str, Any]:
+    """Return the document of `stoker info --json`, for a store or for a partition's folder.
+
+    With `verifying`, it first reads all the data.
+    """
+    graph, parts, size = None, [], 0
+    for folder in check_parts(path).values() if is_partition(path) else [path]:
+        with read_store(folder) as store:
+            if verifying:
+                store.verify(verifying)
+            graph = graph or _graph(store)
+            size += (own := sum(array.nbytes for array in store.manifest.files()))
+            if store.manifest.part:
+                parts.append(asdict(store.manifest.part) | _holdings(store) | {"bytes": own})
+    assert graph
+    return graph | {"bytes": size, "parts": parts}
+
+
+def _graph(store: StoreReader) -> dict[str, Any]:
     node_sets = [_node_set(store, nodes) for nodes in store.manifest.node_sets]
     edge_sets = [_edge_set(store, edges) for edges in store.manifest.edge_sets]
     # With several node sets, features and classes are those of the set to be classified.
@@ -25,11 +45,32 @@ def summarize(store: StoreReader) -> dict[str, Any]:
         "num_edges": sum(edges["num_edges"] for edges in edge_sets),
         "num_features": main.get("num_features", 0),
         "num_classes": main.get("num_classes", 0),
-        "bytes": sum(array.nbytes for array in store.manifest.arrays()),
-        "format_version": VERSION,
+        "format_version": store.manifest.version,
         "node_sets": node_sets,
         "edge_sets": edge_sets,
     }
+
+
+def _holdings(store: StoreReader) -> dict[str, int]:
+    """What a part owns, and what it holds with its replicas, over all its sets."""
+    contents = store.manifest
+    assert contents.part
+    counts: Counter[str] = Counter()
+    for nodes in contents.node_sets:
+        assert nodes.held
+        own = store.map(nodes.held.owners) == contents.part.index
+        counts["own_nodes"] += int(np.count_nonzero(own))
+        counts["held_rows"] += nodes.held.num_rows
+        for mask in (a for a in _arrays(nodes, Role.TRAIN, Kind.MASK) if _width(a) == 1):
+            counts["own_train"] += int(np.count_nonzero(store.map(mask)[own]))
+        for edges in (edges for edges in contents.edge_sets if edges.target == nodes.name):
+            counts["held_edges"] += edges.neighbors.shape[0]
+            start = 0
+            for degrees in _degrees(store, edges.offsets):
+                counts["own_edges"] += int(degrees[own[start : start + len(degrees)]].sum())
+                start += len(degrees)
+    keys = "own_nodes", "own_train", "own_edges", "held_rows", "held_edges"
+    return {key: counts[key] for key in keys}
 
 
 def _node_set(store: StoreReader, nodes: Nodes) -> dict[str, Any]:
@@ -143,6 +184,7 @@ def _describe(part: Nodes | Edges) -> dict[str, Any]:
             "stored_as": array.narrowed.encoding if array.narrowed else array.dtype,
             "shape": _shape(array),
             "bytes": array.nbytes,
+            "ordered": array.ordered is not None,
             "role": columns[name].role if name in columns else None,
             "kind": columns[name].kind if name in columns else None,
             "fields": [*map(_field, columns[name].fields or ())] if name in columns else [],

@@ -3,8 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +17,7 @@ from stoker.runtime.errors import InputError
 from stoker.store import manifest, storage
 from stoker.store.manifest import Array, Manifest, Narrowed
 from stoker.store.npy import ArrayWriter, NarrowingWriter
+from stoker.store.reader import StoreReader
 
 
 class StoreWriter:
@@ -65,6 +67,20 @@ class StoreWriter:
             array.append(chunk)
         return array.finish()
 
+    def adopt(self, store: StoreReader, arrays: Iterable[Array]) -> None:
+        """Take another store's files under their names: as links, or else as copies."""
+        for array in arrays:
+            self._count = max(self._count, int(array.file.partition("-")[0]) + 1)
+            try:
+                (self._folder / array.file).hardlink_to(store.path / array.file)
+            except OSError:
+                self.require_space(array.nbytes)
+                file = self._files.enter_context((self._folder / array.file).open("xb"))
+                copy = ArrayWriter(file, array.dtype, array.shape[1:])
+                for _, rows in store.rows(array):
+                    copy.append(rows)
+                copy.finish(array.shape)
+
     def read(self, array: Array) -> NDArray[Any]:
         """Map a finished array."""
         values: NDArray[Any] = np.load(self._folder / array.file, mmap_mode="r")
@@ -100,22 +116,35 @@ def feature_bytes(width: int, encoding: str) -> int:
 @contextmanager
 def write_store(path: str | os.PathLike[str], *, replace: bool) -> Iterator[StoreWriter]:
     """Yield a writer whose store appears at `path` in one step when the block succeeds."""
-    _check_destination(Path(path), replace)
+    with staged(path, partial(check_store, replace=replace)) as stage, ExitStack() as files:
+        yield StoreWriter(stage, files)
+        assert (stage.folder / manifest.FILE_NAME).exists()
+
+
+@contextmanager
+def staged(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Iterator[Stage]:
+    """Yield a folder that replaces `path`, unless `check` refuses what is there."""
+    check(Path(path))
     try:
-        with staged_folder(path) as stage, ExitStack() as files:
-            yield StoreWriter(stage, files)
-            assert (stage.folder / manifest.FILE_NAME).exists()
-            _check_destination(Path(path), replace)  # hours may have passed
+        with staged_folder(path) as stage:
+            yield stage
+            check(Path(path))  # hours may have passed
     except OSError as error:
         if error.errno and not error.filename:  # a failed write does not say what it was for
             error.filename = os.fspath(path)
         raise
 
 
-def _check_destination(path: Path, replace: bool) -> None:
+def is_vacant(path: Path) -> bool:
+    """Whether a new folder can take this name and delete nothing."""
     if path.resolve() == Path.cwd():
         raise InputError("a store cannot replace the current folder; name a new one, like g.stoker")
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def check_store(path: Path, replace: bool) -> None:
+    """Refuse to write a store over anything but a store."""
+    if is_vacant(path):
         return
     if not _has_manifest(path):
         raise InputError(

@@ -117,6 +117,13 @@ def test_damage_gets_pythons_message(program, tmp_path):
     assert (done.returncode, done.stderr) == (2, str(caught.value))
 
 
+def test_a_part_is_refused(program):
+    for path, message in {"part-1": "is part 1 of 2", "": "holds the parts of a graph"}.items():
+        done = program(HERE / "version2.parts" / path, 0, 0)
+        assert done.returncode == 2
+        assert message in done.stderr
+
+
 def test_the_guide_shows_the_example_that_is_built():
     shown = re.search(r"```cpp.*\n((?s:.*?))```", (ROOT / "docs/guides/cpp.md").read_text())[1]
     assert shown == (ROOT / "examples/cpp/batches.cpp").read_text()

@@ -121,7 +121,8 @@ def test_every_truncated_or_missing_file_is_named(cli, store):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "upgrade Stoker"),
+        ('"version": 1', '"version": 3', "upgrade Stoker"),
+        ('"version": 1', '"version": 2', "parts, and only they"),
         ('"version": 1', '"version": 0', "no format version 0"),
         ('"num_nodes": 3', '"num_nodes": 4', "there are 4 nodes"),
         ('"num_nodes": 3', '"num_nodes": "3"', 'num_nodes is "3"'),

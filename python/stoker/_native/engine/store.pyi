@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 FORMAT: str
-VERSION: int
+MAX_PARTS: int
 MAX_DEPTH: int
 DATA_OFFSET: int
 
