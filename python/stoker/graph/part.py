@@ -111,7 +111,8 @@ class Held(Portable, ABC):
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise self.refusal()
 
-    __getitem__ = __array__ = __dlpack__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __getitem__ = __array__ = __dlpack__ = __dlpack_device__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
     @classmethod
     def __torch_function__(cls, _: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
