@@ -19,4 +19,5 @@ NB_MODULE(engine, m) {  // NOLINT(performance-unnecessary-value-param): nanobind
   add("sharing", bind_sharing);
   add("synthetic", bind_synthetic);
   add("importing", bind_importing);
+  add("partition", bind_partition);
 }

@@ -15,5 +15,6 @@ void bind_negatives(nanobind::module_& m);
 void bind_sharing(nanobind::module_& m);
 void bind_synthetic(nanobind::module_& m);
 void bind_importing(nanobind::module_& m);
+void bind_partition(nanobind::module_& m);
 
 }  // namespace stoker::bindings

@@ -1,0 +1,48 @@
+"""What every step of one partitioning shares."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stoker._native.engine import core
+from stoker.partitioning.files import Files
+from stoker.partitioning.lists import Lists
+from stoker.runtime.errors import InputError
+from stoker.runtime.memory import available_memory, format_size
+from stoker.runtime.progress import Progress, silent
+
+BYTES_PER_NODE = 24
+_BASE_BYTES = 384 << 20  # Python, a window, METIS, and the pieces in which parts are written.
+_BYTES_PER_LISTED = 64  # The longest list is held whole, with a table of where its edges lead.
+_LEAST_BUFFER, _USUAL_BUFFER = 64 << 20, 4 << 30
+
+
+@dataclass(frozen=True)
+class Job:
+    """Only `random` decides the result."""
+
+    files: Files
+    random: np.random.Generator
+    buffer: int = 256 << 20
+    """Bytes in which to sort edges."""
+    threads: int = field(default_factory=core.usable_cores)
+    progress: Progress = silent
+
+    def seed(self) -> int:
+        """A new one, for one pass."""
+        return int(self.random.integers(2**63))
+
+
+def sort_buffer(lists: Lists, memory: int | None) -> int:
+    """What `memory` leaves for sorting edges. Without a limit, it is some of what is free."""
+    held = _BASE_BYTES + BYTES_PER_NODE * lists.num_nodes + _BYTES_PER_LISTED * lists.longest
+    needed = held + _LEAST_BUFFER
+    if (room := available_memory() if memory is None else memory) < needed:
+        has = "this machine has {} free" if memory is None else "--memory is {}"
+        remedy = "free some, or use a larger machine" if memory is None else "raise it"
+        raise InputError(
+            f"{has.format(format_size(room))}, but partitioning {lists.num_nodes:,} nodes takes "
+            f"{format_size(needed * 1.005)}; {remedy}"
+        )
+    spare = room - held
+    return spare if memory else max(_LEAST_BUFFER, min(_USUAL_BUFFER, spare // 2))
