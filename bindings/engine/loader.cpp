@@ -94,7 +94,6 @@ void stoker::bindings::bind_loader(nb::module_& m) {
                                reinterpret_cast<const uint64_t*>(span_of(weights).data()),
                                reinterpret_cast<const uint32_t*>(span_of(repeats).data()),
                                span_of(times).data(),
-                               nullptr,
                                num_edge_ids};
           },
           "source"_a, "destination"_a, "csc"_a, "fanouts"_a,

@@ -41,6 +41,9 @@ class Sampler {
   // and can be used again afterwards.
   Sample sample(const Request& request);
 
+  // The same with edges from `source`, in place of the plan's.
+  Sample sample(const Request& request, NeighborSource& source);
+
  private:
   class State;
   std::unique_ptr<State> state_;

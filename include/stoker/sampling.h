@@ -3,9 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <vector>
 
 #include "stoker/csc.h"
@@ -18,22 +20,7 @@ inline constexpr int64_t kAllNeighbors = -1;
 // The most nodes, and the most edges, in one sample. Local ids take 32 bits.
 inline constexpr int64_t kMostSampled = (int64_t{1} << 31) - 1;
 
-// The edges of some destinations, a row of the CSC for each, with their ids in the whole edge set.
-struct NeighborLists {
-  CscView csc;
-  const uint64_t* cumulative_weights = nullptr;
-  const uint32_t* repeats = nullptr;
-  const int64_t* times = nullptr;
-  std::shared_ptr<const void> owner;  // Of the arrays.
-};
-
-// Edges that a sampler cannot read in place, such as those on a disk or on another machine. It is
-// asked once per hop, by any number of threads at once, and the samples are those of the whole CSC.
-class NeighborSource {
- public:
-  virtual ~NeighborSource() = default;
-  virtual NeighborLists fetch(std::span<const int64_t> destinations) const = 0;
-};
+class NeighborSource;
 
 struct EdgeSet {
   int source = 0;  // Node sets, by index.
@@ -46,8 +33,6 @@ struct EdgeSet {
   const uint32_t* repeats = nullptr;
   // From `order_by_time`, whose order `csc` must have; null if the edges are there at all times.
   const int64_t* times = nullptr;
-  // For the CPU: stands in for those three and the arrays of `csc`, which then gives only sizes.
-  const NeighborSource* neighbors = nullptr;
   // An edge id that is not below this is damage.
   int64_t num_edge_ids = INT64_MAX;
 };
@@ -70,6 +55,8 @@ struct SamplingPlan {
   bool induced = false;   // Gives every edge among the sampled nodes, not the edges followed.
   bool labor = false;  // A hop's nodes agree on common neighbours. Not with weights or `replace`.
   std::optional<TimeRules> time;  // Needs `disjoint`.
+  // For the CPU: if set, each sampler makes a source with it, and reads no array of an edge set.
+  std::function<std::unique_ptr<NeighborSource>(const SamplingPlan&)> source;
 };
 
 struct Request {
@@ -81,6 +68,8 @@ struct Request {
   uint64_t key = 0;  // Decides every draw.
   // If the plan has time: that of each seed, counted over all node sets.
   std::span<const int64_t> times;
+  // Lets a source give up waiting, and throw.
+  std::stop_token stop;
 };
 
 struct SampleSizes {

@@ -60,7 +60,7 @@ class DeviceSampler::State {
         node_sets_(plan_.num_nodes.size()),
         edge_sets_(plan_.edge_sets.size()) {
     check_plan(plan_);
-    if (std::ranges::any_of(plan_.edge_sets, &EdgeSet::neighbors)) {
+    if (plan_.source) {
       throw InputError("a GPU cannot wait for a NeighborSource; give it a CSC that it can read");
     }
     capacities_.resize(num_rounds(plan_) * edge_sets_);
@@ -153,7 +153,7 @@ class DeviceSampler::State {
         if (capacities_[index] > kMostSampled - tickets) throw_too_large();
         Tally* const after = &space_.tallies[first_expansion() + index];
         expand(stream_, {.rules = expansion_of(plan_, request, round, set),
-                         .neighbors = {plan_.edge_sets[set].csc},
+                         .csc = plan_.edge_sets[set].csc,
                          .frontier_keys = space_.nodes[target].keys,
                          .frontier_begin = round < plan_.hops ? expanded[target] : zero,
                          .frontier_end = known[target],

@@ -53,6 +53,25 @@ void check_request(const SamplingPlan& plan, const Request& request) {
   }
 }
 
+void check_hop(const SamplingPlan& plan, const Hop& hop) {
+  if (hop.frontiers.size() != plan.edge_sets.size() || !in_range(hop.round, num_rounds(plan))) {
+    throw InputError("a hop needs a round of its plan, and a frontier for each edge set");
+  }
+  for (size_t set = 0; set < hop.frontiers.size(); ++set) {
+    const auto& [nodes, locals, times] = hop.frontiers[set];
+    if (locals.size() != nodes.size() || times.size() != (plan.time ? nodes.size() : 0)) {
+      throw InputError("a frontier needs each node's local id, and its time if the plan has time");
+    }
+    if (std::ssize(nodes) > kMostSampled) throw_too_large();
+    const int64_t rows = plan.edge_sets[set].csc.num_destinations;
+    for (const int64_t node : nodes) {
+      if (!in_range(node, rows)) {
+        throw InputError(concat("a frontier has row ", node, ", but the edges have ", rows));
+      }
+    }
+  }
+}
+
 void throw_too_large() {
   throw InputError(concat("a batch would hold more than ", kMostSampled,
                           " nodes or edges; lower the batch size or the fanouts"));
@@ -65,27 +84,32 @@ NodeKeys keys_of(const SamplingPlan& plan) {
   return {std::min<int>(std::bit_width(bits), NodeKeys::kNoGroups - 1)};
 }
 
-Expansion expansion_of(const SamplingPlan& plan, const Request& request, int round,
-                       size_t edge_set) {
+Expansion expansion_of(const SamplingPlan& plan, uint64_t key, int round, size_t edge_set) {
   const EdgeSet& set = plan.edge_sets[edge_set];
   const bool inducing = round == plan.hops;
   Expansion expansion{
       .draw = {inducing ? kAllNeighbors : set.fanouts[round], plan.replace, set.cumulative_weights,
                plan.labor,
                // Edge sets from one node set share its tickets.
-               Random(request.key).fork(round).bits(plan.edge_sets.size() + set.source),
-               set.repeats},
-      .random = Random(request.key).fork(round).fork(edge_set),
+               Random(key).fork(round).bits(plan.edge_sets.size() + set.source), set.repeats},
+      .random = Random(key).fork(round).fork(edge_set),
       .keys = keys_of(plan),
       .num_edge_ids = set.num_edge_ids,
       .inducing = inducing};
   if (plan.time) {
-    expansion.horizon = {set.times, request.times.data(), plan.time->strict,
+    expansion.horizon = {set.times, nullptr, plan.time->strict,
                          plan.time->window.value_or(Horizon::kNoWindow),
                          plan.time->last ? expansion.draw.fanout : kAllNeighbors};
   }
+  return expansion;
+}
+
+Expansion expansion_of(const SamplingPlan& plan, const Request& request, int round,
+                       size_t edge_set) {
+  Expansion expansion = expansion_of(plan, request.key, round, edge_set);
+  expansion.horizon.seed_times = request.times.data();
   // A seed is expanded in the first hop only, unless another seed's subgraph reaches it.
-  if (!request.excluded.empty() && (round == 0 || inducing || plan.disjoint)) {
+  if (!request.excluded.empty() && (round == 0 || expansion.inducing || plan.disjoint)) {
     const auto pairs = request.excluded[edge_set];
     expansion.excluded = {pairs.data(), std::ssize(pairs) / 2};
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/expansion.h"
+#include "stoker/neighbor_source.h"
 #include "stoker/sampling.h"
 
 namespace stoker {
@@ -10,6 +11,9 @@ void check_plan(const SamplingPlan& plan);
 
 // Checks a request's sizes; its contents may be on a device.
 void check_request(const SamplingPlan& plan, const Request& request);
+
+// Checks what a source is asked for, which may come from another process.
+void check_hop(const SamplingPlan& plan, const Hop& hop);
 
 [[noreturn]] void throw_too_large();
 
@@ -20,6 +24,9 @@ NodeKeys keys_of(const SamplingPlan& plan);
 inline int num_rounds(const SamplingPlan& plan) {
   return plan.hops + (plan.induced ? 1 : 0);
 }
+
+// Without what only the request knows: its seeds' times and its exclusions.
+Expansion expansion_of(const SamplingPlan& plan, uint64_t key, int round, size_t edge_set);
 
 Expansion expansion_of(const SamplingPlan& plan, const Request& request, int round,
                        size_t edge_set);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/stopwatch.h"
+#include "kernels/cpu/damage.h"
 #include "kernels/cpu/expand.h"
 #include "kernels/cpu/node_list.h"
 #include "loader/plan.h"
@@ -19,14 +20,17 @@ class Sampler::State {
     check_plan(plan_);
     for (const int64_t count : plan_.num_nodes) nodes_.emplace_back(count, *pool_, keys_);
     while (edges_.size() < plan_.edge_sets.size()) edges_.emplace_back(*pool_);
+    if (plan_.source) source_ = plan_.source(plan_);
   }
 
-  Sample sample(const Request& request) {
+  NeighborSource* own_source() const { return source_.get(); }
+
+  Sample sample(const Request& request, NeighborSource* source) {
     check_request(plan_, request);
     Stopwatch stopwatch;
     Sample sample;
     start(request, sample.sizes);
-    for (int round = 0; round < num_rounds(plan_); ++round) grow(request, round, sample);
+    for (int round = 0; round < num_rounds(plan_); ++round) grow(request, source, round, sample);
     for (size_t set = 0; set < nodes_.size(); ++set) sample.nodes.push_back(take_nodes(set));
     for (size_t set = 0; set < edges_.size(); ++set) {
       const auto& counts = sample.sizes.nodes[plan_.edge_sets[set].destination];
@@ -39,9 +43,14 @@ class Sampler::State {
 
  private:
   // The local ids that a round expands in one node set.
-  struct Frontier {
+  struct Range {
     int64_t begin;
     int64_t end;
+  };
+
+  // The same nodes as a source takes them. They are copies, as new nodes may move the keys.
+  struct FrontierArrays {
+    std::vector<int64_t> nodes, locals, times;
   };
 
   void start(const Request& request, SampleSizes& sizes) {
@@ -63,68 +72,121 @@ class Sampler::State {
     sizes.edges.resize(edges_.size());
   }
 
-  void grow(const Request& request, int round, Sample& sample) {
-    std::vector<int64_t> known;  // By node set, before this round.
-    known.reserve(nodes_.size());
-    for (const NodeList& nodes : nodes_) known.push_back(nodes.size());
-
+  void grow(const Request& request, NeighborSource* source, int round, Sample& sample) {
+    const bool inducing = round == plan_.hops;
+    std::vector<Range> ranges;  // By node set.
+    ranges.reserve(nodes_.size());
+    for (size_t set = 0; set < nodes_.size(); ++set) {
+      const int64_t end = nodes_[set].size();
+      ranges.push_back({inducing ? 0 : end - sample.sizes.nodes[set].back(), end});
+    }
+    for (size_t set = 0; set < edges_.size() && inducing; ++set) {
+      edges_[set].resize(0);
+      sample.sizes.edges[set].clear();
+    }
+    sample.deduplicate_seconds += source != nullptr ? expand_by(*source, request, round, ranges)
+                                                    : expand(request, round, ranges);
     for (size_t set = 0; set < edges_.size(); ++set) {
-      const Expansion expansion = expansion_of(plan_, request, round, set);
-      const int target = plan_.edge_sets[set].destination;
-      if (plan_.induced) {
-        edges_[set].resize(0);
-        sample.sizes.edges[set].clear();
-      }
-      const int64_t before = edges_[set].size();
-      const int64_t end = known[target];
-      const int64_t first = expansion.inducing ? 0 : end - sample.sizes.nodes[target].back();
-      sample.deduplicate_seconds += expand(set, expansion, {first, end});
-      sample.sizes.edges[set].push_back(edges_[set].size() - before);
+      auto& counts = sample.sizes.edges[set];
+      counts.push_back(edges_[set].size() - std::reduce(counts.begin(), counts.end()));
     }
-    for (size_t set = 0; set < nodes_.size() && round < plan_.hops; ++set) {
-      sample.sizes.nodes[set].push_back(nodes_[set].size() - known[set]);
+    for (size_t set = 0; set < nodes_.size() && !inducing; ++set) {
+      sample.sizes.nodes[set].push_back(nodes_[set].size() - ranges[set].end);
     }
   }
 
-  // Both return the seconds that they spent de-duplicating.
-  double expand(size_t set, Expansion expansion, Frontier frontier) {
-    const EdgeSet& edges = plan_.edge_sets[set];
-    if (edges.neighbors == nullptr) {
-      return expand_from(ResidentNeighbors{edges.csc}, set, expansion, frontier);
-    }
-    const auto keys = nodes_[edges.destination].keys().first(frontier.end).subspan(frontier.begin);
-    std::vector<int64_t> nodes(keys.begin(), keys.end());
-    for (int64_t& node : nodes) node = keys_.node_of(node);
-    const NeighborLists lists = edges.neighbors->fetch(nodes);
-    STOKER_ASSERT(lists.csc.num_destinations == std::ssize(nodes) &&
-                  lists.csc.num_sources == edges.csc.num_sources);
-    expansion.draw.cumulative_weights = lists.cumulative_weights;
-    expansion.draw.repeats = lists.repeats;
-    expansion.horizon.times = lists.times;
-    return expand_from(FetchedNeighbors{lists.csc, frontier.begin}, set, expansion, frontier);
-  }
-
-  template <class Neighbors>
-  double expand_from(const Neighbors& neighbors, size_t set, const Expansion& expansion,
-                     Frontier frontier) {
-    const NodeList& targets = nodes_[plan_.edge_sets[set].destination];
-    NodeList& sources = nodes_[plan_.edge_sets[set].source];
-    EdgeList& edges = edges_[set];
-    const int64_t tile = Expander::tile_size(expansion.draw);
+  // These three return the seconds that they spent de-duplicating.
+  double expand(const Request& request, int round, std::span<const Range> ranges) {
     double seconds = 0;
-    for (int64_t first = frontier.begin; first < frontier.end; first += tile) {
-      const int64_t drawn = edges.size();
-      const auto keys = targets.keys().first(frontier.end);  // New sources may have moved them.
-      const int64_t last = std::min(first + tile, frontier.end);
-      if (!expander_.expand(expansion, neighbors, keys, first, last, edges) ||
-          edges.size() - drawn > kMostSampled - sources.size()) {
-        throw_too_large();
+    for (size_t set = 0; set < edges_.size(); ++set) {
+      const EdgeSet& edge_set = plan_.edge_sets[set];
+      const Expansion expansion = expansion_of(plan_, request, round, set);
+      const auto [begin, end] = ranges[edge_set.destination];
+      const int64_t tile = Expander::tile_size(expansion.draw);
+      for (int64_t first = begin; first < end; first += tile) {
+        const int64_t drawn = edges_[set].size();
+        // New sources may have moved them.
+        const auto keys = nodes_[edge_set.destination].keys().first(end);
+        const int64_t last = std::min(first + tile, end);
+        if (!expander_.draw(expansion, edge_set.csc, keys, first, last, edges_[set])) {
+          throw_too_large();
+        }
+        seconds += join(expansion, set, drawn);
       }
-      Stopwatch stopwatch;
-      deduplicate(expansion, sources, edges, drawn);
-      seconds += stopwatch.lap();
     }
     return seconds;
+  }
+
+  double expand_by(NeighborSource& source, const Request& request, int round,
+                   std::span<const Range> ranges) {
+    frontiers_.resize(nodes_.size());
+    for (size_t set = 0; set < nodes_.size(); ++set) list_frontier(request, set, ranges[set]);
+    Hop hop{.key = request.key, .round = round, .stop = request.stop};
+    for (const EdgeSet& set : plan_.edge_sets) {
+      const auto& [nodes, locals, times] = frontiers_[set.destination];
+      const bool draws = round == plan_.hops || set.fanouts[round] != 0;
+      hop.frontiers.push_back(draws ? Frontier{nodes, locals, times} : Frontier{});
+    }
+    double seconds = 0;
+    source.draw(hop, [&](const DrawnEdges& drawn) {
+      const int64_t before = edges_.at(drawn.edge_set).size();
+      append(drawn, hop.frontiers[drawn.edge_set]);
+      seconds += join(expansion_of(plan_, request, round, drawn.edge_set), drawn.edge_set, before);
+    });
+    return seconds;
+  }
+
+  // Makes the edges from `first` on, which have just been drawn, part of the sample.
+  double join(const Expansion& expansion, size_t set, int64_t first) {
+    NodeList& sources = nodes_[plan_.edge_sets[set].source];
+    EdgeList& edges = edges_[set];
+    admit(expansion, nodes_[plan_.edge_sets[set].destination].keys(), first, edges);
+    if (edges.size() - first > kMostSampled - sources.size()) throw_too_large();
+    Stopwatch stopwatch;
+    deduplicate(expansion, sources, edges, first);
+    return stopwatch.lap();
+  }
+
+  void list_frontier(const Request& request, size_t set, Range range) {
+    const auto keys = nodes_[set].keys().first(range.end).subspan(range.begin);
+    auto& [nodes, locals, times] = frontiers_[set];
+    nodes.resize(keys.size());
+    locals.resize(keys.size());
+    times.resize(plan_.time ? keys.size() : 0);
+    std::iota(locals.begin(), locals.end(), range.begin);
+    for (size_t i = 0; i < nodes.size(); ++i) nodes[i] = keys_.node_of(keys[i]);
+    for (size_t i = 0; i < times.size(); ++i) times[i] = request.times[keys_.group_of(keys[i])];
+  }
+
+  // What a source gives may come from a damaged file, or from another process.
+  void append(const DrawnEdges& drawn, const Frontier& frontier) {
+    const EdgeSet& set = plan_.edge_sets[drawn.edge_set];
+    EdgeList& edges = edges_[drawn.edge_set];
+    const int64_t count = std::ssize(drawn.ids);
+    STOKER_ASSERT(std::ssize(drawn.sources) == count && drawn.first >= 0 &&
+                  drawn.first + std::ssize(drawn.counts) <= frontier.size());
+    if (count > kMostSampled - edges.size()) throw_too_large();
+    check_drawn(drawn.sources, set.csc.num_sources, drawn.ids, set.num_edge_ids);
+    std::ranges::copy(drawn.sources, edges.sources.extend(count));
+    std::ranges::copy(drawn.ids, edges.ids.extend(count));
+    int32_t* const destinations = edges.destinations.extend(count);
+    int64_t filled = 0;
+    for (int64_t place = drawn.first; const int64_t own : drawn.counts) {
+      if (!in_range(own, count - filled + 1)) throw_damaged("a node has ", own, " edges");
+      std::fill_n(destinations + filled, own, static_cast<int32_t>(frontier.locals[place++]));
+      filled += own;
+    }
+    if (filled != count) throw_damaged(count - filled, " edges lead to no node");
+  }
+
+  static void check_drawn(std::span<const int64_t> sources, int64_t num_sources,
+                          std::span<const int64_t> ids, int64_t num_ids) {
+    for (size_t e = 0; e < ids.size(); ++e) {
+      if (!in_range(sources[e], num_sources)) {
+        throw_damaged("an edge comes from node ", sources[e], " of ", num_sources);
+      }
+      if (!in_range(ids[e], num_ids)) throw_damaged("an edge has the id ", ids[e]);
+    }
   }
 
   static void deduplicate(const Expansion& expansion, NodeList& sources, EdgeList& edges,
@@ -166,6 +228,8 @@ class Sampler::State {
   std::vector<NodeList> nodes_;
   std::vector<EdgeList> edges_;
   Expander expander_;
+  std::unique_ptr<NeighborSource> source_;
+  std::vector<FrontierArrays> frontiers_;  // By node set.
 };
 
 Sampler::Sampler(SamplingPlan plan, std::shared_ptr<BufferPool> pool)
@@ -174,7 +238,11 @@ Sampler::Sampler(SamplingPlan plan, std::shared_ptr<BufferPool> pool)
 Sampler::~Sampler() = default;
 
 Sample Sampler::sample(const Request& request) {
-  return state_->sample(request);
+  return state_->sample(request, state_->own_source());
+}
+
+Sample Sampler::sample(const Request& request, NeighborSource& source) {
+  return state_->sample(request, &source);
 }
 
 }  // namespace stoker

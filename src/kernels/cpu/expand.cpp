@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "core/prefetch.h"
+#include "kernels/cpu/damage.h"
 #include "kernels/cpu/time_cuts.h"
-#include "stoker/error.h"
 
 namespace stoker {
 namespace {
@@ -15,12 +15,6 @@ constexpr int64_t kNodesAheadForDraws = 4;
 constexpr int64_t kEdgesPerTile = 2048;
 // Up to this fanout, comparing with the earlier draws is faster than keeping a bit per edge.
 constexpr int64_t kFewDraws = 10;
-
-template <class... Parts>
-[[noreturn]] void throw_damaged(const Parts&... parts) {
-  throw InputError(
-      concat("the graph is damaged: ", parts..., "; check its store with `stoker info --verify`"));
-}
 
 // Writes `table[positions[i]]` to `values[i]`, which may be the same array, and returns the largest
 // value taken as unsigned.
@@ -106,62 +100,79 @@ void prefetch_for(const Labor& policy, Ids sources, Neighborhood around) {
   asm volatile("");
 }
 
-// The neighbourhoods of a frontier, by local id, as its rows of a CSC give them.
-template <class Neighbors>
-struct WholeRows {
-  Neighbors neighbors;
+// The nodes of a sample, by local id.
+struct SampledNodes {
   NodeKeys form;
   std::span<const int64_t> keys;
+  const int64_t* seed_times;
 
-  int64_t end() const { return std::ssize(keys); }
-  int64_t row(int64_t local) const { return neighbors.row(form.node_of(keys[local]), local); }
-  Neighborhood peek(int64_t local) const { return edges_in_row(neighbors.csc, row(local)); }
+  int64_t size() const { return std::ssize(keys); }
+  int64_t row(int64_t i) const { return form.node_of(keys[i]); }
+  int64_t time(int64_t i) const { return seed_times[form.group_of(keys[i])]; }
+  static int64_t local(int64_t i) { return i; }
+};
+
+struct FrontierNodes : Frontier {
+  int64_t row(int64_t i) const { return nodes[i]; }
+  int64_t time(int64_t i) const { return times[i]; }
+  int64_t local(int64_t i) const { return locals[i]; }
+};
+
+// The neighbourhoods of some nodes, as their rows of a CSC give them.
+template <class Nodes>
+struct WholeRows {
+  CscView csc;
+  Nodes nodes;
+
+  int64_t end() const { return nodes.size(); }
+  Neighborhood peek(int64_t i) const { return edges_in_row(csc, nodes.row(i)); }
 
   // For one node after another.
-  Neighborhood read(int64_t local) const {
-    if (local + kNodesAhead < end()) {
-      const int64_t* const ends = neighbors.csc.offsets + row(local + kNodesAhead);
+  Neighborhood read(int64_t i) const {
+    if (i + kNodesAhead < end()) {
+      const int64_t* const ends = csc.offsets + nodes.row(i + kNodesAhead);
       __builtin_prefetch(ends);
       __builtin_prefetch(ends + 1);  // One time in eight, that is the next line.
     }
-    const Neighborhood around = peek(local);
-    if (around.degree < 0) {
-      throw_damaged("the offsets of node ", form.node_of(keys[local]), " are out of order");
-    }
+    const Neighborhood around = peek(i);
+    if (around.degree < 0) throw_damaged("the offsets of node ", nodes.row(i), " are out of order");
     return around;
   }
 };
 
 // Those of a tile, as time has left them.
+template <class Nodes>
 struct CutRows {
+  Nodes nodes;
   std::span<const Neighborhood> neighborhoods;
   int64_t first;
 
   int64_t end() const { return first + std::ssize(neighborhoods); }
-  Neighborhood peek(int64_t local) const { return neighborhoods[local - first]; }
-  Neighborhood read(int64_t local) const { return peek(local); }
+  Neighborhood peek(int64_t i) const { return neighborhoods[i - first]; }
+  Neighborhood read(int64_t i) const { return peek(i); }
 };
 
 // Its copies of the rules cannot alias the output, so they stay in registers.
 template <class Policy, class Rows>
 bool pick(const Policy policy, const Random random, const CscView csc, const Rows rows,
           int64_t first, int64_t last, EdgeList& edges, DrawScratch& scratch) {
-  for (int64_t local = first; local < last; ++local) {
+  for (int64_t i = first; i < last; ++i) {
     if constexpr (requires { prefetch_for(policy, Ids{}, Neighborhood{}); }) {
-      if (local + kNodesAheadForDraws < rows.end()) {
-        prefetch_for(policy, csc.neighbors, rows.peek(local + kNodesAheadForDraws));
+      if (i + kNodesAheadForDraws < rows.end()) {
+        prefetch_for(policy, csc.neighbors, rows.peek(i + kNodesAheadForDraws));
       }
     }
-    const Neighborhood around = rows.read(local);
+    const Neighborhood around = rows.read(i);
     const int64_t count = policy.count(around);
     if (count > kMostSampled - edges.size()) return false;
 
     int64_t* const positions = edges.ids.extend(count);
-    std::fill_n(edges.destinations.extend(count), count, static_cast<int32_t>(local));
+    std::fill_n(edges.destinations.extend(count), count, static_cast<int32_t>(i));
     if (policy.takes_all(around)) {
       std::iota(positions, positions + count, around.begin);
     } else {
-      pick_edges(policy, csc.neighbors, around, random.fork(local), positions, scratch);
+      pick_edges(policy, csc.neighbors, around, random.fork(rows.nodes.local(i)), positions,
+                 scratch);
     }
     for (int64_t j = 0; j < count; ++j) {
       prefetch_to_l2(csc.neighbors.address(positions[j]));
@@ -193,25 +204,45 @@ int64_t Expander::tile_size(const Draw& draw) {
                   draw.fanout > 0 ? std::min(draw.fanout, kTypicalDegree) : kTypicalDegree);
 }
 
-template <class Neighbors>
-bool Expander::expand(const Expansion& expansion, const Neighbors& neighbors,
-                      std::span<const int64_t> keys, int64_t first, int64_t last, EdgeList& edges) {
+template <class Rows>
+bool Expander::draw_rows(const Expansion& expansion, const Rows& rows, int64_t first, int64_t last,
+                         EdgeList& edges) {
   const int64_t first_edge = edges.size();
-  const auto pick_from = [&](const auto& rows) {
+  const auto pick_from = [&](const auto& from) {
     return with_policy(expansion.draw, [&](const auto& policy) {
-      return pick(policy, expansion.random, neighbors.csc, rows, first, last, edges, scratch_);
+      return pick(policy, expansion.random, rows.csc, from, first, last, edges, scratch_);
     });
   };
-  const WholeRows<Neighbors> rows{neighbors, expansion.keys, keys};
-  if (expansion.horizon.times != nullptr) {
+  if (Horizon horizon = expansion.horizon; horizon.times != nullptr) {
     tile_.resize(last - first);
-    for (int64_t local = first; local < last; ++local) tile_[local - first] = rows.read(local);
-    cut_by_time(expansion.horizon, expansion.keys, keys.subspan(first), tile_);
-    if (!pick_from(CutRows{tile_, first})) return false;
+    tile_times_.resize(last - first);
+    for (int64_t i = first; i < last; ++i) {
+      tile_[i - first] = rows.read(i);
+      tile_times_[i - first] = rows.nodes.time(i);
+    }
+    horizon.seed_times = tile_times_.data();
+    cut_by_time(horizon, tile_);
+    if (!pick_from(CutRows<decltype(rows.nodes)>{rows.nodes, tile_, first})) return false;
   } else if (!pick_from(rows)) {
     return false;
   }
-  fetch(neighbors.csc, expansion.num_edge_ids, first_edge, edges);
+  fetch(rows.csc, expansion.num_edge_ids, first_edge, edges);
+  return true;
+}
+
+bool Expander::draw(const Expansion& expansion, const CscView& csc, std::span<const int64_t> keys,
+                    int64_t first, int64_t last, EdgeList& edges) {
+  const WholeRows<SampledNodes> rows{csc, {expansion.keys, keys, expansion.horizon.seed_times}};
+  return draw_rows(expansion, rows, first, last, edges);
+}
+
+bool Expander::draw(const Expansion& expansion, const CscView& csc, const Frontier& frontier,
+                    int64_t first, int64_t last, EdgeList& edges) {
+  return draw_rows(expansion, WholeRows<FrontierNodes>{csc, {frontier}}, first, last, edges);
+}
+
+void admit(const Expansion& expansion, std::span<const int64_t> keys, int64_t first_edge,
+           EdgeList& edges) {
   if (expansion.excluded.count > 0) {
     edges.filter(first_edge, [&](int64_t e) {
       const int64_t destination = expansion.keys.node_of(keys[edges.destinations[e]]);
@@ -224,12 +255,6 @@ bool Expander::expand(const Expansion& expansion, const Neighbors& neighbors,
       source = form.of_source(source, keys[*destination++]);
     }
   }
-  return true;
 }
-
-template bool Expander::expand(const Expansion&, const ResidentNeighbors&, std::span<const int64_t>,
-                               int64_t, int64_t, EdgeList&);
-template bool Expander::expand(const Expansion&, const FetchedNeighbors&, std::span<const int64_t>,
-                               int64_t, int64_t, EdgeList&);
 
 }  // namespace stoker

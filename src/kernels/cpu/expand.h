@@ -8,6 +8,8 @@
 #include "core/scratch.h"
 #include "kernels/common/expansion.h"
 #include "kernels/cpu/lowest_keys.h"
+#include "stoker/neighbor_source.h"
+
 namespace stoker {
 
 // The edges of one edge set in a growing sample.
@@ -51,17 +53,30 @@ class Expander {
   // How many nodes to expand at a time, so that what each pass touches stays in cache for the next.
   static int64_t tile_size(const Draw& draw);
 
-  // Appends the edges drawn for `keys[first]` up to `keys[last]`, where `neighbors` has a row for
-  // every key from `first` on. Returns false, having appended some, if the list would pass
-  // `kMostSampled`. Throws `InputError` for damaged topology.
-  template <class Neighbors>
-  [[nodiscard]] bool expand(const Expansion& expansion, const Neighbors& neighbors,
-                            std::span<const int64_t> keys, int64_t first, int64_t last,
-                            EdgeList& edges);
+  // These append edges. They return false, having appended some, if the list would pass
+  // `kMostSampled`, and throw `InputError` for damaged topology.
+
+  // Draws for `keys[first]` up to `keys[last]`, whose places are their local ids.
+  [[nodiscard]] bool draw(const Expansion& expansion, const CscView& csc,
+                          std::span<const int64_t> keys, int64_t first, int64_t last,
+                          EdgeList& edges);
+
+  // The same for part of a frontier. An edge's destination is its node's place in that.
+  [[nodiscard]] bool draw(const Expansion& expansion, const CscView& csc, const Frontier& frontier,
+                          int64_t first, int64_t last, EdgeList& edges);
 
  private:
+  template <class Rows>
+  bool draw_rows(const Expansion& expansion, const Rows& rows, int64_t first, int64_t last,
+                 EdgeList& edges);
+
   DrawScratch scratch_;
   std::vector<Neighborhood> tile_;
+  std::vector<int64_t> tile_times_;
 };
+
+// From `first_edge` on, drops the excluded edges, and turns the others' sources into keys.
+void admit(const Expansion& expansion, std::span<const int64_t> keys, int64_t first_edge,
+           EdgeList& edges);
 
 }  // namespace stoker

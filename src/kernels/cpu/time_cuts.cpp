@@ -43,18 +43,16 @@ Positions first_after(const int64_t* times, std::span<const Neighborhood> block,
 
 }  // namespace
 
-void cut_by_time(const Horizon& horizon, NodeKeys form, std::span<const int64_t> keys,
-                 std::span<Neighborhood> neighborhoods) {
+void cut_by_time(const Horizon& horizon, std::span<Neighborhood> neighborhoods) {
   for (int64_t first = 0; first < std::ssize(neighborhoods); first += kBlock) {
     const int64_t size = std::min(kBlock, std::ssize(neighborhoods) - first);
     const auto block = neighborhoods.subspan(first, size);
-    const auto group = [&](int64_t i) { return form.group_of(keys[first + i]); };
     const Positions ends =
-        first_after(horizon.times, block, [&](int64_t i) { return horizon.deadline(group(i)); });
+        first_after(horizon.times, block, [&](int64_t i) { return horizon.deadline(first + i); });
     for (int64_t i = 0; i < size; ++i) block[i] = horizon.between(block[i].begin, ends[i]);
     if (horizon.window == Horizon::kNoWindow) continue;
     const Positions begins =
-        first_after(horizon.times, block, [&](int64_t i) { return horizon.expiry(group(i)); });
+        first_after(horizon.times, block, [&](int64_t i) { return horizon.expiry(first + i); });
     for (int64_t i = 0; i < size; ++i) block[i] = horizon.between(begins[i], ends[i]);
   }
 }

@@ -43,8 +43,8 @@ struct CountDraws : Step {
     Neighborhood around{};
     if (i < frontier_size()) {
       const int64_t key = frontier_keys[local_of(i)];
-      const int64_t row = ResidentNeighbors::row(rules.keys.node_of(key), local_of(i));
-      around = rules.horizon.cut(edges_in_row(neighbors.csc, row), rules.keys.group_of(key));
+      const int64_t row = rules.keys.node_of(key);
+      around = rules.horizon.cut(edges_in_row(csc, row), rules.keys.group_of(key));
       scratch.neighborhoods[i] = around;
     }
     if (around.degree < 0) report_damage(after);
@@ -81,7 +81,7 @@ struct PickByKey : Step {
         uint64_t least = UINT64_MAX;
         STOKER_NO_UNROLL
         for (int64_t j = lane; j < around.degree; j += kWarpSize) {
-          const uint64_t key = policy.key(neighbors.csc.neighbors, around, own, j);
+          const uint64_t key = policy.key(csc.neighbors, around, own, j);
           least = key >= floor && key < least ? key : least;
         }
         return least;
@@ -115,9 +115,9 @@ struct DrawEdges : Step {
     const int64_t i = last_not_above(scratch.starts, frontier_size(), e);
     const int64_t key = frontier_keys[local_of(i)];
     const int64_t at = position(e, i);
-    const int64_t source = neighbors.csc.neighbors[at];
+    const int64_t source = csc.neighbors[at];
     int64_t slot = kDropped;
-    if (!in_range(source, neighbors.csc.num_sources)) {
+    if (!in_range(source, csc.num_sources)) {
       report_damage(after);
     } else if (!rules.excluded.contain(rules.keys.node_of(key), source)) {
       slot = slot_of(sources, rules.keys.of_source(source, key), !rules.inducing);
@@ -160,7 +160,7 @@ struct AppendEdges : Step {
     const int64_t at = scratch.positions[e];
     edges.sources[place] = local;
     edges.destinations[place] = scratch.owners[e];
-    const int64_t id = neighbors.csc.edge_ids ? neighbors.csc.edge_ids[at] : at;
+    const int64_t id = csc.edge_ids ? csc.edge_ids[at] : at;
     if (!in_range(id, rules.num_edge_ids)) report_damage(after);
     edges.ids[place] = id;
   }

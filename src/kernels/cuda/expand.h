@@ -52,7 +52,7 @@ struct ExpansionScratch {
 
 struct DeviceExpansion {
   Expansion rules;
-  ResidentNeighbors neighbors;
+  CscView csc;
   const int64_t* frontier_keys;  // All keys of the destinations' node set.
   const Tally* frontier_begin;
   const Tally* frontier_end;
