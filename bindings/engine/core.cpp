@@ -6,6 +6,7 @@
 #include "core/cores.h"
 #include "core/paging.h"
 #include "core/simd_width.h"
+#include "engine/bus_errors.h"
 #include "engine/parts.h"
 
 void stoker::bindings::bind_core(nb::module_& m) {
@@ -13,6 +14,7 @@ void stoker::bindings::bind_core(nb::module_& m) {
   m.attr("HOST_DEVICE") = kHostDevice;
   m.def("usable_cores", &usable_cores);
   m.def("has_bfloat16_unit", [] { return bfloat16_unit() != BFloat16Unit::kNone; });
+  m.def("report_bus_errors", &report_bus_errors, "descriptor"_a);
   m.def("built_with_cuda", &built_with_cuda);
   m.def("why_no_kernels", &why_no_kernels, "device"_a);
   m.def(

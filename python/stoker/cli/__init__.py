@@ -3,7 +3,6 @@
 import fnmatch
 import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ import typer
 import stoker
 from stoker.cli import commands
 from stoker.cli.lifetime import leave_at_once
-from stoker.runtime.errors import InputError
+from stoker.runtime.errors import InputError, explain
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -28,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         _app(arguments[0] if arguments else None)(arguments, prog_name="stoker", obj=arguments)
     except (InputError, OSError) as error:
-        print(f"stoker: {_without_passwords(_describe(error), arguments)}", file=sys.stderr)
+        print(f"stoker: {explain(error, arguments)}", file=sys.stderr)
         sys.exit(2)
     sys.exit(0)
 
@@ -72,19 +71,3 @@ def _app(wanted: str | None) -> typer.Typer:
         else:
             app.add_typer(command, name=name)
     return app
-
-
-def _without_passwords(message: str, arguments: Sequence[str]) -> str:
-    """A database's URL may have been given where a file belongs."""
-    for argument in arguments:
-        for secret in re.findall(r":/+[^:/]*(:.+@)", argument):
-            message = message.replace(secret, ":***@")
-        for secret in re.findall(r"password=[^&]+", argument):
-            message = message.replace(secret, "password=***")
-    return message
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error)

@@ -48,6 +48,15 @@ def staged_file(destination: str | os.PathLike[str]) -> Iterator[Path]:
         _sync(target.parent)
 
 
+def write_file(destination: Path, content: bytes) -> None:
+    """Replace a file in one step. An error names it, which that of a full disk would not."""
+    try:
+        with staged_file(destination) as staged:
+            staged.write_bytes(content)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(destination)) from error
+
+
 @contextmanager
 def staged_folder(destination: str | os.PathLike[str]) -> Iterator[Stage]:
     """Yield a folder to fill, which replaces `destination` if the block succeeds.

@@ -78,7 +78,8 @@ def test_ranks_stay_on_loopback_and_a_killed_one_stops_all_and_leaves_nothing(sm
         ranks[1].kill()
         _, err = job.communicate(timeout=30)
     assert job.returncode == 1
-    assert "rank 1 was killed by SIGKILL" in err and "Traceback" not in err
+    assert err.count("stoker: ") == 1 and "rank 1 was killed by SIGKILL" in err
+    assert "Traceback" not in err
     assert not any(rank.is_running() for rank in ranks)
     assert shared_memory_files() <= before
 
@@ -87,14 +88,15 @@ def test_torchrun_restarts_from_the_checkpoint(small, store, data, tmp_path):
     flags = [store(data), *small, "--epochs", 30, "--patience", 30, "--json", "--out"]
     launcher = [*TORCHRUN, "--standalone", "--local-addr=localhost", "--nproc-per-node=2"]
     with started(
-        *launcher, "--max-restarts=1", "-m", "stoker", "train", *flags, tmp_path / "a"
+        *launcher, "--max-restarts=1", "-m", "stoker", "train", "--resume", *flags, tmp_path / "a"
     ) as job:
         read_until(job, "Epoch")
         ranks = ranks_of(job)
         torchruns_store = int(ranks[0].environ()["MASTER_PORT"])  # Rank 0 hosts it in torch 2.4.
         assert listening(*ranks, but=torchruns_store) == {"127.0.0.1"}
         ranks[0].kill()
-        read_until(job, "Resuming after epoch")
+        said = read_until(job, "Resuming after epoch")
+        assert said.count("stoker: ") == 1 and "stoker: rank 0 died" in said
         out, err = job.communicate(timeout=120)
     assert job.returncode == 0, err
     assert len(json.loads(out)["epochs"]) == 30
@@ -154,7 +156,8 @@ def test_two_hosts_train_together_and_both_report_a_cut_link(hosts, small, store
         subprocess.run([*hosts[1], "ip", "link", "set", "wire", "down"], check=True)
         cut = time.monotonic()
         for rank, job in enumerate(jobs):
-            read_until(job, f"stoker: rank {rank} lost contact")
+            lost = f"stoker: rank {rank} on localhost lost contact with rank {1 - rank} on"
+            read_until(job, lost)
             assert job.wait(timeout=30) != 0
         assert time.monotonic() - cut < 5 + 25
 

@@ -4,10 +4,12 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import Popen
 from tempfile import TemporaryDirectory
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
@@ -19,6 +21,7 @@ from stoker.training.job.meeting import MEETING_FILE
 from stoker.training.settings import Settings
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+_LOOKS_AFTER_A_FAILURE = 5  # In which the other ranks can tidy up.
 
 
 def ranks_wanted(settings: Settings) -> int:
@@ -47,21 +50,26 @@ def launch(ranks: int, arguments: Sequence[str]) -> int:
             {rank: job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)},
             DefaultLogsSpecs(folder),
         )
+        handlers = cast(SubprocessContext, processes).subprocess_handlers
         try:
-            processes.wait(period=_SECONDS_BETWEEN_LOOKS)
+            statuses = _own_ends({rank: handler.proc for rank, handler in handlers.items()})
         except SignalException as stop:
             processes.close(stop.sigval)
             return 128 + int(stop.sigval)
-    # The result holds only the first ranks to end, and a killed one may end after those it cut off.
-    handlers = cast(SubprocessContext, processes).subprocess_handlers
-    statuses = {rank: handler.proc.wait() for rank, handler in handlers.items()}
-    rank = min(statuses, key=lambda rank: _innocence(statuses[rank]))
+        processes.close()
+    rank = min(statuses, key=lambda rank: (statuses[rank] == 0, statuses[rank] > 0))
     if (status := statuses[rank]) < 0:
         cause = signal.Signals(-status).name
         print(f"stoker: rank {rank} was killed by {cause}, so all stopped", file=sys.stderr)
     return 1 if status < 0 else status
 
 
-def _innocence(status: int) -> tuple[bool, bool, bool]:
-    """A signal from elsewhere is the likeliest cause, then an error, then the launcher's signal."""
-    return status == 0, status == -signal.SIGTERM, status > 0
+def _own_ends(processes: dict[int, Popen[Any]]) -> dict[int, int]:
+    """The exit status of every rank, or else of those that end soon after the first failure."""
+    looks_left = _LOOKS_AFTER_A_FAILURE
+    while True:
+        statuses = {rank: end for rank, p in processes.items() if (end := p.poll()) is not None}
+        looks_left -= any(statuses.values())
+        if len(statuses) == len(processes) or not looks_left:
+            return statuses
+        time.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import cast
 
 import psutil
-from torch._C._distributed_c10d import FileStore, PrefixStore, Store
+from torch._C._distributed_c10d import FileStore, PrefixStore, Store, TCPStore
 from torch.distributed.rendezvous import rendezvous
 
 from stoker.runtime.errors import InputError
@@ -22,8 +22,8 @@ _TIME_TO_ARRIVE = timedelta(minutes=10)
 _LOOPBACK = "lo"
 
 
-def meet() -> tuple[Store, int, int]:
-    """Waits for all ranks, and gives them a part of the launcher's store that is theirs alone.
+def meet() -> tuple[Store, Store, int, int]:
+    """Waits for all ranks, and connects twice to a part of the launcher's store that is theirs.
 
     The store outlives a restart, and with it the addresses of the ranks that died. So rank 0 names
     a new part, and tells each rank in answer to a name that is new as well.
@@ -44,7 +44,8 @@ def meet() -> tuple[Store, int, int]:
             time.sleep(0.02)
         store.set(f"stoker/{name}/complete", "")
     store.wait([f"stoker/{name}/complete"])
-    return PrefixStore(f"stoker/{name}", store), rank, size
+    first, second = (PrefixStore(f"stoker/{name}", each) for each in (store, _another_connection()))
+    return first, second, rank, size
 
 
 def choose_interface(store: Store, rank: int, size: int) -> None:
@@ -70,13 +71,25 @@ def choose_interface(store: Store, rank: int, size: int) -> None:
 
 def _launchers_store() -> tuple[Store, int, int]:
     if file := os.environ.get(MEETING_FILE):
-        store = FileStore(file, -1)
-        store.set_timeout(_TIME_TO_ARRIVE)
-        return store, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        return _file_store(file), int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     try:
         return cast(tuple[Store, int, int], next(rendezvous("env://", timeout=_TIME_TO_ARRIVE)))
     except ValueError as error:
         raise InputError(f"RANK is set, but the ranks cannot meet: {error}") from error
+
+
+def _another_connection() -> Store:
+    """A call that waits for a key holds up all others on its connection."""
+    if file := os.environ.get(MEETING_FILE):
+        return _file_store(file)
+    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    return TCPStore(host, port, timeout=_TIME_TO_ARRIVE, wait_for_workers=False)
+
+
+def _file_store(file: str) -> Store:
+    store = FileStore(file, -1)
+    store.set_timeout(_TIME_TO_ARRIVE)
+    return store
 
 
 def _address_towards(host: str) -> str | None:

@@ -2,12 +2,11 @@
 
 import ctypes
 import os
-import re
 import signal
-import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import TypeVar, cast
@@ -21,15 +20,15 @@ from stoker.graph import Graph
 from stoker.importing import datasets
 from stoker.runtime.errors import InputError
 from stoker.runtime.ranks import job_ranks
+from stoker.training.job.faults import Kind, cause_of, fault_of
 from stoker.training.job.meeting import MEETING_FILE, choose_interface, meet
+from stoker.training.job.watch import Watch
 from stoker.training.settings import Settings
 
 T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
 _SECONDS_FOR_GLOO = 0.2
-# Gloo raises plain RuntimeErrors.
-_LOST_CONTACT = re.compile(r"gloo|timed out|timeout|connection (closed|reset)", re.IGNORECASE)
 
 
 def is_launched() -> bool:
@@ -45,37 +44,30 @@ def launcher_start_time() -> float | None:
 @contextmanager
 def joined(settings: Settings, device: torch.device) -> Iterator[None]:
     """Holds the default process group, if there are other ranks, and explains how it ends."""
-    if _under_torchrun() or MEETING_FILE in os.environ:
+    if _under_torchrun() or _under_devices():
         # A killed launcher would otherwise leave its ranks training.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if not is_launched():
         yield
         return
     try:
-        store, rank, size = meet()
+        store, spare, rank, size = meet()
+        watch = Watch(spare, rank, size, settings.timeout, reports_deaths=_under_devices())
+    except RuntimeError as error:
+        raise InputError(
+            f"rank {os.environ['RANK']} could not meet the other ranks ({cause_of(error)}); see "
+            "whether every machine has started its own"
+        ) from error
+    with _watched(watch):
         # NCCL refuses two ranks on one GPU.
         backend = "nccl" if device.type == "cuda" and ":" not in settings.device else "gloo"
         _connect(store, rank, size, backend, timedelta(seconds=settings.timeout))
-        with _said_once(store):
-            yield
+        yield
         job_ranks().tell("finishing")
-        # Gloo's thread needs the GIL to free that call's tensors. In torch 2.4 a group's destructor
-        # joins it while holding the GIL, and nothing tells when it is done.
-        time.sleep(_SECONDS_FOR_GLOO)
-        dist.destroy_process_group()
-    except KeyboardInterrupt:
-        os._exit(128 + signal.SIGINT)  # The launcher can only begin its own exit after this one.
-    except RuntimeError as error:
-        if not isinstance(error, dist.DistError) and not _LOST_CONTACT.search(str(error)):
-            raise
-        print(
-            f"stoker: rank {os.environ['RANK']} lost contact with another rank, which died or was "
-            f"silent for --timeout {settings.timeout:g} s ({_cause(error)}); "
-            "--resume with the run's --out continues it",
-            file=sys.stderr,
-            flush=True,
-        )
-        os._exit(1)  # Tidying up would wait for the same rank again.
+    # Gloo's thread needs the GIL to free the last call's tensors. In torch 2.4 a group's destructor
+    # joins it while holding the GIL, and nothing tells when it is done.
+    time.sleep(_SECONDS_FOR_GLOO)
+    dist.destroy_process_group()
 
 
 def from_first_rank(purpose: str, action: Callable[[], T]) -> T:
@@ -86,6 +78,8 @@ def from_first_rank(purpose: str, action: Callable[[], T]) -> T:
         try:
             outcome = action()
         except (InputError, OSError) as error:
+            if is_launched():  # Its watch tells the others, and whose fault it is.
+                raise
             outcome = error
     outcome = ranks.gather(purpose, outcome)[0]
     if isinstance(outcome, InputError | OSError):
@@ -117,6 +111,10 @@ def _under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
+def _under_devices() -> bool:
+    return MEETING_FILE in os.environ
+
+
 def _connect(store: Store, rank: int, size: int, backend: str, timeout: timedelta) -> None:
     choose_interface(store, rank, size)
     try:
@@ -125,22 +123,20 @@ def _connect(store: Store, rank: int, size: int, backend: str, timeout: timedelt
     except RuntimeError as error:
         interface = os.environ.get("GLOO_SOCKET_IFNAME", "the interface of the host's name")
         raise InputError(
-            f"rank {rank} cannot connect to the other ranks on {interface} ({_cause(error)}); set "
+            f"cannot connect to the other ranks on {interface} ({cause_of(error)}); set "
             "GLOO_SOCKET_IFNAME on each machine to the interface at which the others reach it"
         ) from error
 
 
-def _cause(error: RuntimeError) -> str:
-    return re.sub(r"^\[.*?\] ", "", str(error).splitlines()[0]).split(". ")[0]
-
-
 @contextmanager
-def _said_once(store: Store) -> Iterator[None]:
-    """All ranks meet most mistakes together. On each machine only the first to do so says it."""
+def _watched(watch: Watch) -> Iterator[None]:
     try:
-        yield
-    except (InputError, OSError) as error:
-        with suppress(RuntimeError):  # The store has gone with the rank that held it.
-            if store.add(f"said/{os.environ.get('GROUP_RANK')}/{error}", 1) > 1:
-                raise SystemExit(2) from error
-        raise
+        try:
+            yield
+        except Exception as error:
+            if (fault := fault_of(error)).kind == Kind.BUG:
+                traceback.print_exc()
+            watch.fail(fault)
+    except KeyboardInterrupt:  # Perhaps only after another rank's has broken an exchange.
+        watch.interrupt()
+    watch.close()

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from stoker.runtime.atomic import staged_file
+from stoker.runtime.atomic import write_file
 from stoker.runtime.schema import build
 from stoker.training.metrics import Scorecard
 from stoker.training.run.format import FORMAT_VERSION, reading, require_version
@@ -70,5 +70,4 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 def save_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, str]) -> None:
     from safetensors.torch import save
 
-    with staged_file(path) as staged:
-        staged.write_bytes(save(tensors, notes))
+    write_file(path, save(tensors, notes))

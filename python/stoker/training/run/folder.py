@@ -15,7 +15,7 @@ from typing import Any
 
 from torch import Tensor
 
-from stoker.runtime.atomic import staged_file
+from stoker.runtime.atomic import write_file
 from stoker.runtime.errors import InputError
 from stoker.runtime.lock import held
 from stoker.store.manifest import FILE_NAME
@@ -174,5 +174,4 @@ class Run:
         self._write(name, json.dumps(document, indent=2).encode())
 
     def _write(self, name: str, content: bytes) -> None:
-        with staged_file(self.folder / name) as staged:
-            staged.write_bytes(content)
+        write_file(self.folder / name, content)

@@ -1,0 +1,78 @@
+"""What each rank knows when a job fails, and the one message that all of it adds up to."""
+
+import re
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import torch.distributed as dist
+
+from stoker.runtime.errors import InputError, explain
+
+# Gloo raises plain RuntimeErrors.
+_SILENCE = re.compile(r"timed out|timeout", re.IGNORECASE)
+_HANG_UP = re.compile(r"gloo|connection (closed|reset)", re.IGNORECASE)
+_REMEDY = "--resume with a run's --out continues it"
+
+
+class Kind(IntEnum):
+    """An earlier kind may cause a later one on another rank, but never the reverse."""
+
+    DISK = 0
+    MISTAKE = 1
+    BUG = 2
+    SIGNAL = 3
+    HANG_UP = 4
+    SILENCE = 5
+
+
+class Fault(NamedTuple):
+    kind: Kind
+    text: str
+
+
+class Verdict(NamedTuple):
+    message: str
+    status: int
+    of_a_death: bool = False
+    """Whether a rank has gone without a word, so that only its launcher knows the signal."""
+
+
+def fault_of(error: Exception) -> Fault:
+    if isinstance(error, InputError | OSError):
+        return Fault(Kind.DISK if isinstance(error, OSError) else Kind.MISTAKE, explain(error))
+    if isinstance(error, RuntimeError) and _SILENCE.search(cause_of(error)):
+        return Fault(Kind.SILENCE, cause_of(error))
+    if isinstance(error, dist.DistError) or (
+        isinstance(error, RuntimeError) and _HANG_UP.search(str(error))
+    ):
+        return Fault(Kind.HANG_UP, cause_of(error))
+    return Fault(Kind.BUG, f"{type(error).__name__}: {error!s:.500}")
+
+
+def cause_of(error: RuntimeError) -> str:
+    """Torch's message without its place in the source and its guesses."""
+    return re.sub(r"^\[.*?\] ", "", str(error).partition("\n")[0]).split(". ")[0]
+
+
+def judge(answers: Mapping[int, Fault | None], names: Sequence[str], timeout: float) -> Verdict:
+    """`answers` has the ranks that still answer, of which at least one has met a fault."""
+    faults = {rank: fault for rank, fault in answers.items() if fault}
+    rank = min(faults, key=lambda rank: (faults[rank].kind, rank))
+    (kind, text), name = faults[rank], names[rank]
+    if kind <= Kind.MISTAKE:
+        of_all = kind == Kind.MISTAKE and list(faults.values()).count(faults[rank]) == len(names)
+        return Verdict(text if of_all else f"{name} failed: {text}", 2)
+    if kind == Kind.BUG:
+        return Verdict(f"{name} failed: {text}", 1)
+    missing = [each for other, each in enumerate(names) if other not in answers]
+    if kind == Kind.SIGNAL and not missing:
+        return Verdict(f"{name} was stopped by {text}, so all stopped; {_REMEDY}", 1)
+    whom = " and ".join(missing[:2]) + (f", and {len(missing) - 2} more" * (len(missing) > 2))
+    # A launcher answers one rank's end with a signal, and the first to time out hangs up.
+    if missing and all(fault.kind != Kind.SILENCE for fault in faults.values()):
+        cause = "killed, as when memory runs out, or crashed"
+        return Verdict(f"{whom} died ({cause}), so all stopped; {_REMEDY}", 1, of_a_death=True)
+    silent = any(fault.kind == Kind.SILENCE for fault in faults.values())
+    cause = f"which was silent for --timeout {timeout:g} s" if silent else f"with {text!r}"
+    return Verdict(f"{name} lost contact with {whom or 'another rank'}, {cause}; {_REMEDY}", 1)

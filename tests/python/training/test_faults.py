@@ -1,0 +1,82 @@
+"""A fault on one rank ends all, and each machine says once which rank it was and why."""
+
+import os
+import re
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from oracles.ranks import as_if_under_torchrun
+from stoker.cli import main
+from stoker.training.job.faults import Fault, Kind, judge
+from stoker.training.loop.trainer import Trainer
+
+
+def fill_the_disk(graph):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+
+def cut_the_features_short(graph):
+    os.truncate(max(Path(graph).rglob("*.npy"), key=lambda file: file.stat().st_size), 0)
+
+
+def die(graph):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+FAULTS = {
+    "full": (0, fill_the_disk, 2, r"failed: \S+/checkpoint.safetensors: File too large"),
+    "cut": (2, cut_the_features_short, 2, r"failed: cannot read \S+/copy2/\S+npy: it was cut"),
+    "killed": (1, die, 1, r"died \(killed"),
+}
+
+
+def train_until_a_fault(rank, name, graph, *flags):
+    culprit, fault, *_ = FAULTS[name]
+    graph, step = shutil.copytree(graph, graph.with_name(f"copy{rank}")), Trainer.step
+
+    def faulty_step(self, *arguments, **options):
+        if rank == culprit:
+            fault(graph)
+        return step(self, *arguments, **options)
+
+    Trainer.step = faulty_step
+    main(["train", *map(str, (graph, *flags))])
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_each_machine_names_the_rank_and_the_cause_once(name, store, data, small, tmp_path):
+    culprit, _, status, cause = FAULTS[name]
+    data.x = data.x.repeat(1, 8)
+    flags = store(data), *small, "--out", tmp_path / "run"
+    statuses, logs = as_if_under_torchrun([0, 0, 1], train_until_a_fault, name, *flags)
+    assert {each for each in statuses if each != -signal.SIGKILL} == {status}, logs
+    for log in logs:
+        (said,) = re.findall("stoker: .*", log)
+        assert re.match(rf"stoker: rank {culprit} on \S+ {cause}", said) and "Traceback" not in log
+    assert not list(tmp_path.glob("run/.*.partial"))
+
+
+HANG_UP, SILENCE = Fault(Kind.HANG_UP, "closed"), Fault(Kind.SILENCE, "timed out")
+TERM, MISTAKE = Fault(Kind.SIGNAL, "SIGTERM"), Fault(Kind.MISTAKE, "no such flag")
+
+
+@pytest.mark.parametrize(
+    ("answers", "start", "status"),
+    [
+        ({0: MISTAKE, 1: MISTAKE, 2: MISTAKE}, "no such flag", 2),
+        ({0: HANG_UP, 1: None, 2: MISTAKE}, "c failed: no such flag", 2),
+        ({0: TERM, 1: Fault(Kind.BUG, "KeyError: 1")}, "b failed: KeyError: 1", 1),
+        ({0: HANG_UP, 1: TERM, 2: None}, "b was stopped by SIGTERM", 1),
+        ({0: TERM, 2: HANG_UP}, "b died", 1),
+        ({1: HANG_UP}, "a and c died", 1),
+        ({0: HANG_UP, 2: SILENCE}, "a lost contact with b, which was silent for --timeout 5 s", 1),
+        ({0: SILENCE, 1: None, 2: None}, "a lost contact with another rank, which was silent", 1),
+    ],
+)
+def test_the_cause_is_blamed_and_not_its_effects(answers, start, status):
+    verdict = judge(answers, "abc", 5)
+    assert verdict.message.startswith(start) and verdict.status == status
