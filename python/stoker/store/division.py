@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from stoker.runtime.progress import Progress
 from stoker.store.manifest import Array, Edges, HeldEdges, HeldNodes, Manifest, Nodes, Ordered
-from stoker.store.npy import chunk_ranges
-from stoker.store.ordered import checked_positions
+from stoker.store.npy import Chunks, chunk_ranges
+from stoker.store.ordered import inverse
 from stoker.store.reader import StoreReader
 from stoker.store.writer import StoreWriter
 
 Mask = NDArray[np.bool_]
 Places = NDArray[np.int64]
-Chunks = Iterator[tuple[range, NDArray[Any]]]
 
 
 class Holding:
@@ -108,15 +107,20 @@ class Divider:
 
     def _deal_order(self, ordered: Ordered, marks: list[Array]) -> list[Ordered]:
         """Each part's rows keep the order that they have among all."""
-        whole = checked_positions(self._store, ordered)
+        for _ in self._store.rows(ordered.positions):  # For its checksum.
+            pass
+        order = inverse(self._store.map(ordered.positions))
+        if order is None:
+            self._store.refuse(f"{ordered.positions.file} does not give each row its own position")
         positions, moved = [], []
         for holding, bits in zip(self._holdings, marks, strict=True):
-            writer, marked = holding.writer, np.zeros(len(whole), bool)
-            own = whole[_unpacked(writer.read(bits), range(len(whole)))]
-            marked[own] = True
-            ranks = marked.cumsum(dtype=whole.dtype)[own] - 1
-            positions.append(writer.write("positions", ranks))
-            moved.append(writer.write("marks", _packed(marked)))
+            writer, count = holding.writer, len(order)
+            held = _unpacked(writer.read(bits), range(count))
+            in_order = held[order]
+            own = inverse(held.cumsum(dtype=order.dtype)[order[in_order]] - 1)
+            assert own is not None
+            positions.append(writer.write("positions", own))
+            moved.append(writer.write("marks", _packed(in_order)))
         rows = self._deal_marked(ordered.rows, moved)
         for holding, bits in zip(self._holdings, moved, strict=True):
             holding.writer.remove(bits)

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,11 +19,23 @@ DATA_OFFSET = native.DATA_OFFSET
 # for Ctrl-C.
 CHUNK_BYTES = 16 << 20
 
+Chunks = Iterator[tuple[range, NDArray[Any]]]
+"""An array's rows, some at a time, with their numbers."""
+
 
 def chunk_ranges(count: int, item_bytes: int) -> list[range]:
     """Cut `count` items into consecutive ranges of about CHUNK_BYTES."""
     step = max(1, CHUNK_BYTES // max(1, item_bytes))
     return [range(start, min(count, start + step)) for start in range(0, count, step)]
+
+
+def read_rows(file: BinaryIO, array: Array) -> Chunks:
+    """Unlike a mapping, it leaves nothing resident. A scalar counts as one row."""
+    count, *row_shape = array.shape or [1]
+    file.seek(DATA_OFFSET)
+    for chunk in chunk_ranges(count, max(array.row_bytes, 8)):  # A row's place takes 8 bytes.
+        data = file.read(len(chunk) * array.row_bytes)
+        yield chunk, np.frombuffer(data, DTYPES[array.dtype]).reshape(len(chunk), *row_shape)
 
 
 class ArrayWriter:

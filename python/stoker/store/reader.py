@@ -17,7 +17,7 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.store import manifest
 from stoker.store.manifest import DTYPES, Array, Part
-from stoker.store.npy import DATA_OFFSET, chunk_ranges
+from stoker.store.npy import DATA_OFFSET, Chunks, chunk_ranges, read_rows
 
 _MAP_NORESERVE = 0x4000  # Python names it from 3.13 on
 
@@ -56,18 +56,13 @@ class StoreReader:
             for chunk in chunk_ranges(array.nbytes // dtype.itemsize, dtype.itemsize):
                 yield np.frombuffer(file.read(len(chunk) * dtype.itemsize), dtype)
 
-    def rows(self, array: Array) -> Iterator[tuple[range, NDArray[Any]]]:
+    def rows(self, array: Array) -> Chunks:
         """Read an array's rows for a copy. Damage is an error, lest it gain a valid checksum."""
-        count, *row_shape = array.shape or [1]
         crc32 = 0
         with self._open_array(array) as file:
-            for chunk in chunk_ranges(count, max(array.row_bytes, 8)):  # A row's place takes 8.
-                data = file.read(len(chunk) * array.row_bytes)
-                crc32 = zlib.crc32(data, crc32)
-                yield (
-                    chunk,
-                    np.frombuffer(data, DTYPES[array.dtype]).reshape(len(chunk), *row_shape),
-                )
+            for chunk, rows in read_rows(file, array):
+                crc32 = zlib.crc32(rows.data, crc32)
+                yield chunk, rows
         if f"{crc32:08x}" != array.crc32:
             self.refuse(f"the checksum is wrong for {array.file}")
 

@@ -16,7 +16,7 @@ from stoker.runtime.atomic import Stage, staged_folder
 from stoker.runtime.errors import InputError
 from stoker.store import manifest, storage
 from stoker.store.manifest import Array, Manifest, Narrowed
-from stoker.store.npy import ArrayWriter, NarrowingWriter
+from stoker.store.npy import ArrayWriter, Chunks, NarrowingWriter, read_rows
 from stoker.store.reader import StoreReader
 
 
@@ -85,6 +85,11 @@ class StoreWriter:
         """Map a finished array."""
         values: NDArray[Any] = np.load(self._folder / array.file, mmap_mode="r")
         return values
+
+    def rows(self, array: Array) -> Chunks:
+        """Read a finished array in bounded memory."""
+        with (self._folder / array.file).open("rb") as file:
+            yield from read_rows(file, array)
 
     def remove(self, array: Array) -> None:
         """Take back a finished array."""
