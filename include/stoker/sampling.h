@@ -62,8 +62,8 @@ struct SamplingPlan {
 struct Request {
   // By node set. They open the sample in this order, repeats included.
   std::vector<std::span<const int64_t>> seeds;
-  // Empty, or by edge set: (destination, source) pairs of seeds, flattened and in ascending order.
-  // An edge between such a pair is dropped if it is drawn.
+  // Empty, or by edge set: (destination, source) pairs, flattened and in ascending order.
+  // An edge between such a pair is dropped if it is drawn, in any hop.
   std::vector<std::span<const int64_t>> excluded;
   uint64_t key = 0;  // Decides every draw.
   // If the plan has time: that of each seed, counted over all node sets.

@@ -108,8 +108,7 @@ Expansion expansion_of(const SamplingPlan& plan, const Request& request, int rou
                        size_t edge_set) {
   Expansion expansion = expansion_of(plan, request.key, round, edge_set);
   expansion.horizon.seed_times = request.times.data();
-  // A seed is expanded in the first hop only, unless another seed's subgraph reaches it.
-  if (!request.excluded.empty() && (round == 0 || expansion.inducing || plan.disjoint)) {
+  if (!request.excluded.empty()) {
     const auto pairs = request.excluded[edge_set];
     expansion.excluded = {pairs.data(), std::ssize(pairs) / 2};
   }

@@ -18,7 +18,7 @@ from stoker.graph.store_pair import StorePair
 from stoker.loader.dealing import Dealer, read_shares
 from stoker.loader.outputs import output_of, sample_of
 from stoker.loader.sampler import NeighborSampler
-from stoker.loader.seeds import Seeds
+from stoker.loader.seeds import Seeds, Step
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable, portable_fields
 from stoker.runtime.stages import Staged, StagedLoader, observers
@@ -233,12 +233,12 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
             data = self._pair.read()
         return as_class(data, self.custom_cls) if self.custom_cls else cast(PygData, data)
 
-    def _request(self, positions: Tensor, key: int) -> Request:
+    def _request(self, positions: Tensor, key: int, step: Step | None = None) -> Request:
         given = self.input_data[positions]
         return (
             Request([], key, inputs={"given": given})
             if self._foreign
-            else self._seeds.request(given, key)
+            else self._seeds.request(given, key, step)
         )
 
     def _draw_seed(self) -> int:
@@ -309,14 +309,14 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
     ) -> Iterator[Request]:
         ranks = dealer.ranks
         for index, step in enumerate(batches):
-            mine = (
-                dealer.mine(step, self._seeds.work(self.input_data[step]))
-                if ranks.size > 1
-                else step
-            )
-            request = self._request(
-                mine, native.batch_key(seed, epoch, index * ranks.size + ranks.rank)
-            )
+            if ranks.size == 1:
+                request = self._request(step, native.batch_key(seed, epoch, index))
+            else:
+                inputs = self.input_data[step]
+                mine = dealer.mine(self._seeds.work(inputs))
+                key = native.batch_key(seed, epoch, index * ranks.size + ranks.rank)
+                whole = Step(inputs, native.batch_key(seed, epoch, index), mine)
+                request = self._request(step[mine], key, whole)
             if self._graph.resources.distributed:
                 request.inputs["global_batch_size"] = len(step)
             yield request

@@ -35,10 +35,10 @@ class Dealer:
         seed, epoch, self._shares, _ = offers[0]
         return seed, epoch
 
-    def mine(self, positions: Tensor, work: Tensor) -> Tensor:
-        """This rank's part of a step's inputs, given the work that each is expected to cause."""
+    def mine(self, work: Tensor) -> Tensor:
+        """Which of a step's inputs are this rank's, given the work that each is likely to cause."""
         bounds = torch.tensor([0, *self._shares], dtype=torch.float64, device="cpu").cumsum(0)
-        quotas = (bounds / bounds[-1] * len(positions)).round().long().diff()
-        owners = torch.empty_like(positions)
+        quotas = (bounds / bounds[-1] * len(work)).round().long().diff()
+        owners = torch.empty_like(work)
         native.deal_by_work(work, quotas, owners)
-        return positions[owners == self.ranks.rank]
+        return owners == self.ranks.rank

@@ -1,5 +1,6 @@
 """PyG's `LinkNeighborLoader`, on Stoker's engine."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -25,12 +26,15 @@ from stoker.sampling.options import Resources
 
 
 class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignore[misc]
-    """Takes PyG's arguments with PyG's meaning, `NeighborLoader`'s keywords, and two more.
+    """Takes PyG's arguments with PyG's meaning, `NeighborLoader`'s keywords, and three more.
 
     Args:
         exclude_label_edges: Leaves out of a batch every edge between the ends of one of its inputs,
             of any type and in either direction, so that a model cannot see what it is to predict.
+            With `distributed`, that holds for the inputs of every rank in the step.
         strict_negatives: Draws a negative again if it is an edge of the graph or one of the inputs.
+        shared_negatives: Makes `dst_neg_index` a vector of at most so many of a step's triplet
+            negatives, the same on every rank, for all inputs to be scored against.
     """
 
     def __init__(
@@ -57,6 +61,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         *,
         exclude_label_edges: bool = False,
         strict_negatives: bool = False,
+        shared_negatives: int | None = None,
         device: Device = None,
         seed: int | None = None,
         threads: int | None = None,
@@ -109,10 +114,10 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         self._label_device = None if labels is None else labels.device
         if strict_negatives and self.neg_sampling is None:
             raise InputError("strict_negatives needs negatives; give neg_sampling too")
-        if self._foreign and (strict_negatives or exclude_label_edges):
+        if self._foreign and (strict_negatives or exclude_label_edges or shared_negatives):
             raise InputError(
-                "strict_negatives and exclude_label_edges need Stoker's sampler; leave them out, "
-                "or give a stoker.NeighborSampler as neighbor_sampler"
+                "strict_negatives, shared_negatives and exclude_label_edges need Stoker's sampler; "
+                "leave them out, or give a stoker.NeighborSampler as neighbor_sampler"
             )
         real = []
         if strict_negatives and edge_type in source.topology:
@@ -120,6 +125,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         if strict_negatives and not own:
             real.append(build_csc(edges[0], edges[1], source.size_of(edge_type), resources.cores))
         self._edge_type, self._rejected, self._excluding = edge_type, real, exclude_label_edges
+        self._shared = None if shared_negatives is None else operator.index(shared_negatives)
         if edge_label_time is not None:
             self.input_data.time = derive(
                 as_times, edge_label_time, "edge_label_time", self._num_inputs, "input edges"
@@ -129,7 +135,9 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
     def _seeds_for(self, graph: PlacedGraph) -> LinkSeeds:
         graph.rules.options.require_no_last_hop(exclude_label_edges=self._excluding)
         wanted = cast(NegativeSampling | None, self.neg_sampling)
-        seeds = LinkSeeds(graph, self._edge_type, wanted, self._rejected, self._excluding)
+        seeds = LinkSeeds(
+            graph, self._edge_type, wanted, self._rejected, self._excluding, self._shared
+        )
         if not self._foreign:
             seeds.check_times(self.input_data.time is not None)
         return seeds

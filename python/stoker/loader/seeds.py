@@ -1,7 +1,7 @@
 """What a batch's inputs mean: the request that they make, and what the batch says of them."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +25,15 @@ from stoker.sampling.options import require_no_time
 from stoker.sampling.sample import Request, Sample
 
 
+class Step(NamedTuple):
+    """The batch that one rank would have made, where several share its inputs."""
+
+    given: Any
+    key: int
+    mine: Tensor
+    """Which of the inputs are this rank's."""
+
+
 class Seeds(ABC):
     """`given` is PyG's sampler input for one batch, with int64 ids and times."""
 
@@ -32,7 +41,7 @@ class Seeds(ABC):
     """The keys of a request's `inputs`, in the order of the `metadata` of PyG's samplers."""
 
     @abstractmethod
-    def request(self, given: Any, key: int) -> Request: ...
+    def request(self, given: Any, key: int, step: Step | None = None) -> Request: ...
 
     @abstractmethod
     def ask(self, sampler: BaseSampler, given: Any) -> Any:
@@ -63,7 +72,7 @@ class NodeSeeds(Seeds):
         elif not given and self._graph.edges.node_times[self._set] is None:
             raise InputError("the input nodes have no times of their own; give them as input_time")
 
-    def request(self, given: NodeSamplerInput, key: int) -> Request:
+    def request(self, given: NodeSamplerInput, key: int, step: Step | None = None) -> Request:
         seeds = [given.node[:0]] * len(self._graph.source.node_types)
         seeds[self._set] = given.node
         times, own = given.time, self._graph.edges.node_times[self._set]
@@ -92,13 +101,23 @@ class LinkSeeds(Seeds):
         wanted: NegativeSampling | None,
         rejected: list[Csc],
         excluding: bool = False,
+        shared: int | None = None,
     ) -> None:
-        """No negative is an edge of `rejected`. If `excluding`, a batch lacks its inputs' edges."""
+        """No negative is an edge of `rejected`. If `excluding`, a batch lacks its step's edges.
+
+        If `shared`, every batch of a step has the same negatives: so many of its first.
+        """
         source = graph.source
         self._graph, self._edge_type, self._wanted = graph, edge_type, wanted
         self._ends = [source.node_set_of(name) for name in edge_type[::2]]
         self._directions = [directions(name, edge_type) for name in source.edge_types if excluding]
         self._triplet = wanted is not None and wanted.is_triplet()
+        self._shared = shared
+        if shared is not None and (shared < 1 or not self._triplet or graph.rules.options.disjoint):
+            raise InputError(
+                f"shared_negatives is {shared}, but must be at least 1, with "
+                'neg_sampling="triplet" and neither disjoint nor time_attr'
+            )
         times = [graph.edges.node_times[end] for end in self._ends]
         self._negatives = None
         if wanted is not None:
@@ -118,17 +137,27 @@ class LinkSeeds(Seeds):
         elif not given:
             raise InputError("time_attr needs edge_label_time, the time of each input edge")
 
-    def request(self, given: EdgeSamplerInput, key: int) -> Request:
-        ends, count = (given.row, given.col), len(given.row)
-        excluded = self._excluded(*ends)
+    def request(self, given: EdgeSamplerInput, key: int, step: Step | None = None) -> Request:
+        whole, count = step.given if step else given, len(given.row)
+        excluded = self._excluded(whole.row, whole.col)
+        ends = given.row, given.col
         if self._negatives:
-            ends = self._negatives.after(*ends, given.time, key)
+            ends = self._negatives.after(
+                whole.row, whole.col, whole.time, step.key if step else key
+            )
+            if self._shared:
+                ends = given.row, torch.cat([given.col, ends[1][len(whole.row) :][: self._shared]])
+            elif step:  # A negative goes with the input at its position, modulo their number.
+                sources, destinations = (end[_repeated(step.mine, len(end))] for end in ends)
+                ends = sources, destinations
         seeds, local = self._seeds(*ends)
         # A negative has the time of the positive at its position, modulo their number.
         times = [] if given.time is None else [_repeated(given.time, len(end)) for end in ends]
         of_sources = times[0] if times else None
         values: tuple[Tensor | None, ...]
-        if self._triplet:
+        if self._shared:
+            values = local[0], local[1][:count], local[1][count:]
+        elif self._triplet:
             assert self._wanted is not None
             negatives = local[1][count:].view(int(self._wanted.amount), count).t()
             values = local[0], local[1][:count], negatives.contiguous().squeeze(-1)
@@ -201,5 +230,5 @@ class LinkSeeds(Seeds):
         return [torch.from_numpy(each[np.lexsort(each.T[::-1])].reshape(-1)) for each in pairs]
 
 
-def _repeated(times: Tensor, count: int) -> Tensor:
-    return times.repeat(-(-count // max(len(times), 1)))[:count]
+def _repeated(values: Tensor, count: int) -> Tensor:
+    return values.repeat(-(-count // max(len(values), 1)))[:count]

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "core/prefetch.h"
 #include "kernels/cpu/damage.h"
@@ -196,6 +197,17 @@ void fetch(const CscView& csc, int64_t num_edge_ids, int64_t first, EdgeList& ed
   if (!in_range(id, num_edge_ids)) throw_damaged("an edge has the id ", id);
 }
 
+// Those of the pairs that have this destination. For most nodes there is none.
+Exclusions into(const Exclusions& all, int64_t destination) {
+  const auto destination_of = [&](int64_t pair) { return all.pairs[2 * pair]; };
+  const auto places = std::views::iota(int64_t{0}, all.count);
+  const int64_t first =
+      std::ranges::lower_bound(places, destination, {}, destination_of) - places.begin();
+  int64_t last = first;
+  while (last < all.count && destination_of(last) == destination) ++last;
+  return {all.pairs + 2 * first, last - first};
+}
+
 }  // namespace
 
 int64_t Expander::tile_size(const Draw& draw) {
@@ -244,9 +256,12 @@ bool Expander::draw(const Expansion& expansion, const CscView& csc, const Fronti
 void admit(const Expansion& expansion, std::span<const int64_t> keys, int64_t first_edge,
            EdgeList& edges) {
   if (expansion.excluded.count > 0) {
+    int64_t last = -1;
+    Exclusions its_own;
     edges.filter(first_edge, [&](int64_t e) {
       const int64_t destination = expansion.keys.node_of(keys[edges.destinations[e]]);
-      return !expansion.excluded.contain(destination, edges.sources[e]);
+      if (destination != last) its_own = into(expansion.excluded, last = destination);
+      return !its_own.contain(destination, edges.sources[e]);
     });
   }
   if (const NodeKeys form = expansion.keys; form.disjoint()) {

@@ -142,3 +142,50 @@ def test_without_a_process_group_it_is_a_job_of_one(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(InputError, match="init_process_group"):
         NeighborLoader(random_data(0), [2], distributed=True)
+
+
+LINK_OPTIONS = [
+    {"neg_sampling": "triplet"},
+    {"neg_sampling": {"mode": "triplet", "amount": 2}, "disjoint": True},
+    {"neg_sampling": {"mode": "binary", "amount": 1.5}, "strict_negatives": True},
+    {"neg_sampling": "triplet", "shared_negatives": 7},
+]
+
+
+def pairs_by_step(rank, size):
+    """For each kind of loader and step: its inputs, their negatives, and its sampled edges."""
+    data, found = random_data(0, 50, 241), []
+    for options in LINK_OPTIONS:
+        options = options | {"batch_size": 60 // size, "shuffle": True, "seed": 0}
+        for batch in stoker.LinkNeighborLoader(
+            data, [-1, -1], exclude_label_edges=True, distributed=True, **options
+        ):
+            if "shared_negatives" in options:
+                negatives = batch.dst_neg_index[:, None]
+            elif "src_index" in batch:
+                negatives = torch.column_stack([batch.src_index, batch.dst_neg_index])
+            else:
+                negatives = batch.edge_label_index.T[batch.edge_label == 0]
+            found.append([x.tolist() for x in (batch.input_id, batch.n_id[negatives], batch.e_id)])
+    return found
+
+
+def test_ranks_share_a_steps_negatives_and_hide_each_others_edges():
+    pairs = [frozenset(pair) for pair in random_data(0, 50, 241).edge_index.T.tolist()]
+    steps = zip(pairs_by_step(0, 1), *on_ranks(3, pairs_by_step), strict=True)
+    for number, (alone, *ranks) in enumerate(steps):
+        inputs, negatives, edges = ([x for each in ranks for x in each[k]] for k in range(3))
+        assert sorted(inputs) == sorted(alone[0])
+        if number < 15:
+            assert sorted(negatives) == sorted(alone[1])
+        else:
+            assert negatives == alone[1] * 3 and len(alone[1]) == min(7, len(inputs))
+        assert set(edges) == set(alone[2])
+        assert not {pairs[edge] for edge in edges} & {pairs[edge] for edge in inputs}
+
+
+@pytest.mark.parametrize("options", [{"disjoint": True}, {"neg_sampling": "binary"}, {}])
+def test_only_a_count_of_triplets_negatives_can_be_shared(options):
+    options = {"neg_sampling": "triplet", "shared_negatives": 4 * bool(options)} | options
+    with pytest.raises(InputError, match="shared_negatives is"):
+        stoker.LinkNeighborLoader(random_data(0), [2], **options)
