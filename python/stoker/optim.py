@@ -64,11 +64,19 @@ class _SparseOptimizer(torch.optim.Optimizer):
     def state_dict(self) -> dict[str, Any]:
         """A copy of the whole state on the CPU, under torch's names. It loads at any world size."""
         saved = super().state_dict()
+        for index, state in self.state_in_shares().items():
+            arrays = {name: state[name].whole() for name in self._arrays.values()}
+            saved["state"][index] = state | arrays
+        return saved
+
+    def state_in_shares(self) -> dict[int, dict[str, Any]]:
+        """The "state" of `state_dict`, with each array where the ranks hold it, and not a copy."""
+        found = {}
         for index, embedding in enumerate(self._embeddings.values()):
             state = self.state[embedding.anchor]
-            arrays = {name: embedding.whole(state[name]) for name in self._arrays.values()}
-            saved["state"][index] = {"step": torch.tensor(state["step"]), **arrays}
-        return saved
+            arrays = {name: embedding.spread(state[name]) for name in self._arrays.values()}
+            found[index] = {"step": torch.tensor(state["step"]), **arrays}
+        return found
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         groups, states = state_dict["param_groups"], state_dict["state"]
@@ -80,7 +88,7 @@ class _SparseOptimizer(torch.optim.Optimizer):
             if (saved := states.get(index)) is not None:
                 state = self.state[embedding.anchor]
                 for name in self._arrays.values():
-                    embedding.keep_share(saved[name], state[name])
+                    embedding.spread(state[name]).take(saved[name])
                 state["step"] = int(saved["step"])
         for group, saved in zip(self.param_groups, groups, strict=True):
             group.update(saved | {"params": group["params"]})

@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 
 from stoker._native.engine import core
+from stoker.nn.spread import InShares, Spread, chunks
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Device
 from stoker.runtime.tensors import as_ids, as_tensor, from_bytes
 from stoker.table import Table
 from stoker.table.share import Share
-
-# Whole tables are drawn and exchanged this many values at a time.
-_CHUNK_VALUES = 1 << 22
 
 
 class Embedding(torch.nn.Module):
@@ -74,41 +72,19 @@ class Embedding(torch.nn.Module):
 
     def __deepcopy__(self, memo: Any) -> "Embedding":
         table = self.table
-        rows = Table(
-            self.whole(self.share.rows), table.location, table.layout, device=table.home.gpu
-        )
+        rows = Table(self.spread().whole(), table.location, table.layout, device=table.home.gpu)
         return Embedding(rows).requires_grad_(self.anchor.requires_grad).train(self.training)
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, {self.table.location}"
 
-    def whole(self, own: Tensor) -> Tensor:
-        """Joins every rank's `own`, which is shaped like its share, on the CPU. Collective."""
-        ranks = self.share.ranks
-        team = next(team for team in self.share.teams if ranks.rank in team)
-        joined = torch.empty(self.table.shape, dtype=own.dtype, device="cpu")
-        if ranks.size == 1:
-            return joined.copy_(own)
-        for chunk in self._chunks():
-            mine, positions = self.share.find(chunk)
-            counts = [len(positions) * (rank in team) for rank in range(ranks.size)]
-            sent = chunk[mine.cpu()].repeat(len(team)), own[positions].cpu().repeat(len(team), 1)
-            ids, rows = ranks.deliver("saving an embedding", counts, *sent)
-            joined[ids] = rows
-        return joined
-
-    def keep_share(self, whole: Tensor, own: Tensor) -> None:
-        """The reverse of `whole`: copies this rank's rows into `own`."""
-        if whole.shape != self.table.shape:
-            raise InputError(
-                f"the saved rows have shape {list(whole.shape)}, but the embedding has "
-                f"{list(self.table.shape)}"
-            )
-        for chunk in self._chunks():
-            self._keep(chunk, whole[int(chunk[0]) : int(chunk[-1]) + 1], own)
+    def spread(self, own: Tensor | None = None) -> Spread:
+        """The rows as the ranks hold them, or another array of which `own` is this rank's share."""
+        return Spread(self.share, self.share.rows if own is None else own, self.table.shape)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        destination[f"{prefix}weight"] = self.whole(self.share.rows)
+        rows = self.spread()
+        destination[f"{prefix}weight"] = rows if isinstance(destination, InShares) else rows.whole()
 
     def _load_from_state_dict(
         self,
@@ -127,21 +103,18 @@ class Embedding(torch.nn.Module):
             return
         self.share.reader.outwait()
         self.share.publish()  # No rank writes while another still reads.
-        self.keep_share(state_dict[key].detach(), self.share.rows)
+        self.spread().take(state_dict[key])
         self.share.publish()
 
     def _draw(self, std: float) -> None:
         """Rank 0's generator decides the rows, so they are the same at any world size."""
         seed = self.share.ranks.tell("drawing an embedding", int(torch.randint(2**62, ())))[0]
         generator = torch.Generator().manual_seed(seed)
-        for chunk in self._chunks():
-            rows = torch.empty(len(chunk), self.embedding_dim, dtype=torch.float32, device="cpu")
-            self._keep(chunk, rows.normal_(0, std, generator=generator), self.share.rows)
+        for run in chunks(self.table.shape):
+            size = run.stop - run.start, self.embedding_dim
+            rows = torch.empty(size, dtype=torch.float32, device="cpu")
+            self.spread().put(run, rows.normal_(0, std, generator=generator))
         self.share.publish()
-
-    def _keep(self, ids: Tensor, rows: Tensor, own: Tensor) -> None:
-        mine, positions = self.share.find(ids)
-        own[positions] = rows[mine.to(rows.device)].to(own)
 
     def _new_rows(self, count: int) -> Tensor:
         """On the CPU they are pooled, because faulting in new pages costs more than a step."""
@@ -149,10 +122,6 @@ class Embedding(torch.nn.Module):
         if not self.anchor.is_cpu:
             return self.anchor.new_empty(shape)
         return from_bytes(self._pool.acquire(count * shape[1] * dtype.itemsize), dtype, shape)
-
-    def _chunks(self) -> list[Tensor]:
-        step = max(1, _CHUNK_VALUES // self.embedding_dim)
-        return list(torch.arange(self.num_embeddings, device="cpu").split(step))
 
 
 class _Lookup(torch.autograd.Function):

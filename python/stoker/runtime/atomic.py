@@ -48,11 +48,11 @@ def staged_file(destination: str | os.PathLike[str]) -> Iterator[Path]:
         _sync(target.parent)
 
 
-def write_file(destination: Path, content: bytes) -> None:
+def write_file(destination: Path, content: bytes | Iterable[bytes | memoryview]) -> None:
     """Replace a file in one step. An error names it, which that of a full disk would not."""
     try:
-        with staged_file(destination) as staged:
-            staged.write_bytes(content)
+        with staged_file(destination) as staged, staged.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(destination)) from error
 

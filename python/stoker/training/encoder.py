@@ -16,6 +16,7 @@ from stoker.nn.embedding import Embedding
 from stoker.placement.budget import survey
 from stoker.placement.plan import place_written
 from stoker.runtime.progress import Progress, silent
+from stoker.runtime.ranks import job_ranks
 from stoker.training.categories import CategoryVectors
 from stoker.training.data.encoding import Encoding, Encodings
 from stoker.training.data.features import CODES, FEATURES, table_of, width_of
@@ -104,6 +105,7 @@ class Encoder(Module):
         """The vectors of all nodes, from all their neighbours, a layer at a time.
 
         They are on the model's device if they fit, and otherwise on the host or in `scratch`.
+        Each of the sweep's ranks computes its share, and all get every vector.
         """
         self.eval()
         device, inputs = sweep.device, self._room(sweep, scratch)
@@ -115,7 +117,7 @@ class Encoder(Module):
         for index in range(len(self.layers)):
             outputs = self._room(sweep, scratch)
             phase = f"Layer {index + 1} of {len(self.layers)}"
-            with progress(phase, sweep.graph.num_nodes) as advance:
+            with progress(phase, sweep.num_seeds) as advance:
                 for name in self._node_types:
                     for seeds, batch in sweep.batches(name):
                         x = {
@@ -124,6 +126,8 @@ class Encoder(Module):
                         rows = self._layer(index, x, batch.edge_index_dict, {name: len(seeds)})
                         outputs[name].put(seeds.start, rows[name])
                         advance(len(seeds))
+            for name, each in outputs.items():
+                sweep.pool(name, each)
             inputs = outputs
         return {name: each.rows for name, each in inputs.items()}
 
@@ -155,10 +159,19 @@ class Encoder(Module):
 
 
 def node_vectors(count: int, width: int, settings: Settings, device: torch.device) -> Embedding:
-    nbytes = count * width * _BYTES_PER_EMBEDDED_VALUE
-    fits = place_written(nbytes, survey(device)).tier == "device"
-    location = "device" if fits and settings.location in (None, "device") else "host"
-    return Embedding(count, width, location, device=device, std=_EMBEDDING_STD)
+    """Dealt among the ranks, who read each other's rows in place if they all can. Collective."""
+    ranks = job_ranks()
+    budget = survey(device, ranks=ranks)
+    holders = {"replicated": 1, "distributed": ranks.size, None: ranks.size}.get(
+        settings.layout, min(map(len, ranks.machines))
+    )
+    nbytes = count * width * _BYTES_PER_EMBEDDED_VALUE // holders
+    fits = place_written(nbytes, budget).tier == "device"
+    on_device = fits and settings.location in (None, "device")
+    in_reach = len(ranks.machines) == 1 and (budget.peer_access or not on_device)
+    layout = settings.layout or ("chunked" if in_reach else "distributed")
+    location = "device" if on_device else "host"
+    return Embedding(count, width, location, layout, device=device, std=_EMBEDDING_STD)
 
 
 def _convolution(settings: Settings) -> Module:

@@ -30,10 +30,10 @@ from stoker.training.job.rank import (
     load_graph,
     require_agreement,
 )
+from stoker.training.loop.handover import keep
 from stoker.training.loop.stopping import has_stalled
 from stoker.training.loop.trainer import Trainer
 from stoker.training.metrics import LOSS
-from stoker.training.run.checkpoint import Checkpoint
 from stoker.training.run.destinations import local_path, new_folder
 from stoker.training.run.folder import Run
 from stoker.training.run.history import History, RankWork
@@ -63,7 +63,8 @@ class _Opened(NamedTuple):
 
     run: Run
     record: Record | None = None
-    checkpoint: Checkpoint | None = None
+    resumes: bool = False
+    """Whether it has a checkpoint, and one that is sound."""
 
 
 def new_settings(given: dict[str, Any]) -> Settings:
@@ -129,16 +130,16 @@ def _train_one(
     note: Note,
     progress: Progress,
 ) -> Report:
-    run, then, checkpoint = opened
-    task, record = _prepare(graph, settings, then if checkpoint else None)
+    run, then, resumes = opened
+    task, record = _prepare(graph, settings, then if resumes else None)
     from_first_rank("sizing the model", lambda: record.require_room(device.type == "cuda"))
     for line in _introduction(task, settings, device, where):
         note(line)
     trainer = Trainer(task, settings, device, progress)
     note(f"Plan: {trainer.train.loader.plan}")
-    if checkpoint:
-        trainer.restore(checkpoint)
-        note(f"Resuming after epoch {len(checkpoint.history.epochs)}")
+    if resumes:
+        trainer.restore(run.read_checkpoint() if job_ranks().rank == 0 else None)
+        note(f"Resuming after epoch {len(trainer.history.epochs)}")
     with matmul_precision(settings, device):
         return _fit(trainer, task, run, record, note)
 
@@ -155,7 +156,7 @@ def _open(out: Path | None, given: dict[str, Any], resume: bool, held: ExitStack
     if restarted or (resume and (run.has_begun or run.has_checkpoint)):
         record = run.read_record()
         run.require_resumable()
-        return _Opened(run, record, run.read_checkpoint() if run.has_checkpoint else None)
+        return _Opened(run, record, run.has_checkpoint and bool(run.read_checkpoint()))
     run.require_unused()
     return _Opened(run)
 
@@ -175,22 +176,19 @@ def _prepare(graph: Graph, settings: Settings, then: Record | None) -> tuple[Tas
 
 
 def _fit(trainer: Trainer, task: Task, run: Run, record: Record, note: Note) -> Report:
-    first, history = job_ranks().rank == 0, trainer.history
+    history = trainer.history
     from_first_rank("beginning the run", lambda: run.begin(record))
     note(f"Keeping the run in {run.folder}")
     with profile() as timed:
         for _ in trainer.epochs():
-            checkpoint = trainer.checkpoint()  # Collective, if the model has embeddings.
-            if first:
-                run.save_epoch(checkpoint, last=trainer.is_over)
+            keep(trainer.checkpoint(), partial(run.save_epoch, last=trainer.is_over))
             note(_last_epoch(history))
     if has_stalled(history, record.settings, trainer.train.steps):
         note(f"Stopping: validation last improved at epoch {history.last_gain}")
     summary = history.summary(trainer.test())
     words = task.headline(summary), task.baseline_is
     report = Report(record, history, task.scorecard, summary, *words, task.labels, trainer.judged)
-    if first:
-        run.finish(record, trainer.best_weights, report)
+    keep(trainer.checkpoint(), lambda state: run.finish(record, state.best_weights, report))
     if timed.summary()["steps"]:
         note(str(timed))
         for line in _comparison(history.epochs[-1].ranks):
@@ -214,7 +212,7 @@ def _introduction(
         yield f"Training {settings.model} with {ranks.size} ranks{machines}, the first on {where}"
         return
     yield f"Training {settings.model} on {where}"
-    if task.on_many_ranks and device.type == "cuda" and (gpus := torch.cuda.device_count()) > 1:
+    if device.type == "cuda" and (gpus := torch.cuda.device_count()) > 1:
         yield f"This machine has {gpus} GPUs; --devices all would use them all"
 
 

@@ -1,17 +1,25 @@
 """Loads weights that anyone may have saved."""
 
-from torch import Tensor
+from typing import Any
+
 from torch.nn import Module
 
+from stoker.nn.spread import InShares
 from stoker.runtime.errors import InputError
 
 DIFFERENT_MODELS = "the run's checkpoint and its settings.json describe different models"
 
-Weights = dict[str, Tensor]
+Weights = dict[str, Any]
+"""Tensors. In a trainer's own, an embedding is a `Spread`."""
+
+
+def weights_of(model: Module) -> Weights:
+    """Its `state_dict`, with no copy of any embedding."""
+    return model.state_dict(destination=InShares())
 
 
 def load_weights(model: Module, weights: Weights) -> None:
-    require_alike(model.state_dict(), weights)
+    require_alike(weights_of(model), weights)
     model.load_state_dict(weights)
 
 

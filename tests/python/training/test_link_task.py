@@ -211,7 +211,6 @@ def test_mistakes_get_one_message(cli, train, store, data, tmp_path):
         (["train", typed], "--task link"),
         (["train", plain, "--edge-type", "buys"], "given with --task link"),
         (["train", plain, *LINK, "--model", "gcn"], "sage or gat"),
-        (["train", plain, *LINK, "--devices", 2], "one device"),
         (["train", plain, *LINK, "--lr", 1e30], "NaN or infinite"),
         (["train", tiny, *LINK], "at least 10"),
         (["train", "--resume", "--out", links, "--task", "node"], "when the run began"),

@@ -101,6 +101,6 @@ def test_a_failure_keeps_the_old_output_and_leaves_no_scratch(cli, train, store,
 def test_batches_are_bounded_by_their_edges():
     offsets = torch.tensor([0, 1, 2, 50, 50, 50, 53, 55])
     expected = [range(2), range(2, 3), range(3, 6), range(6, 7)]
-    assert list(layerwise._ranges(7, [offsets], 6)) == expected
-    assert list(layerwise._ranges(7, [offsets // 2, offsets - offsets // 2], 6)) == expected
-    assert list(layerwise._ranges(7, [], 6)) == [range(6), range(6, 7)]
+    assert list(layerwise._ranges(range(7), [offsets], 6)) == expected
+    assert list(layerwise._ranges(range(7), [offsets // 2, offsets - offsets // 2], 6)) == expected
+    assert list(layerwise._ranges(range(7), [], 6)) == [range(6), range(6, 7)]

@@ -43,7 +43,8 @@ class TargetVectors(Module):
         """The weighted sum of the vectors in each row of `nodes`."""
         rows = self.rows[nodes]
         rows, weights = rows.clamp(min=0), weights.float() * (rows >= 0)
-        if not rows.is_cpu:  # Finding the distinct rows would make the host wait.
+        # Finding the distinct rows would make the host wait, which only an exchange does anyway.
+        if not rows.is_cpu and not self.table.table.home.collective:
             return torch.sum(self.table(rows) * weights[:, :, None], dim=1)
         distinct, places = rows.unique(return_inverse=True)
         return F.embedding_bag(places, self.table(distinct), mode="sum", per_sample_weights=weights)

@@ -1,11 +1,12 @@
 """What each rank did in an epoch, and the shares of the seeds that would even that out."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 
+from stoker.nn.embedding import Embedding
 from stoker.runtime.stages import BatchStages, Stage, observers
 from stoker.training.run.history import RankWork
 
@@ -14,35 +15,45 @@ _LEAST_SHARE = 0.05
 
 
 class Meter:
-    """Measures one rank's epoch. Its speed is that of its model's passes, which never wait."""
+    """Measures one rank's epoch. Its speed is that of its model's passes, less their waits."""
 
     def __init__(self, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
         self._passes: list[Stage] = []
         self._seeds = self._exchanged = 0
         self._waited = self._exchanging = 0.0
+        self._began: tuple[float, torch.cuda.Event | None] = 0.0, None
 
     @contextmanager
-    def watching_the_loader(self) -> Iterator[None]:
-        observers.append(self._observe)
-        try:
+    def watching(self, embeddings: Iterable[Embedding]) -> Iterator[None]:
+        """The loader, and those of the model's embeddings whose lookups wait for other ranks."""
+        with ExitStack() as hooks:
+            observers.append(self._observe)
+            hooks.callback(observers.remove, self._observe)
+            for each in (each for each in embeddings if each.table.home.collective):
+                hooks.enter_context(each.register_forward_pre_hook(self._stop))
+                hooks.enter_context(each.register_forward_hook(self._start))
             yield
-        finally:
-            observers.remove(self._observe)
 
     @contextmanager
     def computing(self, seeds: int) -> Iterator[None]:
         self._seeds += seeds
-        began, event = time.perf_counter(), self._mark()
+        self._start()
         yield
-        end = self._mark()
-        events = (event, end) if event and end else None
-        self._passes.append(Stage(0, time.perf_counter() - began, events))
+        self._stop()
 
     def work(self) -> RankWork:
         """It waits for the GPU."""
         seconds = sum(stage.duration() for stage in self._passes)
         return RankWork(self._seeds, seconds, self._waited, self._exchanging, self._exchanged)
+
+    def _start(self, *_: object) -> None:
+        self._began = time.perf_counter(), self._mark()
+
+    def _stop(self, *_: object) -> None:
+        (began, event), end = self._began, self._mark()
+        events = (event, end) if event and end else None
+        self._passes.append(Stage(0, time.perf_counter() - began, events))
 
     def _observe(self, batch: BatchStages) -> None:
         self._waited += batch.waited

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 
 from stoker import optim
@@ -11,9 +10,9 @@ from stoker.nn.embedding import Embedding
 from stoker.runtime.errors import InputError
 from stoker.training.job.device import half_precision
 from stoker.training.settings import Settings
-from stoker.training.weights import DIFFERENT_MODELS, require_alike
+from stoker.training.weights import DIFFERENT_MODELS, Weights, require_alike
 
-OptimizerState = dict[int, dict[str, Tensor]]
+OptimizerState = dict[int, Weights]
 """By parameter. Embeddings are numbered after the dense ones."""
 
 
@@ -29,14 +28,15 @@ class Optimizers:
         narrow = settings.amp and half_precision(device) == torch.float16
         self.scaler = torch.GradScaler(device.type, enabled=narrow)
 
-    def update(self) -> None:
+    def update(self, skip_embeddings: bool = False) -> None:
         for optimizer in filter(None, (self._dense, self._sparse)):
-            self.scaler.step(optimizer)
+            if optimizer is self._dense or not skip_embeddings:
+                self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()
 
     def state(self) -> OptimizerState:
-        sparse = self._sparse.state_dict()["state"] if self._sparse else {}
+        sparse = self._sparse.state_in_shares() if self._sparse else {}
         numbered = {len(self.weights) + index: state for index, state in sparse.items()}
         return {**self._dense.state_dict()["state"], **numbered}
 

@@ -22,8 +22,9 @@ _Work = Callable[[Any], tuple[Observed, Tensor | None]]
 class Step:
     """`take` a batch or several, then `finish`: one update by the mean over all ranks' examples.
 
-    `take` never waits for another rank, so each rank may replay it, or not, on its own. Where an
-    update is of one batch alone, it is part of `take`. Making a step is collective.
+    `take` waits for another rank only to read a distributed embedding, and a model that has one is
+    never replayed. So each rank may replay it, or not, on its own. Where an update is of one batch
+    alone, it is part of `take`. Making a step is collective.
     """
 
     def __init__(
@@ -57,16 +58,21 @@ class Step:
         if self._pooled is None:
             return
         gradient, self._pooled = self._pooled * (self._unit / count), None
+        grads = (embedding.anchor.grad for embedding in self.optimizers.embeddings)
+        sparse = [each for each in grads if each is not None]
+        for each in sparse:  # Their optimiser averages over the ranks.
+            each *= self._ranks * self._unit / count
+        # A scaler skips the update of rows that overflow, and all ranks must skip it or none.
+        may_overflow = bool(sparse) and self.optimizers.scaler.is_enabled()
+        if may_overflow:
+            gradient[0] += 0 * sum(each._values().sum().to(gradient.device) for each in sparse)
         if self._ranks > 1:
             dist.all_reduce(gradient)
         weights = self.optimizers.weights
         parts = gradient.split([weight.numel() for weight in weights])
         for weight, part in zip(weights, parts, strict=True):
             weight.grad = part.view_as(weight)
-        for embedding in self.optimizers.embeddings:  # Their optimiser averages over the ranks.
-            if embedding.anchor.grad is not None:
-                embedding.anchor.grad *= self._ranks * self._unit / count
-        self.optimizers.update()
+        self.optimizers.update(skip_embeddings=may_overflow and not gradient[0].isfinite())
 
     def _descend(self, batch: Any) -> tuple[Observed, None]:
         observed = self._backward(batch, self._examples.count(batch))

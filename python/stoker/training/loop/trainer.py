@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from stoker.runtime.progress import Progress, silent
 from stoker.runtime.ranks import job_ranks
 from stoker.training.data.features import first_not_finite
 from stoker.training.labels.base import Rows
-from stoker.training.loop import stopping
+from stoker.training.loop import handover, stopping
 from stoker.training.loop.balance import Meter, new_shares
 from stoker.training.loop.step import Step
 from stoker.training.metrics import LOSS, Metric, Observed, Tally, Values
@@ -21,7 +22,7 @@ from stoker.training.run.checkpoint import Checkpoint
 from stoker.training.run.history import Epoch, History
 from stoker.training.settings import Settings
 from stoker.training.tasks.base import Task
-from stoker.training.weights import Weights, load_weights, require_alike
+from stoker.training.weights import Weights, load_weights, require_alike, weights_of
 
 
 class Trainer:
@@ -57,7 +58,8 @@ class Trainer:
         while not self.is_over:
             history.epochs.append(self._epoch(len(history.epochs)))
             if history.best == len(history.epochs):
-                self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+                self.best_weights = {}  # So that there are never two copies.
+                self.best_weights = self._copy_of_weights()
             yield history.epochs[-1]
 
     def test(self) -> dict[str, Any]:
@@ -90,11 +92,12 @@ class Trainer:
         return observed
 
     def checkpoint(self) -> Checkpoint:
+        """Not a copy: it holds until the next step. `handover.keep` writes that of many ranks."""
         random, optimizers = {"cpu": torch.get_rng_state()}, self._step.optimizers
         if self._device.type == "cuda":
             random["cuda"] = torch.cuda.get_rng_state(self._device)
         return Checkpoint(
-            self.model.state_dict(),
+            weights_of(self.model),
             self.best_weights,
             optimizers.state(),
             random,
@@ -102,8 +105,10 @@ class Trainer:
             self.history,
         )
 
-    def restore(self, saved: Checkpoint) -> None:
-        """Call it before the first step."""
+    def restore(self, given: Checkpoint | None) -> None:
+        """Call it before the first step. Only rank 0 need have the checkpoint."""
+        own = replace(self.checkpoint(), best_weights=self._copy_of_weights())
+        saved = handover.hand_out(given, own)
         load_weights(self.model, saved.weights)
         require_alike(saved.weights, saved.best_weights)
         self._step.optimizers.restore(saved.optimizer, saved.scaler)
@@ -112,13 +117,16 @@ class Trainer:
             torch.cuda.set_rng_state(saved.random["cuda"], self._device)
         self.best_weights, self.history = saved.best_weights, saved.history
 
+    def _copy_of_weights(self) -> Weights:
+        return {name: each.clone() for name, each in weights_of(self.model).items()}
+
     def _epoch(self, index: int) -> Epoch:
         if self._ranks.size > 1:  # Each rank needs its own dropout, whatever ranks it resumes from.
             entropy = np.random.SeedSequence([self._settings.seed, index, self._ranks.rank])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
         self._meter = Meter(self._device)
         start = time.perf_counter()
-        with self._meter.watching_the_loader():
+        with self._meter.watching(self._step.optimizers.embeddings):
             found = {"train": self._train_pass(index)}
         seconds = time.perf_counter() - start
         # The last update can ruin the weights after the last loss was computed.

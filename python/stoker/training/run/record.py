@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 
 from stoker.runtime.errors import InputError
 from stoker.runtime.memory import available_memory, format_size
+from stoker.runtime.ranks import job_ranks
 from stoker.runtime.schema import build
 from stoker.training.data.encoding import Encodings
 from stoker.training.data.fingerprint import Fingerprint
@@ -78,6 +79,7 @@ class Record:
     def require_room(self, on_gpu: bool) -> None:
         """A model that outgrows memory gets its process killed, with no error to explain."""
         needed = self.fewest_weights * (4 if on_gpu else _BYTES_PER_TRAINED_WEIGHT)
+        needed //= len(job_ranks().machines)  # They share out the embeddings.
         if needed > (free := available_memory()):
             raise InputError(
                 f"a model with --hidden {self.settings.hidden} needs over {format_size(needed)} of "

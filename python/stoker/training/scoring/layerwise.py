@@ -5,9 +5,11 @@ whose pages the kernel may evict, so the memory that is needed is one batch's.
 """
 
 import os
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -19,10 +21,12 @@ from torch import Tensor
 from stoker.graph import Graph
 from stoker.loader import NeighborLoader
 from stoker.nn.rows import StoredRows
+from stoker.nn.spread import chunks
 from stoker.placement.budget import survey
 from stoker.placement.plan import place_written
 from stoker.runtime.memory import folder_on_disk
 from stoker.runtime.progress import Progress, silent
+from stoker.runtime.ranks import ALONE, Ranks
 
 # A batch's nodes and edges together, times the widest layer.
 BATCH_VALUES = 1 << 26
@@ -33,16 +37,28 @@ _MOST_BYTES_IN_MEMORY = 64 << 20
 class Sweep:
     """Batches of one hop and all neighbours, which cover the nodes of each type in order.
 
+    Of several `ranks`, each covers a run of the nodes that is as much work as the others'.
     `options` are a loader's. Features stay in their tables, as under `gather=False`.
     """
 
-    def __init__(self, graph: Graph, width: int, *, device: torch.device, **options: Any) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        width: int,
+        *,
+        device: torch.device,
+        ranks: Ranks = ALONE,
+        **options: Any,
+    ) -> None:
         self.graph, self.device, self._width = graph, device, width
+        self._ranks = ranks
+        self._runs: dict[str, list[range]] = {}
         self._ranges: dict[str, list[range]] = {}
         self._loaders = {}
         for name, nodes in graph.node_sets.items():
             offsets = [edges.offsets for key, edges in graph.edge_sets.items() if key[2] == name]
-            self._ranges[name] = list(_ranges(nodes.num_nodes, offsets, self.rows_at_once()))
+            self._runs[name] = runs = _runs(nodes.num_nodes, offsets, ranks.size)
+            self._ranges[name] = list(_ranges(runs[ranks.rank], offsets, self.rows_at_once()))
             self._loaders[name] = NeighborLoader(
                 graph,
                 [-1],
@@ -54,6 +70,11 @@ class Sweep:
                 **options,
             )
 
+    @property
+    def num_seeds(self) -> int:
+        """Of this rank's batches."""
+        return sum(len(runs[self._ranks.rank]) for runs in self._runs.values())
+
     def rows_at_once(self, width: int = 0) -> int:
         """How many rows a batch may hold, of the layers' width or of this if it is larger."""
         return max(1, BATCH_VALUES // max(width, self._width))
@@ -61,6 +82,18 @@ class Sweep:
     def batches(self, node_type: str) -> Iterator[tuple[range, Any]]:
         """Each batch with its seeds."""
         return zip(self._ranges[node_type], self._loaders[node_type], strict=True)
+
+    def pool(self, node_type: str, outputs: "Outputs") -> None:
+        """Adds the other ranks' rows to this rank's. Collective."""
+        ranks, runs = self._ranks, self._runs[node_type]
+        if ranks.size == 1:
+            return
+        for some in chunks((max(map(len, runs)), outputs.shape[1] * ranks.size)):
+            own = runs[ranks.rank][some]
+            rows = outputs.rows[own.start : own.stop].to(self.device).repeat(ranks.size, 1)
+            (came,) = ranks.deliver("pooling a layer's rows", [len(own)] * ranks.size, rows)
+            for run, rows in zip(runs, came.split([len(run[some]) for run in runs]), strict=True):
+                outputs.put(run[some].start, rows)
 
 
 @dataclass(frozen=True)
@@ -128,15 +161,22 @@ def infer(
         inputs = outputs
 
 
-def _ranges(num_nodes: int, offsets: Sequence[Tensor], size: int) -> Iterator[range]:
+def _runs(num_nodes: int, offsets: Sequence[Tensor], count: int) -> list[range]:
+    """So many runs of nodes, of about equal work."""
+    work = partial(_work_before, offsets)
+    shares = (work(num_nodes) * each // count for each in range(count + 1))
+    bounds = [bisect_left(range(num_nodes), share, key=work) for share in shares]
+    return [range(*pair) for pair in pairwise(bounds)]
+
+
+def _ranges(nodes: range, offsets: Sequence[Tensor], size: int) -> Iterator[range]:
     """Consecutive nodes that with their edges of all types number at most `size`, or else one."""
-
-    def work_before(node: int) -> int:
-        return node + sum(int(each[node]) for each in offsets)
-
-    start = 0
-    while start < num_nodes:
-        limit = work_before(start) + size
-        stop = bisect_right(range(num_nodes + 1), limit, lo=start + 2, key=work_before) - 1
+    work, start = partial(_work_before, offsets), nodes.start
+    while start < nodes.stop:
+        stop = bisect_right(range(nodes.stop + 1), work(start) + size, lo=start + 2, key=work) - 1
         yield range(start, stop)
         start = stop
+
+
+def _work_before(offsets: Sequence[Tensor], node: int) -> int:
+    return node + sum(int(each[node]) for each in offsets)

@@ -16,7 +16,6 @@ from stoker.graph import Graph
 from stoker.loader.base import SamplingLoader
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
-from stoker.runtime.ranks import job_ranks
 from stoker.training.data.encoding import Encodings
 from stoker.training.data.fingerprint import Fingerprint
 from stoker.training.labels import Labels
@@ -162,7 +161,6 @@ class Task(ABC):
     prediction: ClassVar[type[Prediction]]
     examples_are: ClassVar[str]
     """Such as "Edges"."""
-    on_many_ranks: ClassVar[bool] = True
     baseline_is: ClassVar[str] = "a constant guess"
 
     scorecard: Scorecard
@@ -192,13 +190,9 @@ class Task(ABC):
         """What the epochs of a run with this shape measured."""
         return cls.scorecard
 
-    @classmethod
+    @classmethod  # noqa: B027
     def check(cls, settings: Settings) -> None:
-        """Refuses the settings that this task cannot follow. Subclasses add their own rules."""
-        if not cls.on_many_ranks and (job_ranks().size > 1 or str(settings.devices or 1) != "1"):
-            raise InputError(
-                f"--task {settings.task} trains on one device; run it without --devices or torchrun"
-            )
+        """Refuses the settings that this task cannot follow."""
 
     @abstractmethod
     def model(self, settings: Settings, device: torch.device) -> Module:

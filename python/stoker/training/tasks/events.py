@@ -12,6 +12,7 @@ from stoker.graph import EdgeType, Graph
 from stoker.loader import LinkNeighborLoader
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
+from stoker.runtime.ranks import ALONE, job_ranks
 from stoker.store.manifest import reverse_of
 from stoker.training.data.splits import SPLITS
 from stoker.training.events.history import (
@@ -79,7 +80,6 @@ class EventPrediction(Task):
     prediction = EventScores
     examples_are = "Edges"
     baseline_is = "remembering pairs"
-    on_many_ranks = False
     capturable = False  # The vectors' gradients have as many rows as the batch has targets.
     shape: EventShape
 
@@ -126,7 +126,7 @@ class EventPrediction(Task):
     ) -> tuple[TrainingEvents, dict[str, HeldOutEvents]]:
         def loader_of(events: Tensor, **options: Any) -> LinkNeighborLoader:
             pairs, fanout = (self._edge_type, events[:2]), list(settings.fanout)
-            options |= loader_options(settings, device)
+            options |= loader_options(settings, device) | {"distributed": job_ranks().size > 1}
             return LinkNeighborLoader(graph, fanout, pairs, edge_label_time=events[2], **options)
 
         graph, held_out = with_stored_features(self.graph, settings, device), {}
@@ -142,7 +142,7 @@ class EventPrediction(Task):
         events = torch.cat(list(self.splits.values()), dim=1)
         meetings = Meetings(events[:2], events[2], self.shape.num_nodes[self._edge_type[2]])
         *pairs, truth = self._pairs("test", settings)
-        tally = Tally(self.scorecard.results)
+        tally = Tally(self.scorecard.results, ALONE)
         tally.add({SCORES: paired(truth, meetings(*pairs).float())}, len(truth))
         return tally.values()
 
@@ -155,4 +155,5 @@ class EventPrediction(Task):
         source, _, target = self._edge_type
         count, own = self.shape.num_nodes[target], source == target
         pairs = with_negatives(self.splits[split], count, settings.seed, own=own)
-        return pairs[:, : 2 * settings.steps * settings.batch_size] if settings.steps else pairs
+        step = settings.batch_size * job_ranks().size
+        return pairs[:, : 2 * settings.steps * step] if settings.steps else pairs

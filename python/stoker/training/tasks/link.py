@@ -15,6 +15,7 @@ from stoker.graph import EdgeType, Graph
 from stoker.graph.topology import build_csc
 from stoker.loader import LinkNeighborLoader
 from stoker.runtime.progress import Progress, silent
+from stoker.runtime.ranks import job_ranks
 from stoker.sampling.negatives import Negatives
 from stoker.store.columns import Role
 from stoker.training.data.encoding import encoded
@@ -43,7 +44,7 @@ from stoker.training.tasks.base import Examples, Fitted, Task
 from stoker.training.tasks.link_scores import LinkScores
 
 _RECALL_AT = 20
-# Each edge is scored against this many of its batch's negatives, since their vectors are at hand.
+# Each edge is scored against this many of its step's negatives, whose vectors they all share.
 _MOST_SHARED_NEGATIVES = 1024
 # Finite, so that a source that likes all of them has a loss of 0 and not NaN.
 _NO_NEGATIVE = -1e30
@@ -56,6 +57,11 @@ AUC = Metric("auc", "AUC", AUROC.measure)
 # In training it is each edge's share of its batch's negatives outscored.
 BATCH_AUC = Metric("auc", "AUC")
 RECALL = Metric(f"recall_at_{_RECALL_AT}", f"Recall@{_RECALL_AT}", style=".1%")
+
+
+def _own(examples: Tensor) -> Tensor:
+    """This rank's share of those that every rank has."""
+    return examples[job_ranks().rank :: job_ranks().size].contiguous()
 
 
 class TrainingEdges(Examples):
@@ -71,10 +77,10 @@ class TrainingEdges(Examples):
         return len(batch[self._edge_type].input_id)
 
     def observe(self, output: Vectors, batch: HeteroData) -> Observed:
-        """The loss is a softmax over each edge's target and the batch's negatives."""
+        """The loss is a softmax over each edge's target and the step's negatives."""
         source, _, target = self._edge_type
         chosen = batch[source].src_index
-        drawn = batch[target].dst_neg_index[:_MOST_SHARED_NEGATIVES]
+        drawn = batch[target].dst_neg_index
         sources = output[source].index_select(0, chosen)
         targets = output[target].index_select(0, batch[target].dst_pos_index)
         positives = (sources * targets).sum(1).float()
@@ -91,7 +97,10 @@ class TrainingEdges(Examples):
 
 
 class Ranking:
-    """A held-out split's sources, each with the targets that it should be recommended."""
+    """A held-out split's sources, each with the targets that it should be recommended.
+
+    Each rank takes its own share of them.
+    """
 
     def __init__(self, task: "LinkPrediction", split: str, settings: Settings) -> None:
         links = task.links
@@ -100,8 +109,8 @@ class Ranking:
         sources = self._wanted.offsets.diff().nonzero().flatten()
         sources = sources[torch.randperm(len(sources), generator=torch.Generator().manual_seed(0))]
         if settings.steps:
-            sources = sources[: settings.steps * settings.batch_size]
-        self._sources = sources[:_MOST_VALIDATED_SOURCES] if split == "val" else sources
+            sources = sources[: settings.steps * settings.batch_size * job_ranks().size]
+        self._sources = _own(sources[:_MOST_VALIDATED_SOURCES] if split == "val" else sources)
 
     def recalls(
         self, score: Callable[[Tensor], Tensor], phase: str, progress: Progress
@@ -127,7 +136,7 @@ class HeldOutEdges:
             if not scores.are_finite():
                 raise FloatingPointError
             count = self._pairs.size(1)
-            for some in torch.arange(count).split(_EDGES_AT_ONCE):
+            for some in _own(torch.arange(count)).split(_EDGES_AT_ONCE):
                 found = scores.of_pairs(*self._pairs[:, some])
                 yield {SCORES: paired((some < count // 2).to(found), found)}, len(some)
             yield from self._ranking.recalls(scores.of_all_targets, phase, progress)
@@ -142,7 +151,6 @@ class LinkPrediction(Task):
     prediction = LinkScores
     examples_are = "Edges"
     baseline_is = "the most popular"
-    on_many_ranks = False
     capturable = False  # The embeddings' gradients have as many rows as the batch has nodes.
     shape: LinkShape
 
@@ -167,7 +175,7 @@ class LinkPrediction(Task):
     def check(cls, settings: Settings) -> None:
         super().check(settings)
         settings.require("model", settings.model in ("sage", "gat"), "sage or gat for --task link")
-        for name in ("layout", "label_kind", "metric", "class_weights"):
+        for name in ("label_kind", "metric", "class_weights"):
             settings.require(name, getattr(settings, name) is None, "left out for --task link")
 
     @classmethod
@@ -188,7 +196,9 @@ class LinkPrediction(Task):
             (links.edge_type, self.splits["train"]),
             neg_sampling="triplet",
             exclude_label_edges=True,
+            shared_negatives=_MOST_SHARED_NEGATIVES,
             shuffle=True,
+            distributed=job_ranks().size > 1,
             **options,
         )
         liked = self._liked
@@ -197,7 +207,7 @@ class LinkPrediction(Task):
         known = known_pairs(liked, links.size, device)
 
         del options["batch_size"], options["seed"], options["labor"]
-        sweep, held_out = Sweep(self.graph, settings.hidden, **options), {}
+        sweep, held_out = Sweep(self.graph, settings.hidden, ranks=job_ranks(), **options), {}
         real = build_csc(links.edges[0], links.edges[1], links.size)
         negatives = Negatives(NegativeSampling("binary"), links.size, (None, None), [real])
         for split in self.known:
