@@ -130,6 +130,7 @@ void stoker::bindings::bind_loader(nb::module_& m) {
           },
           "seeds"_a, "excluded"_a, "key"_a, "times"_a.none(), "columns"_a, "pool"_a);
 
+  m.attr("WIDEST_WINDOW") = Pipeline::kWidestWindow;
   nb::class_<Pipeline>(m, "Pipeline")
       .def(
           "__init__",
@@ -140,12 +141,14 @@ void stoker::bindings::bind_loader(nb::module_& m) {
           "plan"_a, "columns"_a, "threads"_a, "pool"_a, nb::keep_alive<1, 2>(),
           nb::keep_alive<1, 3>())
       .def(
-          "submit",
+          "foresee",
           [](Pipeline& pipeline, const IdArrays& seeds, const IdArrays& excluded, uint64_t key,
              const OptionalArray& times) {
-            pipeline.submit(request_of(seeds, excluded, key, times));
+            pipeline.foresee(request_of(seeds, excluded, key, times));
           },
           "seeds"_a, "excluded"_a, "key"_a, "times"_a.none())
+      .def("proceed", &Pipeline::proceed, "window"_a)
+      .def("waiting_bytes", &Pipeline::waiting_bytes)
       .def("take", [](Pipeline& pipeline) { return tuple_of(wait_for(pipeline)); })
       .def("ready", &Pipeline::ready);
 

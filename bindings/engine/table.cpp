@@ -1,5 +1,8 @@
 #include "stoker/table.h"
 
+#include <future>
+#include <tuple>
+
 #include "arrays.h"
 #include "core/file_ranges.h"
 #include "engine/parts.h"
@@ -8,6 +11,8 @@ namespace stoker::bindings {
 namespace {
 
 using ByteRows = nb::ndarray<const uint8_t, nb::ndim<2>>;
+
+constexpr size_t kRowsToWaitFor = 10'000;
 
 template <class Out>
 Destination destination_of(const Out& out, Encoding encoding, int64_t rows, int64_t width) {
@@ -46,6 +51,30 @@ TableView in_file(int file, int64_t offset, int64_t num_rows, Encoding encoding,
           .file_offset = offset};
 }
 
+template <class Position>
+TableView with_order(TableView table, const HostArray<const Position>& positions) {
+  STOKER_ASSERT(table.file >= 0 && static_cast<int64_t>(positions.size()) == table.num_rows);
+  std::get<const Position*&>(std::tie(table.positions32, table.positions64)) = positions.data();
+  return table;
+}
+
+// Reading many rows from disk can take minutes, so this thread only waits, and comes up for Ctrl-C.
+void gather_for_python(const TableView& table, std::span<const int64_t> ids, Destination out,
+                       int threads) {
+  const nb::gil_scoped_release unlocked;
+  if (table.file < 0 || ids.size() < kRowsToWaitFor) return gather(table, ids, out, threads);
+  const std::stop_source stop;
+  auto done =
+      std::async(std::launch::async, [&] { gather(table, ids, out, threads, stop.get_token()); });
+  while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() == 0) continue;
+    stop.request_stop();
+    throw nb::python_error();
+  }
+  done.get();
+}
+
 TableView with_cache(TableView table, const Array<const int64_t>& index,
                      const Array<const uint8_t>& rows) {
   STOKER_ASSERT(static_cast<int64_t>(index.size()) == ceil_div(table.num_rows, 32));
@@ -81,16 +110,18 @@ void stoker::bindings::bind_table(nb::module_& m) {
       .def_static("in_blocks", &in_blocks, "addresses"_a.noconvert(), "shift"_a, "num_rows"_a,
                   "encoding"_a, "width"_a, "in_host_memory"_a = false, nb::keep_alive<0, 1>())
       .def_static("in_file", &in_file, "file"_a, "offset"_a, "num_rows"_a, "encoding"_a, "width"_a)
+      .def("with_order", &with_order<int32_t>, "positions"_a.noconvert(), nb::keep_alive<0, 2>())
+      .def("with_order", &with_order<int64_t>, "positions"_a.noconvert(), nb::keep_alive<0, 2>())
       .def("with_cache", &with_cache, "index"_a.noconvert(), "rows"_a.noconvert(),
            nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())
       .def(
           "gather",
           [](const TableView& table, const HostArray<const int64_t>& ids,
              const HostArray<uint8_t>& out, Encoding encoding, int threads) {
-            gather(table, span_of(ids), destination_of(out, encoding, ids.size(), table.width),
-                   threads);
+            gather_for_python(table, span_of(ids),
+                              destination_of(out, encoding, ids.size(), table.width), threads);
           },
-          "ids"_a, "out"_a.noconvert(), "encoding"_a, "threads"_a, unlocked)
+          "ids"_a, "out"_a.noconvert(), "encoding"_a, "threads"_a)
       .def(
           "enqueue_gather",
           [](const TableView& table, const Array<const int64_t>& ids, const Array<uint8_t>& out,

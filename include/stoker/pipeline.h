@@ -46,8 +46,19 @@ class Pipeline {
   // Copies the request.
   void submit(const Request& request);
 
+  // `submit` in two steps, so that rows on disk are read once for many batches. A foreseen request
+  // is only sampled. `proceed` has the oldest such made, and lets its reads serve a `window` of
+  // batches from it on. A window that stays the same costs least, up to `kWidestWindow`.
+  void foresee(const Request& request);
+  void proceed(int window);
+  static constexpr int kWidestWindow = 64;
+
+  // The memory to allow for each batch of a window, going by the largest so far. It is 0 until one
+  // has needed the disk.
+  int64_t waiting_bytes() const;
+
   // The batch of the oldest request, or nothing if it is not ready in time. Rethrows whatever was
-  // thrown in making it. A request must be outstanding.
+  // thrown in making it. A request must be outstanding, and not just foreseen.
   std::optional<Batch> take(std::chrono::milliseconds patience = std::chrono::hours(24));
 
   // Batches that are finished and not yet taken.

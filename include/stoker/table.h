@@ -54,6 +54,10 @@ struct TableView {
   // Whether a GPU reads the uncached rows over the bus. Its gather then takes few of its threads.
   bool in_host_memory = false;
 
+  // If the file has the rows in an order of its own: one of these, with each row's position there.
+  const int32_t* positions32 = nullptr;
+  const int64_t* positions64 = nullptr;
+
   STOKER_HOST_DEVICE int64_t bytes_per_row() const { return row_bytes(encoding, width); }
 };
 
@@ -77,7 +81,7 @@ void gather(const Stream& stream, const TableView& table, std::span<const int64_
 // Encodes rows of floats. Returns the index of the first value that does not fit, or -1 if all do.
 int64_t encode_rows(std::span<const float> values, int64_t width, Destination out, int threads = 1);
 
-// Overwrites rows of a table in a file with packed, encoded ones.
+// Overwrites rows of a table in a file, which has no order of its own, with packed, encoded ones.
 void write_rows(const TableView& table, std::span<const int64_t> ids, const std::byte* rows);
 
 // Fills `ids` with the most visited rows, in ascending order, and `index` (a word per 32 rows) to

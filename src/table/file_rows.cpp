@@ -3,101 +3,98 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <cerrno>
+#include <numeric>
 #include <system_error>
-#include <vector>
 
 #include "core/threads.h"
-#include "kernels/common/rows.h"
 #include "kernels/cpu/copy_rows.h"
-#include "stoker/buffer.h"
 #include "stoker/error.h"
 
 namespace stoker {
 namespace {
 
-// Reads in flight. They mostly sleep, so this has nothing to do with the number of cores.
-constexpr int kReaders = 64;
-// A gap of up to this many bytes is cheaper to read through than to pay for another request.
-constexpr int64_t kWidestGap = 8 << 10;
-constexpr int64_t kLongestRead = 256 << 10;
-// What O_DIRECT requires of offsets, lengths and addresses, on any device.
-constexpr int64_t kSector = 4096;
+constexpr int kDigitBits = 10;
+constexpr int64_t kDigits = 1 << kDigitBits;
+constexpr int64_t kRowsPerReader = 1 << 16;
 
-struct Wanted {
-  int64_t id;
-  int64_t place;  // In the output.
-};
-
-int64_t offset_of(const TableView& table, int64_t id) {
-  return table.file_offset + id * table.stride;
+bool is_cached(const TableView& table, int64_t id) {
+  return table.cache_index != nullptr && (table.cache_index[id / 32].cached >> id % 32 & 1) != 0;
 }
 
-// Reads at least `needed` bytes at `offset`, asking for whole sectors.
-void read_sectors(int file, int64_t offset, int64_t needed, std::byte* to) {
-  for (int64_t done = 0; done < needed;) {
-    const ssize_t count = pread(file, to + done, round_up(needed, kSector) - done, offset + done);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0)
-      throw std::system_error(errno, std::generic_category(), "reading a table's file");
-    // Only the end of the file cuts a read short of a sector's end.
-    if (count == 0 || (done + count < needed && count % kSector != 0)) {
-      throw InputError(concat("a table's file ends before byte ", offset + needed,
-                              ": it was cut short while in use"));
+template <class Position>
+void reorder(std::span<Miss> misses, const Position* positions, int64_t num_rows) {
+  for (Miss& miss : misses) {
+    const int64_t position = positions[miss.position];
+    if (!in_range(position, num_rows)) {
+      throw InputError(concat("the order of a table's rows is damaged: it puts row ", miss.position,
+                              " at ", position, " of ", num_rows, "; restore the store"));
     }
-    done += count;
+    miss.position = position;
   }
-}
-
-// Cuts sorted rows into runs that are each worth one read.
-std::vector<std::span<const Wanted>> merge(const TableView& table, std::span<const Wanted> rows) {
-  std::vector<std::span<const Wanted>> runs;
-  size_t first = 0;
-  for (size_t i = 1; i <= rows.size(); ++i) {
-    if (i == rows.size() || (rows[i].id - rows[i - 1].id - 1) * table.stride > kWidestGap ||
-        (rows[i].id - rows[first].id) * table.stride > kLongestRead) {
-      runs.push_back(rows.subspan(first, i - first));
-      first = i;
-    }
-  }
-  return runs;
 }
 
 }  // namespace
 
-void gather_from_file(const TableView& table, std::span<const int64_t> ids, Destination out,
-                      const std::stop_token& stop) {
-  std::vector<Wanted> wanted;
-  for (int64_t place = 0; place < std::ssize(ids); ++place) {
-    if (locate(table, ids[place]) == nullptr) wanted.push_back({ids[place], place});
-  }
-  std::ranges::sort(wanted, {}, &Wanted::id);
-  const auto runs = merge(table, wanted);
+void refuse_id(const TableView& table, std::span<const int64_t> ids, int64_t place) {
+  throw InputError(concat("ids[", place, "] is ", ids[place], ", but the table has ",
+                          table.num_rows, " rows (ids 0 to ", table.num_rows - 1, ")"));
+}
 
+std::vector<Miss> find_misses(const TableView& table, std::span<const int64_t> ids) {
+  std::vector<Miss> misses(ids.size());
+  size_t count = 0;
+  for (int64_t place = 0; place < std::ssize(ids); ++place) {
+    if (!in_range(ids[place], table.num_rows)) refuse_id(table, ids, place);
+    misses[count] = {ids[place], place};
+    count += is_cached(table, ids[place]) ? 0 : 1;  // A branch would be a coin's toss.
+  }
+  misses.resize(count);
+  if (table.positions32 != nullptr) reorder(misses, table.positions32, table.num_rows);
+  if (table.positions64 != nullptr) reorder(misses, table.positions64, table.num_rows);
+  return misses;
+}
+
+void sort_by_position(std::vector<Miss>& misses) {
+  if (std::ranges::is_sorted(misses, {}, &Miss::position)) return;
+  const int64_t last = std::ranges::max(misses, {}, &Miss::position).position;
+  std::vector<Miss> sorted(misses.size());
+  for (int shift = 0; last >> shift > 0; shift += kDigitBits) {
+    const auto digit = [shift](const Miss& miss) { return (miss.position >> shift) % kDigits; };
+    std::array<int64_t, kDigits> next{};
+    for (const Miss& miss : misses) ++next[digit(miss)];
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), int64_t{0});
+    for (const Miss& miss : misses) sorted[next[digit(miss)]++] = miss;
+    misses.swap(sorted);
+  }
+}
+
+void gather_from_file(const TableView& table, std::span<const int64_t> ids, Destination out,
+                      int threads, const std::stop_token& stop) {
+  std::vector<Miss> misses = find_misses(table, ids);
+  sort_by_position(misses);
   const int64_t out_bytes = row_bytes(out.encoding, table.width);
-  std::atomic<size_t> next = 0;
-  parallel_for(std::min<int64_t>(kReaders, std::ssize(runs)), kReaders, [&](int64_t /*reader*/) {
-    const Buffer sectors(kLongestRead + table.bytes_per_row() + 2 * kSector);
-    for (size_t i = next++; i < runs.size() && !stop.stop_requested(); i = next++) {
-      const int64_t begin = offset_of(table, runs[i].front().id) / kSector * kSector;
-      const int64_t end = offset_of(table, runs[i].back().id) + table.bytes_per_row();
-      read_sectors(table.file, begin, end - begin, sectors.data());
-      for (const auto& [id, place] : runs[i]) {
-        const std::byte* const row = sectors.data() + (offset_of(table, id) - begin);
-        copy_rows(table, {&row, 1}, {out.data + place * out_bytes, out.encoding}, false);
-      }
-    }
-  });
+  const auto read = [&](int64_t begin, int64_t end) {
+    std::vector<FileRange> ranges(end - begin);
+    for (int64_t i = begin; i < end; ++i) ranges[i - begin] = range_of(table, misses[i].position);
+    const auto copy = [&](size_t i, const std::byte* row) {
+      std::byte* const to = out.data + misses[begin + i].place * out_bytes;
+      copy_rows(table, {&row, 1}, {to, out.encoding}, false);
+    };
+    std::ignore = read_ranges(table.file, ranges, copy, stop);
+  };
+  parallel_ranges(std::ssize(misses), kRowsPerReader, std::min(threads, kMostReaders), read);
 }
 
 void write_rows(const TableView& table, std::span<const int64_t> ids, const std::byte* rows) {
+  STOKER_ASSERT(table.positions32 == nullptr && table.positions64 == nullptr);
   const int64_t bytes = table.bytes_per_row();
   for (const int64_t id : ids) {
     STOKER_ASSERT(in_range(id, table.num_rows));
     for (int64_t done = 0; done < bytes;) {
       const ssize_t count =
-          pwrite(table.file, rows + done, bytes - done, offset_of(table, id) + done);
+          pwrite(table.file, rows + done, bytes - done, range_of(table, id).offset + done);
       if (count < 0 && errno != EINTR) {
         throw std::system_error(errno, std::generic_category(), "writing a table's file");
       }

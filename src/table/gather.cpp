@@ -4,7 +4,6 @@
 #include "core/threads.h"
 #include "kernels/common/rows.h"
 #include "kernels/cpu/copy_rows.h"
-#include "stoker/error.h"
 #include "stoker/table.h"
 #include "table/file_rows.h"
 
@@ -13,7 +12,6 @@ namespace {
 
 constexpr int64_t kRowsPerTile = 2048;
 constexpr int64_t kBytesPerThread = 1 << 20;  // Less is not worth starting one.
-constexpr int64_t kCacheBytes = 16 << 20;
 
 }  // namespace
 
@@ -22,22 +20,19 @@ void gather(const TableView& table, std::span<const int64_t> ids, Destination ou
   const int64_t out_bytes = row_bytes(out.encoding, table.width);
   const int64_t count = std::ssize(ids);
   const int64_t total = count * out_bytes;
-  threads = static_cast<int>(std::min<int64_t>(threads, 1 + total / kBytesPerThread));
-  parallel_ranges(count, kRowsPerTile, threads, [&](int64_t begin, int64_t end) {
+  const auto copiers = static_cast<int>(std::min<int64_t>(threads, 1 + total / kBytesPerThread));
+  parallel_ranges(count, kRowsPerTile, copiers, [&](int64_t begin, int64_t end) {
     const TableView local = table;  // A copy cannot alias `rows`, so it stays in registers.
     std::array<const std::byte*, kRowsPerTile> rows;
     for (int64_t i = begin; i < end; ++i) {
-      if (!in_range(ids[i], local.num_rows)) {
-        throw InputError(concat("ids[", i, "] is ", ids[i], ", but the table has ", table.num_rows,
-                                " rows (ids 0 to ", table.num_rows - 1, ")"));
-      }
+      if (!in_range(ids[i], local.num_rows)) refuse_id(table, ids, i);
       rows[i - begin] = locate(local, ids[i]);
     }
     if (out_bytes == 0) return;
     copy_rows(table, std::span(rows).first(end - begin),
               {out.data + begin * out_bytes, out.encoding}, total > kCacheBytes);
   });
-  if (table.file >= 0 && total > 0) gather_from_file(table, ids, out, stop);
+  if (table.file >= 0 && total > 0) gather_from_file(table, ids, out, threads, stop);
 }
 
 }  // namespace stoker

@@ -319,6 +319,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
                 request = self._request(step[mine], key, whole)
             if self._graph.resources.distributed:
                 request.inputs["global_batch_size"] = len(step)
+            request.foreseeable = not self._users_order
             yield request
 
     def _positions(self, seed: int, epoch: int) -> Iterator[Tensor]:

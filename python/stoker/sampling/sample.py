@@ -23,6 +23,8 @@ class Request:
     """What the loader wants back with the sample; its tensors travel with the batch."""
     times: Tensor | None = None
     """When sampling by time, that of each seed, over all node sets."""
+    foreseeable: bool = False
+    """Whether the pass's requests were settled when it began, so that asking early changes none."""
 
 
 class Sizes(NamedTuple):

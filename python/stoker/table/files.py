@@ -8,6 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,8 +27,18 @@ _PAGES_AT_ONCE = 1 << 20
 _MOST_BYTES_IN_MEMORY = 256 << 20
 
 
+class OrderedRows(NamedTuple):
+    """A second copy of some rows, in which those that are read together lie together."""
+
+    file: "RowFile"
+    positions: Tensor
+    """Of each row in the copy."""
+
+
 class RowFile:
     """An open file that holds packed rows from `offset` on. It takes over the descriptor."""
+
+    ordered: OrderedRows | None = None
 
     def __init__(self, descriptor: int, offset: int = 0, writable: bool = False) -> None:
         self.descriptor = descriptor
@@ -37,6 +48,17 @@ class RowFile:
 
     def view(self, num_rows: int, form: RowFormat) -> TableView:
         return TableView.in_file(self.descriptor, self.offset, num_rows, form.encoding, form.width)
+
+    def scattered_view(self, num_rows: int, form: RowFormat) -> TableView:
+        """For reads all over the file: past the page cache, and of the ordered copy if any."""
+        if not self.ordered:
+            return self.uncached.view(num_rows, form)
+        return self.ordered.file.uncached.view(num_rows, form).with_order(self.ordered.positions)
+
+    @property
+    def index_bytes(self) -> int:
+        """The memory that such reads need."""
+        return self.ordered.positions.nbytes if self.ordered else 0
 
     def read(self, num_rows: int, form: RowFormat, ids: Tensor | range, reader: Reader) -> Tensor:
         """Stored rows, through the page cache. A range is read as one piece."""

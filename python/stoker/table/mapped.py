@@ -12,7 +12,7 @@ from stoker.runtime.pickling import Call, call_for, remember
 from stoker.store.manifest import Array
 from stoker.store.npy import DATA_OFFSET
 from stoker.store.reader import StoreReader, read_store
-from stoker.table.files import RowFile, file_of, has_been_written, remember_file
+from stoker.table.files import OrderedRows, RowFile, file_of, has_been_written, remember_file
 
 
 def map_arrays(store: StoreReader) -> list[Tensor]:
@@ -43,6 +43,9 @@ def _map(store: StoreReader, array: Array, path: Path, again: Call) -> Tensor:
     if array.dtype == "bfloat16" and not array.narrowed:
         tensor = tensor.view(torch.bfloat16)
     file, layout = RowFile(store.descriptor(array), DATA_OFFSET), _layout(tensor)
+    if array.ordered:
+        copy = RowFile(store.descriptor(array.ordered.rows), DATA_OFFSET)
+        file.ordered = OrderedRows(copy, torch.from_numpy(store.map(array.ordered.positions)))
 
     def recipe(now: Tensor) -> Call | None:
         untouched = file_of(now) and _layout(now) == layout and not has_been_written(now)

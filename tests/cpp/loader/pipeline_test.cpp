@@ -1,8 +1,12 @@
 #include "stoker/pipeline.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cstdio>
 #include <numeric>
+#include <random>
 
 #include "loader/random_graph.h"
 #include "stoker/error.h"
@@ -34,6 +38,64 @@ TEST(PipelineThreads, DeliversOneSamplersBatchesInOrder) {
       EXPECT_EQ(values_of(batch.columns[1]), values_of(batch.sample.edges[0].ids));
     }
   }  // Each pipeline is abandoned with work under way.
+}
+
+// A file whose row at each position starts with the id that `positions` puts there.
+struct NumberedFile {
+  static constexpr int64_t kRows = 4000;
+  static constexpr int64_t kWidth = 128;
+
+  explicit NumberedFile(bool ordered) : positions(kRows) {
+    std::iota(positions.begin(), positions.end(), 0);
+    if (ordered) std::ranges::shuffle(positions, std::mt19937(0));
+    Values rows(kRows * kWidth);
+    for (int64_t id = 0; id < kRows; ++id) std::fill_n(&rows[positions[id] * kWidth], kWidth, id);
+    std::fwrite(rows.data(), 8, rows.size(), file.get());
+    std::fflush(file.get());
+    table.positions32 = ordered ? positions.data() : nullptr;
+  }
+
+  std::vector<int32_t> positions;
+  std::unique_ptr<FILE, int (*)(FILE*)> file{std::tmpfile(), std::fclose};
+  TableView table{kRows, 8 * kWidth, Encoding::kBytes, 8 * kWidth, nullptr, fileno(file.get())};
+};
+
+TEST(PipelineThreads, AnyWindowsGiveEachBatchItsRows) {
+  std::mt19937 random(0);
+  for (const int threads : {1, 4}) {
+    const NumberedFile rows(threads > 1);
+    Pipeline pipeline({.num_nodes = {rows.kRows}}, {{rows.table}, {rows.table}}, threads);
+    std::vector<Values> seeds;
+    for (size_t taken = 0, proceeded = 0; taken < 40; ++taken) {
+      for (const size_t end = taken + 1 + random() % 4; proceeded < end; ++proceeded) {
+        const int window = static_cast<int>(1 + random() % 12);
+        while (seeds.size() < proceeded + window) {
+          Values& ids = seeds.emplace_back(random() % 5 * 40);
+          const int64_t bound = random() % 2 == 0 ? rows.kRows : 300;
+          std::ranges::generate(ids, [&] { return random() % bound; });
+          pipeline.foresee({{ids}});
+        }
+        pipeline.proceed(window);
+      }
+      Values expected;
+      for (const int64_t id : seeds[taken]) expected.insert(expected.end(), rows.kWidth, id);
+      const Batch batch = next_of(pipeline);
+      for (const Buffer& got : batch.columns) ASSERT_EQ(values_of(got), expected);
+    }
+  }
+}
+
+TEST(PipelineThreads, ABadRequestSparesItsWindowButAFailedReadDoesNot) {
+  const NumberedFile rows(false);
+  ASSERT_EQ(ftruncate(rows.table.file, 3999 * rows.table.stride), 0);
+  Pipeline pipeline({.num_nodes = {rows.kRows}}, {{rows.table}}, 2);
+  for (const int64_t seed : {4, -1, 3, 3999, 3998}) pipeline.foresee({{Values{seed}}});
+  for (int i = 0; i < 5; ++i) pipeline.proceed(3);
+  EXPECT_EQ(values_of(next_of(pipeline).columns[0])[0], 4);
+  EXPECT_THROW(pipeline.take(), InputError);
+  EXPECT_EQ(values_of(next_of(pipeline).columns[0])[0], 3);
+  EXPECT_THROW(pipeline.take(), InputError);
+  EXPECT_THROW(pipeline.take(), InputError);
 }
 
 TEST(PipelineThreads, AnErrorComesInItsBatchsPlace) {

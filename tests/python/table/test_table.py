@@ -187,7 +187,7 @@ def test_a_failed_read_raises(tmp_path):
     folder = os.open(tmp_path, os.O_RDONLY)
     os.dup2(folder, table.home.file.uncached.descriptor)
     os.close(folder)
-    with pytest.raises(IsADirectoryError, match="reading a table's file"):
+    with pytest.raises(IsADirectoryError, match=f"cannot read {tmp_path}: Is a directory"):
         table.gather([3])
 
 

@@ -26,6 +26,7 @@ from stoker.sampling.sample import Request, Sample, total_bytes
 from stoker.table import Table
 
 _LARGE_BATCH = 256 << 20  # What a batch is taken to need until one has been seen.
+_SPARE_BATCHES = 2  # Under way by default, beyond one for each thread.
 _BATCHES_KEPT = 2  # The buffers of so many wait for the next call on the caller's thread.
 
 # Loaders share a pool while any of them lives, so that validation reuses training's buffers.
@@ -43,18 +44,38 @@ class Workers:
     """What a loader's passes on the CPU have in common."""
 
     threads: int = 1
-    prefetch: int = 1
-    """The most batches under way at once."""
+    asked: int | None = None
+    """The user's `prefetch`."""
     queue_bytes: int = 2**63
     pool: core.BufferPool = field(default_factory=core.BufferPool)
     largest_batch: int = 0
 
     @property
-    def depth(self) -> int:
-        fitting = self.queue_bytes // (self.largest_batch or _LARGE_BATCH)
+    def prefetch(self) -> int:
+        """The most batches under way at once, but for those that the disk tier foresees."""
+        return self.asked or self.threads + _SPARE_BATCHES
+
+    def depth(self, on_disk: bool) -> int:
+        """How many batches are completed ahead. Most of the memory is for a window, if any."""
+        most, room = self.prefetch, self.queue_bytes
+        if on_disk:
+            most, room = min(most, self.threads + _SPARE_BATCHES), room // 4
+        fitting = room // (self.largest_batch or _LARGE_BATCH)
         if not self.largest_batch:
             fitting = min(fitting, 2)
-        return max(1, min(self.prefetch, fitting))
+        return max(1, min(most, fitting))
+
+    def window(self, waiting_bytes: int, disk_bytes: int, foreseeable: bool) -> int:
+        """How many batches may share their reads. Together they take less than is on disk."""
+        if not waiting_bytes:
+            return 1
+        depth = self.depth(on_disk=True)
+        # Rows that have been read wait in full while their batch is completed.
+        room = self.queue_bytes - depth * (self.largest_batch + waiting_bytes)
+        most = native.WIDEST_WINDOW
+        if self.asked or not foreseeable:
+            most = min(most, self.prefetch - depth + 1)
+        return max(1, min(most, min(room, disk_bytes) // waiting_bytes))
 
 
 class CpuSamples(Iterator[Sample]):
@@ -75,8 +96,11 @@ class CpuSamples(Iterator[Sample]):
         self._tables = tables
         self._requests = requests
         self._workers = workers
-        self._submitted: deque[Request] = deque()
-        self._top_up(self._resume())
+        self._drawn: deque[Request] = deque()
+        """The requests of the batches to come."""
+        self._on_disk = [table for table in tables.values() if table.location == "disk"]
+        self._versions = self._disk_versions()
+        self._resume()
         readers.add(self)
 
     def pause(self) -> None:
@@ -90,17 +114,20 @@ class CpuSamples(Iterator[Sample]):
         self._addresses = self._borrowed_addresses()
         self._pipeline = pipeline = native.Pipeline(
             self._rules.bind(self._topology),
-            _columns(self._tables),
+            columns_of(self._tables),
             self._workers.threads,
             self._workers.pool,
         )
-        for request in self._submitted:
-            pipeline.submit(request.seeds, request.excluded, request.key, request.times)
+        self._foreseen = self._proceeded = 0  # How many of those drawn the pipeline has.
+        self._window = self._widest = 1
+        self._top_up(pipeline)
         return pipeline
 
     def __next__(self) -> Sample:
-        if not self._submitted:
+        if not self._drawn:
             raise StopIteration
+        if self._foreseen > self._proceeded and self._disk_versions() != self._versions:
+            self.pause()  # Rows that were read for the window may be older than a `scatter`.
         pipeline = self._pipeline or self._resume()
         ready = pipeline.ready()
         made = pipeline.take()
@@ -108,10 +135,15 @@ class CpuSamples(Iterator[Sample]):
             raise InputError(
                 "a part of the graph moved during a pass; call share_memory_() before iter(loader)"
             )
-        sample = _sample_of(made, self._submitted.popleft(), self._rules, self._tables)
+        request = self._drawn.popleft()
+        sample = sample_of(made, request, self._rules, self._tables)
+        self._foreseen -= 1
+        self._proceeded -= 1
         sample.cost.queue_depth = ready
         nbytes = sum(stage.nbytes for stage in sample.cost.stages.values())
         self._workers.largest_batch = max(self._workers.largest_batch, nbytes)
+        if self._on_disk:
+            self._widest = self._widest_window(pipeline, request)
         self._top_up(pipeline)
         return sample
 
@@ -119,9 +151,27 @@ class CpuSamples(Iterator[Sample]):
         return [tensor.data_ptr() for tensor in self._borrowed]
 
     def _top_up(self, pipeline: native.Pipeline) -> None:
-        for request in islice(self._requests, max(0, self._workers.depth - len(self._submitted))):
-            pipeline.submit(request.seeds, request.excluded, request.key, request.times)
-            self._submitted.append(request)
+        while self._proceeded < self._workers.depth(bool(self._on_disk)):
+            # It starts narrow, so that the first batches do not wait for the later ones' rows.
+            self._window = min(2 * self._window, self._widest)
+            end = self._proceeded + self._window
+            self._drawn += islice(self._requests, max(0, end - len(self._drawn)))
+            for request in islice(self._drawn, self._foreseen, end):
+                pipeline.foresee(request.seeds, request.excluded, request.key, request.times)
+                self._foreseen += 1
+            if self._proceeded == self._foreseen:
+                return
+            pipeline.proceed(self._window)
+            self._proceeded += 1
+
+    def _widest_window(self, pipeline: native.Pipeline, request: Request) -> int:
+        if self._disk_versions() != self._versions:  # Rows that change are read late.
+            return 1
+        uncached = sum(t.nbytes - t.cache_rows * t.format.nbytes for t in self._on_disk)
+        return self._workers.window(pipeline.waiting_bytes(), uncached, request.foreseeable)
+
+    def _disk_versions(self) -> list[int]:
+        return [table.version for table in self._on_disk]
 
 
 class CpuSampler:
@@ -143,27 +193,30 @@ class CpuSampler:
             sampler, bound = None, None
         addresses = [array.data_ptr() for array in self._arrays]
         if sampler is None or bound != addresses:  # As after `share_memory_`.
-            sampler = native.Sampler(self._rules.bind(self._topology), self._pool)
+            sampler = native.Sampler(self._plan(), self._pool)
         try:
-            columns = _columns(tables)
+            columns = columns_of(tables)
             made = sampler.sample(
                 request.seeds, request.excluded, request.key, request.times, columns, self._pool
             )
         finally:
             self._idle.append((sampler, addresses))
-        sample = _sample_of(made, request, self._rules, tables)
+        sample = sample_of(made, request, self._rules, tables)
         self._pool.keep(_BATCHES_KEPT * (len(sample.structure()) + len(tables)))
         return sample
 
+    def _plan(self) -> native.SamplingPlan:
+        return self._rules.bind(self._topology)
 
-def _columns(tables: dict[Slot, Table]) -> tuple[native.Column, ...]:
+
+def columns_of(tables: dict[Slot, Table]) -> tuple[native.Column, ...]:
     return tuple(
         native.Column(table.view(), table.format.gathered()[0], slot.per_edge, slot.set)
         for slot, table in tables.items()
     )
 
 
-def _sample_of(made: Any, request: Request, rules: Rules, tables: dict[Slot, Table]) -> Sample:
+def sample_of(made: Any, request: Request, rules: Rules, tables: dict[Slot, Table]) -> Sample:
     """Tensors over the engine's buffers."""
     sizes, nodes, edges, columns, seconds = made
     sample = Sample(

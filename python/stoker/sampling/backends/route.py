@@ -29,8 +29,7 @@ class Backends:
         named = None if resources.device is None else torch.device("cpu")
         self.device = gpu.device if gpu else named
         """Where batches arrive; None if each attribute stays where its source is."""
-        cores = resources.cores
-        self.workers = Workers(cores, resources.prefetch or cores + 2, pool=pool_for(gpu))
+        self.workers = Workers(resources.cores, resources.prefetch, pool=pool_for(gpu))
         self.capacities: list[int] = []
 
 

@@ -25,7 +25,7 @@ class OnDisk(Storage):
         return True
 
     def _view(self, reader: Gpu | None) -> TableView:
-        return self.file.uncached.view(self.num_rows, self.format)
+        return self.file.scattered_view(self.num_rows, self.format)
 
     def write(self, ids: Tensor, rows: Tensor) -> None:
         if not self.file.writable:  # A store never changes, so the table moves to a copy.
