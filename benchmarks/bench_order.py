@@ -74,7 +74,8 @@ class Reader:
 
 def compare(plain: Path, ordered: Path) -> Iterator[Row]:
     graph = stoker.open(plain)
-    size, seeds = max(LEAST_SEEDS, graph.num_nodes // NODES_PER_SEED), graph.nodes.column("train")
+    size = max(LEAST_SEEDS, graph.num_nodes // NODES_PER_SEED)
+    seeds = graph.nodes.attributes["train_mask"]
     bare = graph.with_features(torch.empty(graph.num_nodes, 0))
     loader = stoker.NeighborLoader(
         bare, workloads.FANOUTS, seeds, batch_size=size, shuffle=True, seed=0

@@ -73,7 +73,7 @@ class Graph(Portable):
     def part(self) -> Part | None:
         """Which part of a partition this is; None for a whole graph."""
         sets: list[NodeSet | EdgeSet] = [*self.node_sets.values(), *self.edge_sets.values()]
-        values = [edges.neighbors for edges in self.edge_sets.values()]
+        values: list[Any] = [edges.neighbors for edges in self.edge_sets.values()]
         values += [value for each in sets for value in each.attributes.values()]
         return next((value.part for value in values if isinstance(value, Held)), None)
 

@@ -29,6 +29,8 @@ _NEVER = 0x3F800000 >> 17  # The grade of the chance 0, which is under 2^13.
 _DIGITS = 1 << 16
 
 Grades = NDArray[np.uint16]
+Digit = Callable[[Any], NDArray[Any]]
+"""Gives 16 bits of the sort key of some nodes: a slice of them, or an array."""
 
 
 def reorder(
@@ -75,9 +77,13 @@ def _order(grades: Grades, groups: NDArray[np.int32], of_groups: Grades) -> Orde
     def zone_and_grade(nodes: Any) -> NDArray[Any]:
         own = grades[nodes]
         zones = (own >= hot).astype(np.uint16) + (own == _NEVER)
-        return zones << 13 | of_groups[groups[nodes]]
+        return np.asarray(zones << 13 | of_groups[groups[nodes]])
 
-    digits = [grades.__getitem__, lambda nodes: groups[nodes] % _DIGITS, zone_and_grade]
+    digits: list[Digit] = [
+        grades.__getitem__,
+        lambda nodes: groups[nodes] % _DIGITS,
+        zone_and_grade,
+    ]
     if len(of_groups) > _DIGITS:
         digits.insert(2, lambda nodes: groups[nodes] // _DIGITS)
     order = np.arange(len(grades), dtype=np.int32)
@@ -102,7 +108,7 @@ def _means(values: NDArray[np.float32], groups: Clusters) -> NDArray[np.float32]
     return np.divide(sums, sizes, out=sums).astype(np.float32)
 
 
-def _counts(count: int, digit: Callable[[Any], NDArray[Any]]) -> NDArray[np.int64]:
+def _counts(count: int, digit: Digit) -> NDArray[np.int64]:
     """How many of so many nodes have each digit."""
     counts = np.zeros(_DIGITS, np.int64)
     for block in blocks(count):
@@ -110,7 +116,7 @@ def _counts(count: int, digit: Callable[[Any], NDArray[Any]]) -> NDArray[np.int6
     return counts
 
 
-def _sorted_by(order: NDArray[np.int32], digit: Callable[[Any], NDArray[Any]]) -> NDArray[np.int32]:
+def _sorted_by(order: NDArray[np.int32], digit: Digit) -> NDArray[np.int32]:
     """One stable pass of a radix sort. NumPy's own would take 24 bytes a node, and no Ctrl-C."""
     totals, out = _counts(len(order), digit), np.empty_like(order)
     ends = totals.cumsum() - totals

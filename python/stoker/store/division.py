@@ -52,6 +52,8 @@ class Holding:
 
 
 class Divider:
+    """Reads each of a store's arrays once, and gives every part its share."""
+
     def __init__(self, store: StoreReader, holdings: Sequence[Holding]) -> None:
         self._store = store
         self._holdings = holdings
@@ -59,7 +61,8 @@ class Divider:
 
     def write(self, progress: Progress) -> list[Manifest]:
         """Writes every part's arrays, and returns what describes them."""
-        whole, shares = self._store.manifest, {}
+        whole = self._store.manifest
+        shares: dict[int, list[Array]] = {}  # By the `id` of the whole's array: each part's.
         self._require_space()
         with progress("Writing parts", sum(a.nbytes for a in whole.files())) as self._advance:
             for nodes in whole.node_sets:

@@ -312,7 +312,9 @@ def _with_arrays(value: Any, change: Callable[[Array], Array]) -> Any:
         return [_with_arrays(item, change) for item in value]
     if isinstance(value, dict):
         return {key: _with_arrays(item, change) for key, item in value.items()}
-    return type(value)(**_with_arrays(vars(value), change)) if is_dataclass(value) else value
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **_with_arrays(vars(value), change))
+    return value
 
 
 @cache

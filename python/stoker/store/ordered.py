@@ -79,7 +79,7 @@ def with_orders(
 def inverse(values: Order) -> Order | None:
     """Positions from an order, or an order from positions; None for what is no permutation."""
     count = len(values)
-    turned = np.full(count, -1, np.int32 if count <= MAX_NODES else np.int64)
+    turned: Order = np.full(count, -1, np.int32 if count <= MAX_NODES else np.int64)
     for chunk in chunk_ranges(count, 8):
         some = values[chunk.start : chunk.stop]
         if some.min() < 0 or some.max() >= count:

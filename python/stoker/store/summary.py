@@ -61,8 +61,9 @@ def _holdings(store: StoreReader) -> dict[str, int]:
         own = store.map(nodes.held.owners) == contents.part.index
         counts["own_nodes"] += int(np.count_nonzero(own))
         counts["held_rows"] += nodes.held.num_rows
-        for mask in (a for a in _arrays(nodes, Role.TRAIN, Kind.MASK) if _width(a) == 1):
-            counts["own_train"] += int(np.count_nonzero(store.map(mask)[own]))
+        for mask in _arrays(nodes, Role.TRAIN, Kind.MASK):
+            if _width(mask) == 1 and mask.shape[0] == len(own):
+                counts["own_train"] += int(np.count_nonzero(store.map(mask)[own]))
         for edges in (edges for edges in contents.edge_sets if edges.target == nodes.name):
             counts["held_edges"] += edges.neighbors.shape[0]
             start = 0
@@ -98,7 +99,7 @@ def _node_set(store: StoreReader, nodes: Nodes) -> dict[str, Any]:
         },
         "origin": nodes.origin and asdict(nodes.origin),
         "times": _times(store, nodes),
-        "attributes": _describe(nodes),
+        "attributes": _describe(nodes, nodes.num_nodes),
     }
 
 
@@ -142,10 +143,10 @@ def _edge_set(store: StoreReader, edges: Edges) -> dict[str, Any]:
         "num_edges": edges.num_edges,
         "in_degree": in_degree
         | {"mean": edges.num_edges / max(1, histogram.total()), "zero": histogram[0]},
-        "bytes": edges.offsets.nbytes + edges.neighbors.nbytes,
+        "bytes": edges.offsets.nbytes + edges.num_edges * edges.neighbors.row_bytes,
         "num_features": _num_features(edges),
-        "times": _times(store, edges),
-        "attributes": _describe(edges),
+        "times": None if edges.held else _times(store, edges),
+        "attributes": _describe(edges, edges.num_edges),
     }
 
 
@@ -165,25 +166,26 @@ def _count(chunks: Iterable[NDArray[np.int64]]) -> Counter[int]:
 
 
 def _width(array: Array) -> int:
-    return math.prod(_shape(array)[1:])
+    return math.prod(_row_shape(array))
 
 
-def _shape(array: Array) -> list[int]:
-    return [array.shape[0], *array.narrowed.row_shape] if array.narrowed else array.shape
+def _row_shape(array: Array) -> list[int]:
+    return array.narrowed.row_shape if array.narrowed else array.shape[1:]
 
 
 def _field(field: Field) -> dict[str, Any]:
     return vars(field) | {"categories": len(field.categories or ())}
 
 
-def _describe(part: Nodes | Edges) -> dict[str, Any]:
+def _describe(part: Nodes | Edges, count: int) -> dict[str, Any]:
+    """The attributes of all `count` nodes or edges, however many of them are here."""
     columns = part.columns()
     return {
         name: {
             "dtype": array.narrowed.dtype if array.narrowed else array.dtype,
             "stored_as": array.narrowed.encoding if array.narrowed else array.dtype,
-            "shape": _shape(array),
-            "bytes": array.nbytes,
+            "shape": [count, *_row_shape(array)],
+            "bytes": count * array.row_bytes,
             "ordered": array.ordered is not None,
             "role": columns[name].role if name in columns else None,
             "kind": columns[name].kind if name in columns else None,

@@ -111,6 +111,8 @@ def test_a_part_has_its_own_and_its_replicas(tmp_path, monkeypatch, cli, count, 
     status, output, _ = cli("info", tmp_path / "parts", "--verify", "--json")
     summary = json.loads(output)
     assert (status, summary["num_edges"], summary["format_version"]) == (0, 700, 2)
+    unparted = json.loads(cli("info", tmp_path / "whole", "--json")[1])
+    assert all(summary[key] == unparted[key] for key in ("node_sets", "edge_sets"))
     assert sum(part["own_edges"] for part in summary["parts"]) == 700
 
     for index, extra in enumerate(replicas):
