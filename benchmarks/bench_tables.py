@@ -1,6 +1,6 @@
-"""Tables: gathers, the disk tier under a real memory limit, the cache, shards, and the tuner.
+"""Tables: gathers, the cache, shards, and the tuner.
 
-Name parts to run only those: host, cache, shards, disk, tuner.
+Name parts to run only those: host, cache, shards, tuner.
 """
 
 import itertools
@@ -17,10 +17,8 @@ import torch
 
 import stoker
 from benchmarks import peers, workloads
-from benchmarks.limits import drop_from_page_cache, memory_limit
 from benchmarks.table import Row, print_table
 from benchmarks.workloads import BATCH_SIZE, FANOUTS
-from stoker.runtime.memory import format_size
 from stoker.runtime.ranks import ALONE
 from stoker.speed.gathers import measure_gathers
 from stoker.speed.knobs import speed_knobs
@@ -30,7 +28,6 @@ from stoker.training.settings import Settings
 from stoker.training.tasks.node import NodePrediction
 
 CPU = torch.device("cpu")
-LIMIT = 3 << 30
 
 
 def last_json(command: list[str]) -> Any:
@@ -84,32 +81,6 @@ def shards() -> Iterator[Row]:
     yield Row("Rows served per rank, ids by degree", f"within {spread:.1%}", "5%", spread <= 0.05)
 
 
-def disk(repeats: int = 3) -> Iterator[Row]:
-    store = workloads.store("papers100m", 0.1)
-    python = [sys.executable, "-m"]
-    batches = str(workloads.FOLDER / "papers100m-batches.npz")
-    last_json([*python, "benchmarks.tables.disk", "sample", str(store), batches, str(repeats)])
-    try:
-        with memory_limit(LIMIT) as limit:
-            seconds = {}
-            for reader in ("stoker", "memmap"):
-                drop_from_page_cache(store)
-                command = [*limit, *python, "benchmarks.tables.disk", reader, str(store), batches]
-                seconds[reader] = statistics.median(last_json(command)["seconds"])
-            drop_from_page_cache(store)
-            flags = ["--device", "cpu", "--epochs", "1", "--steps", "5", "--json"]
-            run = last_json([*limit, *python, "stoker", "train", str(store), *flags])
-    except OSError as error:
-        yield Row("Disk tier", f"skipped: no cgroup can be made here ({error})")
-        return
-    ratio = seconds["memmap"] / seconds["stoker"]
-    result = f"Stoker {seconds['stoker']:.2f} s, memmap {seconds['memmap']:.2f} s: {ratio:.1f}×"
-    yield Row(f"A batch's rows from disk, under {format_size(LIMIT)}", result, "3×", ratio >= 3)
-    yield Row(
-        "papers100m at 0.1 under that limit", f"{run['epochs'][0]['seconds'] / 5:.2f} s per step"
-    )
-
-
 def tuner() -> Iterator[Row]:
     """A light model on features that do not fit their budget, so that the settings matter."""
     graph = stoker.open(workloads.store("products", 0.05))
@@ -130,7 +101,7 @@ def tuner() -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
-    part.__name__: part for part in (host, cache, shards, disk, tuner)
+    part.__name__: part for part in (host, cache, shards, tuner)
 }
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +53,15 @@ def python_of(environment: str) -> Path:
     return python
 
 
-def run(environment: str, module: str, arguments: dict[str, Any], *, tuned: bool = True) -> Any:
-    """Runs `module` in a new process with `arguments` as JSON in `sys.argv[1]`.
+def run(
+    environment: str,
+    module: str,
+    arguments: dict[str, Any],
+    *,
+    tuned: bool = True,
+    prefix: Sequence[str] = (),
+) -> Any:
+    """Runs `module` in a new process with `arguments` as JSON in `sys.argv[1]`, after `prefix`.
 
     Stoker always runs as a user gets it, with the stock allocator.
     """
@@ -62,6 +70,6 @@ def run(environment: str, module: str, arguments: dict[str, Any], *, tuned: bool
         variables.pop(name, None)
     if tuned and environment != "stoker":
         variables["GLIBC_TUNABLES"] = TUNED_MALLOC
-    command = [str(python_of(environment)), "-m", module, json.dumps(arguments)]
+    command = [*prefix, str(python_of(environment)), "-m", module, json.dumps(arguments)]
     output = subprocess.check_output(command, cwd=ROOT, env=variables, text=True)
     return json.loads(output.splitlines()[-1])

@@ -22,14 +22,14 @@ REAL_GRAPHS = Path(os.environ.get("STOKER_TEST_DATA", ROOT.parent / "shared")) /
 FANOUTS, BATCH_SIZE = [15, 10, 5], 1024
 
 
-def store(shape: str, scale: float = 1) -> Path:
+def store(shape: str, scale: float = 1, dtype: str = "float32") -> Path:
     """A generated store."""
     from stoker.importing.named.synthetic import SHAPES, generate
 
-    path = FOLDER / f"{shape}-{scale:g}.stoker"
+    path = FOLDER / f"{shape}-{scale:g}{'' if dtype == 'float32' else '-' + dtype}.stoker"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        generate(SHAPES[shape].scaled(scale), path)
+        generate(SHAPES[shape].scaled(scale), path, dtype=dtype)
     return path
 
 

@@ -1,0 +1,1 @@
+"""What `bench_disk.py` runs in processes of their own."""
