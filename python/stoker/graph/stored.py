@@ -29,10 +29,12 @@ from stoker.store.manifest import (
     Narrowed,
     Nodes,
 )
+from stoker.store.ordered import Order, inverse, with_orders
 from stoker.store.reader import StoreReader, read_store
 from stoker.store.timeline import with_timelines
 from stoker.store.writer import StoreWriter, write_store
 from stoker.table import Table
+from stoker.table.files import file_of
 from stoker.table.format import RowFormat
 from stoker.table.mapped import map_arrays
 
@@ -70,7 +72,23 @@ def save(path: str | os.PathLike[str], graph: Contents, time_names: Sequence[str
             for edge_type, edges in edge_sets.items()
         ]
         contents = Manifest(nodes, edges, heterogeneous, _write_metadata(store, metadata))
+        orders = {k: order for k, each in node_sets.items() if (order := _order(each)) is not None}
+        contents = with_orders(store, contents, orders, store.rows)
         store.describe(with_timelines(store, contents, time_names))
+
+
+def _order(nodes: NodeSet) -> Order | None:
+    """That of the store from which some of these nodes' rows are still read."""
+    for name, values in nodes.attributes.items():
+        file = values.home.file if isinstance(values, Table) else file_of(values)
+        if file and file.ordered and len(file.ordered.positions) == nodes.num_nodes:
+            if (order := inverse(file.ordered.positions.numpy())) is None:
+                raise InputError(
+                    f"the order of the rows of {name} is damaged; run `stoker reorder` on their "
+                    "store again"
+                )
+            return order
+    return None
 
 
 def load(path: str | os.PathLike[str]) -> Contents:

@@ -13,6 +13,7 @@ import torch
 from torch_geometric.data import Data
 
 import stoker
+from stoker import InputError
 from stoker.partitioning import lists, ordering
 from stoker.store import npy, ordered
 from stoker.store.ordered import write_order
@@ -145,3 +146,15 @@ def test_verify_reads_the_copy(store, cli):
         with (store / array["file"]).open("r+b") as file:
             os.pwrite(file.fileno(), b"oops", 5000)
         assert array["file"] in cli("info", store, "--verify")[2]
+    with pytest.raises(InputError, match="order of the rows of x is damaged"):
+        stoker.open(store).save(store)
+
+
+def test_save_keeps_the_order_and_never_a_stale_copy(store, tmp_path, cli):
+    assert cli("reorder", store)[0] == 0
+    graph, positions = stoker.open(store), checked_positions(store)
+    graph.nodes.attributes["x"] += 1
+    graph.save(tmp_path / "changed")
+    assert checked_positions(tmp_path / "changed") == positions
+    stoker.Graph.from_pyg(graph.to_pyg().subgraph(torch.arange(9))).save(tmp_path / "less")
+    assert checked_positions(tmp_path / "less") == {}
