@@ -1,12 +1,12 @@
 """What `stoker reorder` saves the disk tier: the same rows, read from each of a store's copies.
 
 A tenth of the rows are cached, chosen by degree. Windows of batches are then gathered from disk.
-Bytes are the kernel's count. Runs are stretches of wanted rows with no gap over 16 KiB, each of
-which the disk tier reads as one. A batch is small, so that it takes about as large a share of its
-graph as one of 1,024 seeds does of papers100M.
+A batch is small, so that it takes about as large a share of its graph as one of 1,024 seeds does of
+papers100M. Figures are medians, per batch.
 """
 
 import argparse
+import operator
 import shutil
 import statistics
 import subprocess
@@ -25,11 +25,10 @@ from torch_geometric.utils import to_undirected
 import stoker
 from benchmarks import workloads
 from benchmarks.table import Row, print_table
-from stoker.store.reader import read_store
+from stoker._native.engine.table import read_totals
 
 NODES_PER_SEED = 111_059_956 // workloads.BATCH_SIZE
-LEAST_SEEDS, BATCHES, WINDOWS = 8, 80, (1, 16)
-WIDEST_GAP = 16 << 10
+LEAST_SEEDS, BATCHES, WINDOWS, ROUNDS = 8, 80, (1, 16), 2
 
 
 def shuffled_cnr() -> Path | None:
@@ -43,33 +42,19 @@ def shuffled_cnr() -> Path | None:
     return folder and path
 
 
-def bytes_read() -> int:
-    counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
-    return int(counts["read_bytes"])
+def on_disk(path: Path) -> stoker.Table:
+    graph = stoker.open(path)
+    x = graph.nodes.attributes["x"]
+    table = stoker.Table(x, "disk", cache=x.nbytes // 10)
+    table.fill_cache(graph.edges.offsets.diff())
+    return table
 
 
-class Reader:
-    """One of the two stores' features, on disk."""
-
-    def __init__(self, path: Path) -> None:
-        graph = stoker.open(path)
-        with read_store(path) as store:
-            array = store.manifest.node_sets[0].attributes["x"]
-            self._row_bytes, self._positions = array.row_bytes, torch.arange(graph.num_nodes)
-            if array.ordered:
-                self._positions = torch.from_numpy(store.map(array.ordered.positions)).long()
-        self._table = stoker.Table(graph.nodes.attributes["x"], "disk", cache=array.nbytes // 10)
-        self._table.fill_cache(graph.edges.offsets.diff())
-
-    def measure(self, ids: Tensor) -> tuple[float, ...]:
-        """Runs, bytes and seconds."""
-        assert self._table.cache
-        missed = self._positions[ids[~self._table.cache.find(ids)[0]]].sort().values
-        runs = 1 + int(((missed.diff() - 1) * self._row_bytes > WIDEST_GAP).sum())
-        before, start = bytes_read(), time.perf_counter()
-        self._table.gather(ids)
-        seconds = time.perf_counter() - start
-        return runs, bytes_read() - before, seconds
+def measure(table: stoker.Table, ids: Tensor) -> tuple[float, ...]:
+    """Reads, bytes and seconds."""
+    before = *read_totals(), time.perf_counter()
+    table.gather(ids)
+    return tuple(map(operator.sub, (*read_totals(), time.perf_counter()), before))
 
 
 def compare(plain: Path, ordered: Path) -> Iterator[Row]:
@@ -81,16 +66,16 @@ def compare(plain: Path, ordered: Path) -> Iterator[Row]:
         bare, workloads.FANOUTS, seeds, batch_size=size, shuffle=True, seed=0
     )
     batches = [batch.n_id for batch in islice(loader, BATCHES)]
-    readers = Reader(plain), Reader(ordered)
+    tables = on_disk(plain), on_disk(ordered)
     for window in WINDOWS:
         starts = range(0, len(batches), WINDOWS[-1] if window > 1 else 4)
         wanted = [torch.cat(batches[at : at + window]).unique() for at in starts]
-        taken = [[reader.measure(ids) for reader in readers] for ids in wanted]
+        taken = [[measure(table, ids) for table in tables] for ids in wanted * ROUNDS]
         before, after = (
             [statistics.median(figures) / window for figures in zip(*each, strict=True)]
             for each in zip(*taken, strict=True)
         )
-        units = [("runs", 1, 0), ("MB", 1e-6, 2), ("ms", 1e3, 2)]
+        units = [("reads", 1, 0), ("MB", 1e-6, 2), ("ms", 1e3, 2)]
         changes = (
             f"{old * scale:,.{digits}f} to {new * scale:,.{digits}f} {unit}"
             for old, new, (unit, scale, digits) in zip(before, after, units, strict=True)
