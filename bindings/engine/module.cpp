@@ -14,6 +14,7 @@ NB_MODULE(engine, m) {  // NOLINT(performance-unnecessary-value-param): nanobind
   add("store", bind_store);
   add("table", bind_table);
   add("loader", bind_loader);
+  add("exchange", bind_exchange);
   add("collate", bind_collate);
   add("negatives", bind_negatives);
   add("sharing", bind_sharing);

@@ -28,8 +28,15 @@ void stoker::bindings::bind_negatives(nb::module_& m) {
           nb::keep_alive<1, 4>());
 
   nb::class_<NegativePlan>(m, "NegativePlan")
-      .def(nb::init<Candidates, Candidates, std::vector<CscView>>(), "sources"_a, "destinations"_a,
-           "rejected"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>())
+      .def(
+          "__init__",
+          [](NegativePlan* self, Candidates sources, Candidates destinations,
+             std::vector<CscView> rejected, const Optional& pairs) {
+            new (self) NegativePlan{sources, destinations, std::move(rejected), span_of(pairs)};
+          },
+          "sources"_a, "destinations"_a, "rejected"_a,
+          "rejected_pairs"_a.noconvert().none() = nb::none(), nb::keep_alive<1, 2>(),
+          nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 5>())
       .def(
           "draw_pairs",
           [](const NegativePlan& plan, uint64_t key, const HostArray<int64_t>& sources,
@@ -45,4 +52,16 @@ void stoker::bindings::bind_negatives(nb::module_& m) {
             draw_destinations(plan, key, span_of(sources), span_of(destinations), span_of(times));
           },
           "key"_a, "sources"_a, "destinations"_a.noconvert(), "times"_a.none(), unlocked);
+
+  m.def(
+      "find_edges",
+      [](const CscView& csc, const HostArray<const int64_t>& pairs, const HostArray<bool>& found) {
+        STOKER_ASSERT(pairs.size() == 2 * found.size());
+        const int64_t* pair = pairs.data();
+        for (bool& is_edge : span_of(found)) {
+          is_edge = has_edge(csc, pair[1], pair[0]);
+          pair += 2;
+        }
+      },
+      "csc"_a, "pairs"_a, "found"_a.noconvert(), unlocked);
 }

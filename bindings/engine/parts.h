@@ -10,6 +10,7 @@ void bind_graph(nanobind::module_& m);
 void bind_store(nanobind::module_& m);
 void bind_table(nanobind::module_& m);
 void bind_loader(nanobind::module_& m);
+void bind_exchange(nanobind::module_& m);
 void bind_collate(nanobind::module_& m);
 void bind_negatives(nanobind::module_& m);
 void bind_sharing(nanobind::module_& m);

@@ -26,7 +26,12 @@ struct NegativePlan {
   Candidates destinations;
   // A pair that is an edge of one of these is drawn again. Each test reads the destination's edges.
   std::vector<CscView> rejected;
+  // So is one of these (destination, source) pairs, which are flattened and in ascending order.
+  std::span<const int64_t> rejected_pairs;
 };
+
+// Whether there is an edge between these nodes. It reads the destination's edges.
+bool has_edge(const CscView& csc, int64_t source, int64_t destination);
 
 // Both throw `InputError` if next to every pair is rejected. Where candidates have times, negative
 // i has the time at i modulo their number.

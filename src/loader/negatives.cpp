@@ -7,6 +7,7 @@
 
 #include "core/random.h"
 #include "core/search.h"
+#include "kernels/common/expansion.h"
 #include "kernels/common/neighbors.h"
 #include "stoker/error.h"
 
@@ -34,6 +35,29 @@ int64_t draw(const Candidates& from, Random random, uint64_t counter) {
   return from.nodes ? from.nodes[index] : index;
 }
 
+std::pair<int64_t, int64_t> draw_negative(const NegativePlan& plan, uint64_t key, size_t index,
+                                          std::optional<int64_t> given,
+                                          std::span<const int64_t> times) {
+  const Random random = Random(key).fork(kNegativesFork).fork(index);
+  STOKER_ASSERT(plan.destinations.count > 0 && (given || plan.sources.count > 0));
+  const Candidates sources = present(plan.sources, times, index);
+  const Candidates destinations = present(plan.destinations, times, index);
+  const Exclusions pairs{plan.rejected_pairs.data(), std::ssize(plan.rejected_pairs) / 2};
+  for (int64_t attempt = 0; attempt < kMostDraws; ++attempt) {
+    const int64_t source = given ? *given : draw(sources, random, 2 * attempt);
+    const int64_t destination = draw(destinations, random, 2 * attempt + 1);
+    const auto rejects = [&](const CscView& csc) { return has_edge(csc, source, destination); };
+    if (!pairs.contain(destination, source) && std::ranges::none_of(plan.rejected, rejects)) {
+      return {source, destination};
+    }
+  }
+  throw InputError(
+      concat("all ", kMostDraws, " negatives drawn", given ? concat(" for node ", *given) : "",
+             " were real edges; leave such inputs out, or set strict_negatives=False"));
+}
+
+}  // namespace
+
 bool has_edge(const CscView& csc, int64_t source, int64_t destination) {
   STOKER_ASSERT(in_range(destination, csc.num_destinations));
   // Damaged offsets read as no edges here. The sampler reports them when it expands the node.
@@ -43,26 +67,6 @@ bool has_edge(const CscView& csc, int64_t source, int64_t destination) {
     return std::count(first, first + edges.degree, static_cast<Id>(source)) > 0;  // It vectorises.
   });
 }
-
-std::pair<int64_t, int64_t> draw_negative(const NegativePlan& plan, uint64_t key, size_t index,
-                                          std::optional<int64_t> given,
-                                          std::span<const int64_t> times) {
-  const Random random = Random(key).fork(kNegativesFork).fork(index);
-  STOKER_ASSERT(plan.destinations.count > 0 && (given || plan.sources.count > 0));
-  const Candidates sources = present(plan.sources, times, index);
-  const Candidates destinations = present(plan.destinations, times, index);
-  for (int64_t attempt = 0; attempt < kMostDraws; ++attempt) {
-    const int64_t source = given ? *given : draw(sources, random, 2 * attempt);
-    const int64_t destination = draw(destinations, random, 2 * attempt + 1);
-    const auto rejects = [&](const CscView& csc) { return has_edge(csc, source, destination); };
-    if (std::ranges::none_of(plan.rejected, rejects)) return {source, destination};
-  }
-  throw InputError(
-      concat("all ", kMostDraws, " negatives drawn", given ? concat(" for node ", *given) : "",
-             " were real edges; leave such inputs out, or set strict_negatives=False"));
-}
-
-}  // namespace
 
 void draw_pairs(const NegativePlan& plan, uint64_t key, std::span<int64_t> sources,
                 std::span<int64_t> destinations, std::span<const int64_t> times) {

@@ -5,6 +5,7 @@ import operator
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import starmap
 from typing import Any, cast
 
 import torch
@@ -27,7 +28,7 @@ from stoker.sampling.graph import PlacedGraph
 from stoker.sampling.last_hop import LastHop
 from stoker.sampling.options import Options, Resources
 from stoker.sampling.sample import Request, Sample
-from stoker.sampling.sampler import Sampler
+from stoker.sampling.sampler import Sampler, whole_tables
 from stoker.table import Table
 
 # Epochs that no pass has, for batches made outside the passes.
@@ -116,7 +117,9 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
             self._graph, data = PlacedGraph.read(data, Options([], foreign=True), resources)
         return data, sampler
 
-    def _use(self, data: Any, seed: int | None, gather: bool, options: dict[str, Any]) -> None:
+    def _use(
+        self, data: Any, seed: int | None, gather: bool, by_owner: bool, options: dict[str, Any]
+    ) -> None:
         """Called once the `DataLoader` is set up, with the options that it was given."""
         graph = self._graph
         graph.rules.options.require_no_last_hop(
@@ -137,6 +140,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         if graph.resources.distributed and self._users_order:
             raise InputError("distributed=True deals the inputs itself; leave the sampler out")
         self._shares: tuple[float, ...] = ()
+        self._by_owner = bool(by_owner)
         self._epoch = 0
         self._calls = 0
 
@@ -162,10 +166,8 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
 
     def tables(self) -> dict[str, Table]:
         """The tables that a homogeneous graph's attributes are read from, by name."""
-        return {
-            slot.key: table
-            for slot, table in self._graph.placement(self._attributes()).tables.items()
-        }
+        tables = whole_tables(self._graph.placement(self._attributes()))
+        return {slot.key: table for slot, table in tables.items()}
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch of the loader's `seed`."""
@@ -188,7 +190,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         # Without a seed of its own, a pass depends on torch's generator and on nothing else.
         seed, epoch = self._draw_seed(), 0 if self._seed is None else self._epoch
         self._epoch += 1
-        dealer = Dealer(self._graph.join(), self._shares)
+        dealer = Dealer(self._graph.begin_pass(), self._shares, self._by_owner)
         seed, epoch = dealer.agree(seed, epoch, (self._num_inputs, self._step_size))
         requests = self._requests(dealer, seed, epoch, self._positions(seed, epoch))
         self._graph.forget()  # A pass can afford to find the changes that leave no mark.
@@ -198,7 +200,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
     def collate_fn(self, index: Any) -> PygData:
         """One batch for the inputs at these positions; `loader(index)` comes here. Thread-safe."""
         self._follow_sampler()
-        seed, dealer = self._draw_seed(), Dealer(self._graph.join(), self._shares)
+        seed, dealer = self._draw_seed(), Dealer(self._graph.join(), self._shares, self._by_owner)
         with _counting_calls:
             call, self._calls = self._calls, self._calls + 1
         key = native.batch_key(seed, _CALLS, 0 if self._seed is None else call)
@@ -256,7 +258,8 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
 
         # A transform may read or replace `x`, so it must be there.
         gather = bool(self.gather) or self.transform is not None
-        return self._graph.sampler(self._attributes(), gather, None if self._foreign else trials)
+        alone = not (self._foreign or self._seeds.collective)  # Not every rank need run trials.
+        return self._graph.sampler(self._attributes(), gather, trials if alone else None)
 
     def _pass(
         self,
@@ -308,19 +311,24 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         self, dealer: Dealer, seed: int, epoch: int, batches: Iterator[Tensor]
     ) -> Iterator[Request]:
         ranks = dealer.ranks
-        for index, step in enumerate(batches):
+
+        def request_of(index: int, step: Tensor) -> Request:
             if ranks.size == 1:
                 request = self._request(step, native.batch_key(seed, epoch, index))
             else:
                 inputs = self.input_data[step]
-                mine = dealer.mine(self._seeds.work(inputs))
+                homes = self._seeds.homes(inputs) if dealer.by_owner else None
+                mine = dealer.mine(self._seeds.work(inputs), homes)
                 key = native.batch_key(seed, epoch, index * ranks.size + ranks.rank)
                 whole = Step(inputs, native.batch_key(seed, epoch, index), mine)
                 request = self._request(step[mine], key, whole)
             if self._graph.resources.distributed:
                 request.inputs["global_batch_size"] = len(step)
             request.foreseeable = not self._users_order
-            yield request
+            return request
+
+        # Unlike a generator, it outlives an error, and so keeps in step with the other ranks'.
+        return starmap(request_of, enumerate(batches))
 
     def _positions(self, seed: int, epoch: int) -> Iterator[Tensor]:
         if self._users_order:

@@ -70,6 +70,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
         gpu_memory: int | str | None = None,
         gather: bool = True,
         distributed: bool = False,
+        by_owner: bool = True,
         labor: bool = False,
         last_hop: LastHop | None = None,
         time_window: int | None = None,
@@ -130,7 +131,7 @@ class LinkNeighborLoader(SamplingLoader, pyg.LinkNeighborLoader):  # type: ignor
             self.input_data.time = derive(
                 as_times, edge_label_time, "edge_label_time", self._num_inputs, "input edges"
             )
-        self._use(data, seed, gather, kwargs)
+        self._use(data, seed, gather, by_owner, kwargs)
 
     def _seeds_for(self, graph: PlacedGraph) -> LinkSeeds:
         graph.rules.options.require_no_last_hop(exclude_label_edges=self._excluding)

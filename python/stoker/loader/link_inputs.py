@@ -79,6 +79,8 @@ def _find_type(source: Source, name: Any, may_be_new: bool) -> EdgeType:
 
 def _all_edges(source: Source, data: PygData, edge_type: EdgeType) -> Tensor:
     """In the order that `e_id` counts."""
+    if source.part:
+        raise InputError("a part of a partition lacks most of the edges; give edge_label_index")
     store = source.edge_stores(data)[source.edge_types.index(edge_type)]
     if topology_key(store) == "edge_index":
         return _plain_ids(as_tensor(store.edge_index))

@@ -36,6 +36,8 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         gather: If False, a batch has no `x` but `x_table`, which Stoker's models read in place.
             With a `transform` it has `x` regardless.
         distributed: Deals `input_nodes` among the ranks of the default process group.
+        by_owner: Over the parts of a partition, deals inputs to their owners as far as the ranks'
+            shares allow. If False, each rank gets the inputs that it would of the whole graph.
         labor: Has the nodes of a hop agree on common neighbours, so that a batch has fewer nodes.
             Each node's own sample is still uniform.
         last_hop: Stands in for a last fanout of -1, which is then neither sampled nor gathered.
@@ -71,6 +73,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         gpu_memory: int | str | None = None,
         gather: bool = True,
         distributed: bool = False,
+        by_owner: bool = True,
         labor: bool = False,
         last_hop: LastHop | None = None,
         time_window: int | None = None,
@@ -116,7 +119,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
                 as_times, input_time, "input_time", self._num_inputs, "input nodes"
             )
         self.input_time = input_time
-        self._use(data, seed, gather, kwargs)
+        self._use(data, seed, gather, by_owner, kwargs)
 
     def _seeds_for(self, graph: PlacedGraph) -> NodeSeeds:
         seeds = NodeSeeds(graph, self.input_data.input_type)

@@ -40,6 +40,9 @@ class Seeds(ABC):
     fields: tuple[str, ...]
     """The keys of a request's `inputs`, in the order of the `metadata` of PyG's samplers."""
 
+    collective = False
+    """Whether all ranks must make their requests together."""
+
     @abstractmethod
     def request(self, given: Any, key: int, step: Step | None = None) -> Request: ...
 
@@ -50,6 +53,10 @@ class Seeds(ABC):
     @abstractmethod
     def work(self, given: Any) -> Tensor:
         """What each is expected to cost, for dealing them among ranks."""
+
+    @abstractmethod
+    def homes(self, given: Any) -> Tensor | None:
+        """The rank at which each is cheapest, if the graph is in parts."""
 
     @abstractmethod
     def label(self, batch: PygData, inputs: dict[str, Any]) -> None:
@@ -87,6 +94,9 @@ class NodeSeeds(Seeds):
     def work(self, given: NodeSamplerInput) -> Tensor:
         return self._graph.work_of(self._set, given.node)
 
+    def homes(self, given: NodeSamplerInput) -> Tensor | None:
+        return self._graph.owners_of(self._set, given.node)
+
     def label(self, batch: PygData, inputs: dict[str, Any]) -> None:
         store = self._graph.source.node_stores(batch)[self._set]
         store.input_id, store.seed_time = inputs["input_id"], inputs["seed_time"]
@@ -122,6 +132,7 @@ class LinkSeeds(Seeds):
         self._negatives = None
         if wanted is not None:
             self._negatives = Negatives(wanted, source.size_of(edge_type), times, rejected)
+            self.collective = self._negatives.collective
         self.fields = (
             ("input_id", "src_index", "dst_pos_index", "dst_neg_index", "seed_time")
             if self._triplet
@@ -173,6 +184,11 @@ class LinkSeeds(Seeds):
     def work(self, given: EdgeSamplerInput) -> Tensor:
         source, destination = self._ends
         return self._graph.work_of(source, given.row) + self._graph.work_of(destination, given.col)
+
+    def homes(self, given: EdgeSamplerInput) -> Tensor | None:
+        source, destination = self._ends
+        homes = self._graph.owners_of(source, given.row)
+        return self._graph.owners_of(destination, given.col) if homes is None else homes
 
     def label(self, batch: PygData, inputs: dict[str, Any]) -> None:
         nodes = self._graph.source.node_stores(batch)

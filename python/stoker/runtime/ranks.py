@@ -29,7 +29,7 @@ class Ranks:
         self.machines = [[0]]
         """The ranks that can share memory, machine by machine."""
         if self.size > 1:
-            self._group: Any = dist.new_group(backend="gloo", timeout=_default_timeout())
+            self._group = new_group("gloo")
             places = self.gather("joining", _machine())
             self.machines = [
                 [rank for rank, other in enumerate(places) if other == place]
@@ -99,7 +99,7 @@ class Ranks:
     @functools.cached_property
     def _nccl_group(self) -> Any:
         """Made at the first exchange, since its buffers take GPU memory."""
-        return dist.new_group(backend="nccl", timeout=_default_timeout())
+        return new_group("nccl")
 
     def _send(
         self, rows: Tensor, counts: list[int], into: Tensor, expected: list[int], nccl_group: Any
@@ -144,7 +144,8 @@ def _machine() -> tuple[str, int]:
     return boot, Path("/proc/self/ns/net").stat().st_ino
 
 
-def _default_timeout() -> Any:
-    """A new group would otherwise wait 30 minutes, whatever the user chose. Torch has no getter."""
+def new_group(backend: str) -> Any:
+    """Collective. It has the user's timeout, for which torch has no getter, and not 30 minutes."""
     world: Any = dist.group.WORLD
-    return world._get_backend(world._device_types[0]).options._timeout
+    timeout = world._get_backend(world._device_types[0]).options._timeout
+    return dist.new_group(backend=backend, timeout=timeout)

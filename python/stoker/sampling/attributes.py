@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import TensorFrame
 
+from stoker.graph.part import Held
 from stoker.graph.shapes import sliced_dim
 from stoker.graph.source import PygData, Source
 from stoker.runtime.tensors import as_tensor
@@ -26,6 +27,8 @@ class Slot(NamedTuple):
 class Attribute:
     value: Any
     dim: int
+    held: Held | None = None
+    """On a part, what the value is only some rows of. They are not addressed by id."""
 
     def table(self) -> Table | None:
         """The value as a table, if the engine can gather it ahead of time."""
@@ -39,6 +42,7 @@ class Attribute:
 
     def select(self, ids: Tensor) -> Any:
         """Slices the value now, through torch, so that gradients flow and any layout works."""
+        assert self.held is None
         if (rows := self._tensor()) is not None:
             ids = ids.to(rows.device)
             if rows.layout in (torch.strided, torch.sparse_coo):
@@ -67,7 +71,10 @@ def attributes_of(source: Source, data: PygData) -> dict[Slot, Attribute]:
         for per_edge, number, names in ((False, node_set, keys.node), (True, edge_set, keys.edge)):
             for key in names:
                 assert number is not None
-                found[Slot(per_edge, number, key)] = Attribute(
-                    store[key], sliced_dim(store, key) or 0
+                value = store[key]
+                found[Slot(per_edge, number, key)] = (
+                    Attribute(value.values, 0, value)
+                    if isinstance(value, Held)
+                    else Attribute(value, sliced_dim(store, key) or 0)
                 )
     return found

@@ -9,15 +9,19 @@ import torch.distributed as dist
 from torch import Tensor
 
 from stoker.graph import Graph
+from stoker.graph.part import HeldLists, Part
 from stoker.graph.source import PygData, Source, read_source, template_of
+from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import gpu_of
 from stoker.runtime.pickling import Portable
 from stoker.runtime.ranks import ALONE, Ranks, job_ranks
 from stoker.sampling.attributes import attributes_of
+from stoker.sampling.backends.parts import PartBackends
 from stoker.sampling.backends.route import Backends
 from stoker.sampling.degrees import Degrees
 from stoker.sampling.edges import DrawnEdges
 from stoker.sampling.options import Options, Resources
+from stoker.sampling.part_degrees import PartDegrees
 from stoker.sampling.placed.placement import Placement
 from stoker.sampling.placed.placer import Placer
 from stoker.sampling.rules import Rules, rules_for
@@ -47,10 +51,13 @@ class PlacedGraph(Portable):
         else:
             source, data = read_source(graph, resources.cores), graph
         attributes_of(source, template_of(data))
+        here = source, data
+        if isinstance(graph, Graph) and source.part:
+            _check_for_part(source.part, options, resources)
+            held = graph.held_edges()
+            here = held.source(), held.attributes_to_pyg()
         rules = rules_for(source, options)
-        return cls(
-            source, DrawnEdges.of(source, data, options, resources.cores), rules, resources
-        ), data
+        return cls(source, DrawnEdges.of(*here, options, resources.cores), rules, resources), data
 
     def _begin(self, source: Source, edges: DrawnEdges, rules: Rules, resources: Resources) -> None:
         self.source = source
@@ -82,15 +89,34 @@ class PlacedGraph(Portable):
             ranks = job_ranks(required=True) if resources.distributed else ALONE
             if ranks is not self._ranks:
                 self.forget()
-                gpu, topology = gpu_of(resources.device), list(self.edges.topology)
-                self._placer = Placer(self.source, topology, self.rules, resources, gpu, ranks)
-                self._backends = Backends(self.rules, resources, gpu)
-                # Degrees count the edges of all times, which would tell a batch of its future.
-                options = self.rules.options
-                without = self.source.heterogeneous or options.timed or options.foreign
-                self._degrees = None if without else Degrees(topology[0])
+                self._equip(ranks)
                 self._ranks = ranks
             return ranks
+
+    def begin_pass(self) -> Ranks:
+        """Collective."""
+        ranks = self.join()
+        self._backends.begin_pass()
+        return ranks
+
+    def _equip(self, ranks: Ranks) -> None:
+        source, rules, resources = self.source, self.rules, self.resources
+        gpu, topology = gpu_of(resources.device), list(self.edges.topology)
+        # Degrees count the edges of all times, which would tell a batch of its future.
+        counted = not (source.heterogeneous or rules.options.timed or rules.options.foreign)
+        self._degrees: Degrees | PartDegrees | None = Degrees(topology[0]) if counted else None
+        if not source.part:
+            self._placer = Placer(source, topology, rules, resources, gpu, ranks)
+            self._backends = Backends(rules, resources, gpu)
+            return
+        # The CPU serves a part, and its rank shares none of it.
+        self._placer = Placer(source, topology, rules, resources, None, ALONE)
+        self._backends = backends = PartBackends(source, rules, resources, gpu, ranks)
+        if counted and isinstance(
+            lists := next(iter(source.topology.values())).neighbors, HeldLists
+        ):
+            thinned = rules.options.weight_attr is not None  # Edges of weight 0 are gone.
+            self._degrees = PartDegrees(lists, topology[0], thinned, backends.lanes)
 
     def forget(self) -> None:
         """Has the attributes read again, even if none is seen to have changed."""
@@ -131,6 +157,24 @@ class PlacedGraph(Portable):
                 most = csc.num_edges if fanouts[0] < 0 else fanouts[0]
                 work += (csc.offsets[seeds + 1] - csc.offsets[seeds]).clamp(0, most)
         return work
+
+    def owners_of(self, node_set: int, seeds: Tensor) -> Tensor | None:
+        """The part that is sure to hold each seed's lists; None unless they are held in parts."""
+        for csc, (_, target) in zip(self.source.topology.values(), self.rules.ends, strict=True):
+            if target == node_set and isinstance(csc.neighbors, HeldLists):
+                return csc.neighbors.owners[seeds]
+        return None
+
+
+def _check_for_part(part: Part, options: Options, resources: Resources) -> None:
+    if part.count > 1 and not resources.distributed:
+        raise InputError(
+            f"{part.path} is part {part.index} of {part.count}, which only a NeighborLoader or "
+            "LinkNeighborLoader with distributed=True can sample, with a rank for each part"
+        )
+    for name, given in (("last_hop", options.last_hop), ("neighbor_sampler", options.foreign)):
+        if given:
+            raise InputError(f"{name} needs the whole graph, and not its parts; leave it out")
 
 
 def sampler_of(

@@ -1,16 +1,22 @@
 """PyG's `NegativeSampling`, drawn from a batch's key."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.sampler import NegativeSampling
 
 from stoker._native.engine.negatives import Candidates, NegativePlan
+from stoker.graph.part import HeldLists
 from stoker.graph.timeline import in_time_order
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
+from stoker.runtime.lanes import Lane, lanes_of
+from stoker.runtime.ranks import job_ranks
+from stoker.sampling.held import edges_among, held_csc
 from stoker.sampling.weights import weigh
 
 
@@ -31,25 +37,61 @@ class Negatives:
             size[0] if self._triplet else _hub(size[0], times[0], wanted.src_weight, "src_weight"),
             _hub(size[1], times[1], wanted.dst_weight, "dst_weight"),
         )
-        self._rejected = rejected
+        self._rejected = [held_csc(csc) for csc in rejected]
+        lists = (csc for csc in rejected if isinstance(csc.neighbors, HeldLists))
+        self._parted = next(lists, None)
+
+    @property
+    def collective(self) -> bool:
+        """Whether other ranks hold some of the edges that are rejected."""
+        return self._parted is not None
 
     def after(
         self, sources: Tensor, destinations: Tensor, times: Tensor | None, key: int
     ) -> tuple[Tensor, Tensor]:
         """The positives' ends, then the negatives'. Triplets add destinations only, in rounds."""
+        draw = partial(self._draw, sources, times, key)
+        if self._parted is None:
+            drawn = draw(None)
+        else:
+            job = partial(_settled, draw, self._parted)
+            drawn = lanes_of(job_ranks()).run("drawing strict negatives", job)
+        sources = sources if self._triplet else torch.cat([sources, drawn[0]])
+        return sources, torch.cat([destinations, drawn[1]])
+
+    def _draw(self, sources: Tensor, times: Tensor | None, key: int, real: Tensor | None) -> Tensor:
+        """The negatives' two ends. None is one of the `real` (destination, source) pairs."""
         # A plan holds addresses, which change when the arrays are sent to another process.
         plan = NegativePlan(
             _candidates(self._ends[0]),
             _candidates(self._ends[1]),
             tuple(csc.view() for csc in self._rejected),
+            real,
         )
         drawn = sources.new_empty(2, math.ceil(len(sources) * self._amount))
         if self._triplet:
+            drawn[0] = sources.repeat(int(self._amount))
             plan.draw_destinations(key, sources, drawn[1], times)
         else:
             plan.draw_pairs(key, drawn[0], drawn[1], times)
-            sources = torch.cat([sources, drawn[0]])
-        return sources, torch.cat([destinations, drawn[1]])
+        return drawn
+
+
+def _settled(draw: Callable[[Tensor | None], Tensor], csc: Csc, lane: Lane) -> Tensor:
+    """Draws again, without the pairs that their owners call edges, until they call none so.
+
+    Each negative is then the first of its draws that is no edge, as it is in the whole graph.
+    """
+    drawn = unsure = draw(None)
+    real = drawn.new_empty(0, 2)
+    while True:
+        found = edges_among(unsure.flip(0).T, csc, lane)
+        flags, _ = lane.exchange(np.full(lane.size, len(found) > 0, np.uint8), [1] * lane.size)
+        if not flags.any():
+            return drawn
+        real = torch.from_numpy(np.unique(torch.cat([real, found]).numpy(), axis=0))
+        before, drawn = drawn, draw(real.contiguous())
+        unsure = drawn[:, (drawn != before).any(0)]
 
 
 def _hub(count: int, times: Tensor | None, weights: Tensor | None, name: str) -> Csc | int:

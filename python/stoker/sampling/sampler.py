@@ -5,19 +5,23 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from stoker.graph.source import PygData, Source
 from stoker.graph.timeline import as_times
 from stoker.runtime.errors import InputError
 from stoker.runtime.tensors import as_ids, check_ids
 from stoker.sampling.assembly import Assembler
+from stoker.sampling.attributes import Attribute, Slot
 from stoker.sampling.backends.route import Backends, Route
 from stoker.sampling.degrees import Degrees
+from stoker.sampling.held import table_of
 from stoker.sampling.last_hop import KEYS
 from stoker.sampling.placed.caches import fill_caches, with_empty_caches
 from stoker.sampling.placed.placement import Placement
 from stoker.sampling.sample import Request, Sample
 from stoker.store.columns import NODE_NAMES, Role
+from stoker.table import Table
 
 _FEATURES = {NODE_NAMES[Role.FEATURES], *KEYS.values()}
 # Trials for a caller that cannot say what it will ask for.
@@ -25,10 +29,34 @@ _TRIAL_SEEDS = 1024
 _TRIAL_BATCHES = 256
 
 
-class Sampler:
-    """Any number of threads may use one at once, unless it reads a distributed table.
+def whole_tables(placement: Placement) -> dict[Slot, Table]:
+    """The placed tables, addressed by the whole graph's ids."""
+    return placement.tables | {
+        slot: table_of(attribute.held, placement.tables.get(slot))
+        for slot, attribute in placement.attributes.items()
+        if attribute.held is not None
+    }
 
-    Such a table's rows come by collectives, which every rank must make in one order.
+
+class _Trial(Sample):
+    """A sample whose ids are those of the placed tables."""
+
+    def __init__(self, sample: Sample, attributes: dict[Slot, Attribute]) -> None:
+        super().__init__(**vars(sample))
+        self._attributes = attributes
+
+    def ids_for(self, slot: Slot) -> Tensor:
+        ids, held = super().ids_for(slot), self._attributes[slot].held
+        if held is None or slot.per_edge:  # A part's own lists number their edges as it does.
+            return ids
+        positions = held.positions(ids.cpu())
+        return positions[positions >= 0]
+
+
+class Sampler:
+    """Any number of threads may use one at once, unless it reads parts or a distributed table.
+
+    Those are read by collectives, which every rank must make in one order.
     """
 
     def __init__(
@@ -39,13 +67,17 @@ class Sampler:
         degrees: Degrees | None,
         gather: bool,
     ) -> None:
-        """Without `gather`, a batch has `x_table` and no `x`."""
+        """Without `gather`, a batch has `x_table` and no `x`, unless `x` is held in parts."""
         self.source = source
         self.placement = placement
         self.device = backends.device
         self._backends = backends
-        attributes, tables = placement.attributes, placement.tables
-        features = {slot for slot in attributes if slot.key in _FEATURES and not slot.per_edge}
+        attributes, tables = placement.attributes, whole_tables(placement)
+        features = {
+            slot
+            for slot, attribute in attributes.items()
+            if slot.key in _FEATURES and not slot.per_edge and attribute.held is None
+        }
         left_in_place = set() if gather else features
         if left_in_place - set(tables):
             raise InputError("gather=False needs an x that is dense and needs no gradient")
@@ -61,8 +93,8 @@ class Sampler:
         )
         """Makes a sample into a batch, and slices the attributes that no back end could."""
         wanted = {slot: table for slot, table in tables.items() if slot not in left_in_place}
-        self._route = Route(backends, placement.plan, placement.topology, wanted)
-        self._bare = Route(backends, placement.plan, placement.topology, {})
+        self._route = backends.route(placement.plan, placement.topology, wanted)
+        self._bare = backends.route(placement.plan, placement.topology, {})
 
     def around(
         self, nodes: Any, node_type: str | None = None, key: int = 0, times: Any = None
@@ -95,7 +127,13 @@ class Sampler:
     def fill_caches(self, trials: Callable[[], Iterator[Request]] | None) -> None:
         """Those that are still empty, from `trials` or else from seeds drawn evenly."""
         if empty := with_empty_caches(self.placement.tables):
-            fill_caches(empty, self._bare.stream((trials or self._even_trials)()))
+            fill_caches(empty, self._trials((trials or self._even_trials)()))
+
+    def _trials(self, requests: Iterator[Request]) -> Iterator[Sample]:
+        """A part's are of the lists that it holds, since its rank alone may have caches to fill."""
+        placement = self.placement
+        samples = Route(self._backends, placement.plan, placement.topology, {}).stream(requests)
+        return (_Trial(sample, placement.attributes) for sample in samples)
 
     def _even_trials(self) -> Iterator[Request]:
         random = torch.Generator().manual_seed(0)  # The user's generator must not move.

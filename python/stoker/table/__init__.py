@@ -60,6 +60,11 @@ class Table:
         """A table that reads `rows` where they are. With a `form`, they are its stored bytes."""
         return _table_of(Borrowed(rows, form))
 
+    @classmethod
+    def of(cls, home: Storage) -> "Table":
+        """A table over a storage that is already made."""
+        return _table_of(home)
+
     def _settle(self, home: Storage, layout: str, cache_bytes: int) -> None:
         self.home = home
         self.format = form = home.format

@@ -14,7 +14,11 @@ class Candidates:
 
 class NegativePlan:
     def __init__(
-        self, sources: Candidates, destinations: Candidates, rejected: tuple[CscView, ...]
+        self,
+        sources: Candidates,
+        destinations: Candidates,
+        rejected: tuple[CscView, ...],
+        rejected_pairs: Tensor | None = None,
     ) -> None: ...
     def draw_pairs(
         self, key: int, sources: Tensor, destinations: Tensor, times: Tensor | None
@@ -22,3 +26,5 @@ class NegativePlan:
     def draw_destinations(
         self, key: int, sources: Tensor, destinations: Tensor, times: Tensor | None
     ) -> None: ...
+
+def find_edges(csc: CscView, pairs: Tensor, found: Tensor) -> None: ...

@@ -32,6 +32,12 @@ class Backends:
         self.workers = Workers(resources.cores, resources.prefetch, pool=pool_for(gpu))
         self.capacities: list[int] = []
 
+    def route(self, plan: Plan, topology: list[Csc], tables: dict[Slot, Table]) -> "Route":
+        return Route(self, plan, topology, tables)
+
+    def begin_pass(self) -> None:
+        """Comes before anything else that a pass does with other ranks."""
+
 
 class Route:
     """Gathers from those of the tables that a back end can read, and leaves the others out."""
@@ -57,21 +63,25 @@ class Route:
 
     def stream(self, requests: Iterator[Request]) -> Iterator[Sample]:
         """Works ahead of the consumer, until it is dropped."""
-        if gpu := self._sampling_gpu:
-            return self._delivered(self._cuda_samples(requests, gpu))
-        rules, workers = self._backends.rules, self._backends.workers
-        return self._delivered(CpuSamples(rules, self._topology, self._tables, requests, workers))
+        return self._delivered(self._samples(requests))
 
     def sample(self, request: Request) -> Sample:
         """On the caller's thread. Callers run side by side on the CPU, and take turns on a GPU."""
+        return next(self._delivered(iter([self._sample(request)])))
+
+    def _samples(self, requests: Iterator[Request]) -> Iterator[Sample]:
+        if gpu := self._sampling_gpu:
+            return self._cuda_samples(requests, gpu)
+        rules, workers = self._backends.rules, self._backends.workers
+        return CpuSamples(rules, self._topology, self._tables, requests, workers)
+
+    def _sample(self, request: Request) -> Sample:
         if gpu := self._sampling_gpu:
             with self._gpu_turn:
                 self._on_gpu = self._on_gpu or self._cuda_samples(iter(()), gpu)
                 self._on_gpu.begin(iter([request]))
-                sample = next(self._on_gpu)
-        else:
-            sample = self._on_cpu(request, self._tables)
-        return next(self._delivered(iter([sample])))
+                return next(self._on_gpu)
+        return self._on_cpu(request, self._tables)
 
     def _cuda_samples(self, requests: Iterator[Request], gpu: Gpu) -> CudaSamples:
         rules, capacities = self._backends.rules, self._backends.capacities

@@ -1,0 +1,41 @@
+"""How a program ends while a job on a lane waits for a rank that is late."""
+
+import signal
+import subprocess
+import sys
+
+# The ranks are forked, to import torch once, and end as programs do, unlike multiprocessing's.
+PROGRAM = """
+import os, signal, sys, threading
+import torch.distributed as dist
+from stoker.runtime.lanes import PeerError, lanes_of
+from stoker.runtime.ranks import job_ranks
+
+children = []
+while len(children) < 2 and (child := os.fork()):
+    children.append(child)
+rank = len(children)
+dist.init_process_group("gloo", f"file://{sys.argv[1]}", world_size=3, rank=rank)
+lanes = lanes_of(job_ranks())
+lanes.run("meeting")
+if rank == 0:
+    lanes.submit("waiting", lambda lane: None)
+    dist.destroy_process_group()
+elif rank == 1:
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    lanes.run("waiting")
+else:
+    print(*(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children))
+    try:
+        lanes.run("waiting")
+    except PeerError as error:
+        print(error, flush=True)
+    os._exit(0)
+"""
+
+
+def test_neither_ctrl_c_nor_the_end_of_a_program_waits_for_other_ranks(tmp_path):
+    command = [sys.executable, "-c", PROGRAM, tmp_path / "rendezvous"]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    assert f"0 {-signal.SIGINT}\nrank 2 lost another rank while waiting" in run.stdout, run.stderr
