@@ -21,6 +21,7 @@ from stoker.runtime.memory import format_size
 MEMORY = 23 << 30
 # Python and torch, which do not shrink with the graph.
 FIXED_MEMORY = 600 << 20
+BUDGET = 0.7 * (MEMORY - FIXED_MEMORY)  # What `memory` then defaults to.
 # Batches whose rows are read together: small reads, merged ones, and nearly a scan.
 WINDOWS = [1, 4, 16]
 # Reads are compared on the start of the file, so that this takes as long at any scale.
@@ -36,7 +37,9 @@ class Workload:
         scale = min(1, stoker.open(self.store).num_nodes / SHAPES["papers100m"].num_nodes)
         self.limit = int(FIXED_MEMORY + scale * (MEMORY - FIXED_MEMORY))
         batch_size = max(1, round(scale * workloads.BATCH_SIZE))
-        self.arguments = {"store": str(self.store), "batch_size": batch_size}
+        # The default budget leaves the model at least 1 GiB, which is not in proportion.
+        memory = None if scale > 0.99 else int(scale * BUDGET)
+        self.arguments = {"store": str(self.store), "batch_size": batch_size, "memory": memory}
 
     def train(self, environment: str, module: str, **arguments: Any) -> Any:
         """From a cold start."""

@@ -1,4 +1,4 @@
-"""Stoker's loader and GraphSAGE, with the placement that the memory limit leads to."""
+"""Stoker's loader and GraphSAGE, placed as `stoker train` would place them."""
 
 import stoker
 from benchmarks.disk.steps import CLASSES, measure
@@ -10,19 +10,22 @@ def main() -> None:
     given = arguments()
     graph = stoker.open(given["store"])
     attributes = graph.nodes.attributes
-    graph.nodes.attributes = {name: attributes[name] for name in ("x", "y")}
+    graph.nodes.attributes = {"x": attributes["x"]}
+    seeds = attributes["train_mask"].nonzero().view(-1)
+    labels = attributes["y"][seeds]
     loader = stoker.NeighborLoader(
         graph,
         FANOUTS,
-        attributes["train_mask"],
+        seeds,
         batch_size=given["batch_size"],
         shuffle=True,
         seed=0,
         device="cpu",
+        memory=given["memory"],
         prefetch=given.get("prefetch"),
     )
     model = stoker.nn.GraphSAGE(attributes["x"].size(1), HIDDEN, len(FANOUTS), CLASSES)
-    measure(model, loader, lambda batch: (model(batch), batch.y[: batch.batch_size]), loader.plan)
+    measure(model, loader, lambda batch: (model(batch), labels[batch.input_id]), loader.plan)
 
 
 if __name__ == "__main__":
