@@ -9,7 +9,7 @@ from stoker._native.engine import partition as native
 from stoker.partitioning.job import Job
 from stoker.partitioning.lists import Lists, blocks
 
-_ROUNDS = 5
+_ROUNDS = 3
 _SETTLED = 0.05  # A round in which a smaller share of the nodes moves is the last.
 
 

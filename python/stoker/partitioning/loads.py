@@ -11,6 +11,7 @@ from stoker.store.parts import row_bytes
 from stoker.store.reader import StoreReader
 
 SLACK = 0.02  # How far from its fair share a part may be at no cost.
+_FULL = 1.2  # Fair shares. A longer list counts as this, since nothing can make it shorter.
 
 
 def training_nodes(store: StoreReader, lists: Lists) -> NDArray[np.bool_]:
@@ -52,13 +53,14 @@ class Loads:
         totals = np.array([self._fair_edges * parts, lists.num_nodes, trained, all_bytes])
         self._scales = (parts / totals[self._kinds]).astype(np.float32)
         # Where a share is only a few items, rounding it either way is free.
-        units = np.array([1, 1, 1, max(widths)])[self._kinds] * self._scales
-        self.slack = np.maximum(SLACK, 0.99 * units.astype(np.float64))
+        items = (totals / [1, 1, 1, max(1, *widths)])[self._kinds] / parts
+        rounding = np.maximum(np.ceil(items) - items, items - np.floor(items)) / items
+        self.slack = np.maximum(SLACK, rounding)
 
     def __call__(self, begin: int, end: int) -> NDArray[np.float32]:
         """For nodes of one set: [end - begin, kinds]."""
         columns = (
-            np.minimum(self._lists.degrees(slice(begin, end)), self._fair_edges),
+            np.minimum(self._lists.degrees(slice(begin, end)), _FULL * self._fair_edges),
             1,
             self._training[begin:end],
             self._lists.of_set(slice(begin, end), self._widths),

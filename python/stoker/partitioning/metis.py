@@ -19,7 +19,7 @@ def library() -> ModuleType:
         raise InputError("partitioning needs METIS: pip install pymetis") from None
 
 
-def split(lists: Lists, sizes: NDArray[np.float32], count: int, seed: int) -> NDArray[np.int32]:
+def split(lists: Lists, sizes: NDArray[np.float32], count: int, seed: int) -> NDArray[np.uint8]:
     """Cut a contracted graph into pieces of equal size. No node may be near the size of one."""
     pymetis, [edges] = library(), lists.edge_sets
     assert edges.weights is not None
@@ -35,4 +35,4 @@ def split(lists: Lists, sizes: NDArray[np.float32], count: int, seed: int) -> ND
         recursive=False,
         options=pymetis.Options(seed=seed % 2**31),
     )
-    return np.array(pieces, np.int32)
+    return np.array(pieces, np.uint8)

@@ -1,6 +1,5 @@
 """Chooses each node's part: contract, split the smallest level, and refine on the way back."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,8 @@ from stoker.partitioning.refinement import HUB, Goal, refine
 
 _METIS_NODES = 1 << 14  # It then takes about a second, during which it does not hear Ctrl-C.
 _LEAST_NODES_PER_PART = 8  # For METIS, which fails on fewer.
-_TRIES = 2
+# The smallest level is split several times, which costs little beside a pass over a large graph.
+_LEAST_TRIES, _MOST_TRIES, _EDGES_PER_TRY = 2, 8, 1 << 21
 
 
 def choose_owners(lists: Lists, loads: Loads, parts: int, job: Job) -> NDArray[np.uint8]:
@@ -29,30 +29,28 @@ def choose_owners(lists: Lists, loads: Loads, parts: int, job: Job) -> NDArray[n
 def _multilevel(lists: Lists, loads: Loads, goal: Goal, job: Job) -> NDArray[np.uint8]:
     both_ways = undirected(lists, job)
     level = coarsen(Level(both_ways, loads, both_ways.num_edges), _METIS_NODES, job)
-    tries = [(refine(level, owners, goal, job), owners) for owners in _starts(level, goal, job)]
-    _, owners = min(tries, key=lambda each: each[0])
+    count = min(_MOST_TRIES, _LEAST_TRIES + lists.num_edges // _EDGES_PER_TRY)
+    tries = (refine(level, _split(level, goal, job), goal, job) for _ in range(count))
+    best = min(tries, key=lambda each: (each.excess, each.cut))
     while level.finer:
         level, coarser = level.finer
-        finer = np.empty(level.lists.num_nodes, np.uint8)
-        for block in blocks(len(finer)):
-            finer[block] = owners[coarser.read(block.start, block.stop)]
-        owners = finer
-        refine(level, owners, goal, job)
-    return owners
+        owners = np.empty(level.lists.num_nodes, np.uint8)
+        for block in blocks(len(owners)):
+            owners[block] = best.owners[coarser.read(block.start, block.stop)]
+        best = refine(level, owners, goal, job, best.price)
+    return best.owners
 
 
-def _starts(level: Level, goal: Goal, job: Job) -> Iterator[NDArray[np.uint8]]:
-    """Partitions of the smallest level, which are even only in the sum of the loads."""
+def _split(level: Level, goal: Goal, job: Job) -> NDArray[np.uint8]:
+    """A partition of the smallest level, which is even only in the sum of its loads."""
     loads = level.loads(0, level.lists.num_nodes)
-    sizes = np.minimum(loads, HUB).sum(axis=1)
-    for _ in range(_TRIES):
-        if level.lists.num_edges and len(sizes) >= _LEAST_NODES_PER_PART * goal.parts:
-            pieces = metis.split(level.lists, sizes, goal.parts, job.seed())
-        else:
-            pieces = job.random.permutation(len(sizes)) % goal.parts
-        owners = pieces.astype(np.uint8)
-        _spread_hubs(loads[:, 0], owners, goal)
-        yield owners
+    if level.lists.num_edges and len(loads) >= _LEAST_NODES_PER_PART * goal.parts:
+        sizes = np.minimum(loads, HUB).sum(axis=1)
+        owners = metis.split(level.lists, sizes, goal.parts, job.seed())
+    else:
+        owners = (job.random.permutation(len(loads)) % goal.parts).astype(np.uint8)
+    _spread_hubs(loads[:, 0], owners, goal)
+    return owners
 
 
 def _spread_hubs(edges: NDArray[np.float32], owners: NDArray[np.uint8], goal: Goal) -> None:

@@ -14,7 +14,7 @@ HUB = 0.25
 
 _TOLERANCE = 0.02  # How far beyond its slack a load may end.
 # At a price of 1, each 1% beyond the slack is worth 2% of an average node's edges.
-_LEAST_PRICE, _MOST_PRICE, _PRICE_STEP = 2.0, 1e4, 2.0
+_LEAST_PRICE, _MOST_FIRST_PRICE, _MOST_PRICE = 2, 16, 1024
 _SETTLED = 0.002  # A round that gains a smaller share of the cut is the last.
 _ROUNDS, _MOST_ROUNDS = 12, 60  # More than the first only for balance, or if rounds are cheap.
 _CHEAP_EDGES = 1 << 22
@@ -27,23 +27,25 @@ class Goal:
     """By kind of load."""
 
 
-@dataclass(frozen=True, order=True)
-class Quality:
-    """Less is better."""
-
+@dataclass(frozen=True)
+class Refined:
+    owners: NDArray[np.uint8]
     excess: float
     """How far the worst load is beyond what is tolerated."""
     cut: int
+    price: float
+    """At which to go on, on a finer level."""
 
 
-def refine(level: Level, owners: NDArray[np.uint8], goal: Goal, job: Job) -> Quality:
+def refine(
+    level: Level, owners: NDArray[np.uint8], goal: Goal, job: Job, price: float = _LEAST_PRICE
+) -> Refined:
     """Move nodes in rounds, and raise the price of imbalance for as long as there is too much."""
     lists = level.lists
     totals = np.zeros((goal.parts, len(goal.slack)))
     for span in lists.spans:
         for total, column in zip(totals.T, level.loads(span.start, span.stop).T, strict=True):
             total += np.bincount(owners[span], column, goal.parts)
-    price = _LEAST_PRICE
     rounds = _MOST_ROUNDS if lists.num_edges < _CHEAP_EDGES else _ROUNDS
     for done in range(1, _MOST_ROUNDS + 1):
         seed, gain, cut = job.seed(), 0, 0
@@ -58,8 +60,8 @@ def refine(level: Level, owners: NDArray[np.uint8], goal: Goal, job: Job) -> Qua
         if (not excess or stuck) and (abs(gain) <= _SETTLED * cut or done >= rounds):
             break
         if excess:
-            price = min(_MOST_PRICE, price * _PRICE_STEP)
-    return Quality(excess, cut)
+            price = min(_MOST_PRICE, 2 * price)
+    return Refined(owners, excess, cut, min(_MOST_FIRST_PRICE, max(_LEAST_PRICE, price / 2)))
 
 
 def _excess(totals: NDArray[np.float64], goal: Goal) -> float:

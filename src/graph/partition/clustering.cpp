@@ -15,58 +15,83 @@ struct Rating {
   int64_t weight = 0;
 };
 
-// The weight of one node's edges by the cluster that they lead to.
+// The weight of one node's edges by the cluster that they lead to, in a hash table.
 class Ratings {
  public:
-  void rate(const Window& window, Node node, std::span<const Node> cluster_of) {
-    // Nearly every one of these reads misses the cache. In a loop of their own, they overlap.
-    edges_.clear();
-    total_ = 0;
-    window.for_each_edge(node, [&](Node neighbor, uint32_t weight) {
-      if (neighbor == node) return;
-      edges_.push_back({cluster_of[neighbor], weight});
-      total_ += weight;
-    });
-    const int bits = static_cast<int>(std::bit_width(edges_.size())) + 2;
-    places_.assign(size_t{1} << bits, kNone);
-    Node distinct = 0;
-    for (const Rating edge : edges_) {
-      size_t slot = (static_cast<uint64_t>(edge.cluster) * 0x9e3779b97f4a7c15) >> (64 - bits);
-      while (places_[slot] != kNone && edges_[places_[slot]].cluster != edge.cluster) {
-        slot = (slot + 1) & (places_.size() - 1);
-      }
-      if (places_[slot] == kNone) {
-        places_[slot] = distinct;
-        edges_[distinct++] = edge;
-      } else {
-        edges_[places_[slot]].weight += edge.weight;
-      }
-    }
-    edges_.resize(distinct);
-  }
+  struct Best {
+    Rating rating;
+    int64_t total = 0;  // Of all the node's edges but loops.
+  };
 
-  int64_t total() const { return total_; }
-
-  // The heaviest that is allowed, with ties broken at random and not by the order of the edges.
+  // The heaviest that is allowed, with ties broken by `luck` and not by the order of the edges.
   template <class Allowed>
-  Rating best(Random random, Allowed&& allowed) const {
-    Rating best;
-    uint64_t luck = 0;
-    for (const Rating& rating : edges_) {
-      if (rating.weight < best.weight) continue;
-      const uint64_t own = random.bits(rating.cluster);
-      if ((rating.weight > best.weight || own > luck) && allowed(rating.cluster)) {
-        best = rating;
-        luck = own;
+  Best best(const Window& window, Node node, std::span<const Node> cluster_of, uint64_t luck,
+            Allowed&& allowed) {
+    const std::span<const size_t> slots = rate(window, node, cluster_of);
+    const auto search = [&](auto&& counts) {
+      uint64_t most = 0;
+      const Rating* found = nullptr;
+      for (const size_t slot : slots) {
+        const Rating& rating = table_[slot];
+        const auto tie = static_cast<uint32_t>(rating.cluster * (luck | 1) + (luck >> 32));
+        const uint64_t key = std::min<uint64_t>(rating.weight, UINT32_MAX) << 32 | tie;
+        if (key > most && counts(rating.cluster)) {
+          most = key;
+          found = &rating;
+        }
       }
-    }
+      return most >> 32 > 0 ? *found : Rating();
+    };
+    // Asking what is allowed misses the cache, and most often the first answer is yes.
+    Best best{search([](Node /*cluster*/) { return true; })};
+    if (best.rating.cluster != kNone && !allowed(best.rating.cluster))
+      best.rating = search(allowed);
+    for (const size_t slot : slots) best.total += std::exchange(table_[slot], {}).weight;
     return best;
   }
 
  private:
-  std::vector<Rating> edges_;
-  std::vector<Node> places_;  // A hash table of positions in `edges_`.
-  int64_t total_ = 0;
+  struct Edge {
+    Node cluster;
+    uint32_t weight;
+  };
+
+  // Returns the slots that it has filled.
+  std::span<const size_t> rate(const Window& window, Node node, std::span<const Node> cluster_of) {
+    const size_t degree = window.degree(node);
+    // A small table is kept nearly empty, since a collision is a branch that was not foreseen.
+    const int bits = std::max(kLeastBits, static_cast<int>(std::bit_width(degree + degree / 4)));
+    const size_t mask = (size_t{1} << bits) - 1;
+    if (table_.size() <= mask) table_.resize(mask + 1);
+    if (edges_.size() < degree) {
+      edges_.resize(degree);
+      slots_.resize(degree);
+    }
+    // Nearly every one of these reads misses the cache. In a loop of their own, they overlap.
+    Edge* next = edges_.data();
+    window.for_each_edge(node, [&](Node neighbor, uint32_t weight) {
+      *next++ = {cluster_of[neighbor], neighbor == node ? 0 : weight};
+    });
+    Rating* const table = table_.data();
+    size_t* used = slots_.data();
+    for (const Edge edge : std::span(edges_.data(), degree)) {
+      size_t slot = (static_cast<uint64_t>(edge.cluster) * 0x9e3779b97f4a7c15) >> (64 - bits);
+      // One branch for both ways to stop, of which neither could be foreseen alone.
+      while (std::min<uint32_t>(table[slot].cluster ^ kNone, table[slot].cluster ^ edge.cluster)) {
+        slot = (slot + 1) & mask;
+      }
+      *used = slot;
+      used += table[slot].cluster == kNone;
+      table[slot] = {edge.cluster, table[slot].weight + edge.weight};
+    }
+    return {slots_.data(), used};
+  }
+
+  static constexpr int kLeastBits = 11;
+
+  std::vector<Rating> table_;  // Empty between calls.
+  std::vector<Edge> edges_;
+  std::vector<size_t> slots_;
 };
 
 void check(const Window& window, const Clusters& clusters) {
@@ -97,19 +122,14 @@ Propagated propagate(const Window& window, const Clusters& clusters, Random rand
     int64_t crossing;
   };
   Propagated result;
-  window.take_turns<Proposal>(
-      random.fork(0), threads,
-      [&, ties = random.fork(1)](std::span<const Node> nodes, Proposal* proposals) {
-        Ratings ratings;
-        for (const Node node : nodes) {
-          const Node own = clusters.of_node[node];
-          ratings.rate(window, node, clusters.of_node);
-          const Rating best = ratings.best(ties.fork(node), [&](Node cluster) {
-            return cluster == own || has_room(clusters, cluster, node);
-          });
-          *proposals++ = {best.cluster == own ? kNone : best.cluster,
-                          ratings.total() - best.weight};
-        }
+  window.take_turns(
+      clusters.of_node, random.fork(0), threads,
+      [&, ties = random.fork(1), ratings = Ratings()](Node node) mutable -> Proposal {
+        const Node own = clusters.of_node[node];
+        const auto [best, total] = ratings.best(
+            window, node, clusters.of_node, ties.bits(node),
+            [&](Node cluster) { return cluster == own || has_room(clusters, cluster, node); });
+        return {best.cluster == own ? kNone : best.cluster, total - best.weight};
       },
       [&](Node node, const Proposal& proposal) {
         result.crossing += proposal.crossing;
@@ -128,16 +148,12 @@ void join_loners(const Window& window, const Clusters& clusters, std::span<Node>
                  Random random, int threads) {
   check(window, clusters);
   STOKER_ASSERT(waiting.size() == clusters.sizes.size() + 1);
-  window.take_turns<Node>(
-      random.fork(0), threads,
-      [&, ties = random.fork(1)](std::span<const Node> nodes, Node* wishes) {
-        Ratings ratings;
-        for (const Node node : nodes) {
-          Node& wish = *wishes++;
-          if (!is_alone(clusters, node)) continue;
-          ratings.rate(window, node, clusters.of_node);
-          wish = ratings.best(ties.fork(node), [](Node /*cluster*/) { return true; }).cluster;
-        }
+  window.take_turns(
+      clusters.of_node, random.fork(0), threads,
+      [&, ties = random.fork(1), ratings = Ratings()](Node node) mutable {
+        if (!is_alone(clusters, node)) return kNone;
+        const auto any = [](Node /*cluster*/) { return true; };
+        return ratings.best(window, node, clusters.of_node, ties.bits(node), any).rating.cluster;
       },
       [&](Node node, Node wish) {
         if (!is_alone(clusters, node)) return;

@@ -12,12 +12,20 @@ namespace {
 constexpr int kMostParts = 256;
 // A node also considers this many parts to which it may have no edge, for the sake of balance.
 constexpr int kStrangers = 8;
+// Where not all loads can be even, one that is this far over outweighs any that is under.
+constexpr double kOverload = 0.18, kOverloadWeight = 100;
 
 struct Move {
   Part to;
   int64_t gain;
   int64_t cut;  // Of the node's edges, before the move.
 };
+
+double penalty(double surplus, double slack) {
+  const double excess = std::max(std::abs(surplus) - slack, 0.0);
+  const double overload = std::max(surplus - slack - kOverload, 0.0);
+  return excess * excess + kOverloadWeight * overload * overload;
+}
 
 class Refiner {
  public:
@@ -35,13 +43,14 @@ class Refiner {
   }
 
   Move propose(Node node) const {
-    const Part own = owners_[node];
+    const Part* const owners = owners_.data();
+    const Part own = owners[node];
     std::array<int64_t, kMostParts> weights;  // NOLINT(*-member-init): only `parts_` are used.
     std::fill_n(weights.begin(), parts_, 0);
     int64_t total = 0;
     window_.for_each_edge(node, [&](Node neighbor, uint32_t weight) {
       const uint32_t counted = neighbor == node ? 0 : weight;
-      weights[owners_[neighbor]] += counted;
+      weights[owners[neighbor]] += counted;
       total += counted;
     });
     Move best{own, 0, total - weights[own]};
@@ -91,9 +100,7 @@ class Refiner {
     for (int64_t kind = 0; kind < kinds_; ++kind) {
       const double surplus = balance_.totals[part * kinds_ + kind] - 1;
       const double slack = balance_.slack[kind];
-      const double before = std::max(std::abs(surplus) - slack, 0.0);
-      const double after = std::max(std::abs(surplus + sign * load(node, kind)) - slack, 0.0);
-      sum += (after - before) * (after + before);
+      sum += penalty(surplus + sign * load(node, kind), slack) - penalty(surplus, slack);
     }
     return sum * balance_.price;
   }
@@ -114,11 +121,8 @@ Refined refine(const Window& window, std::span<const float> loads, std::span<Par
   STOKER_ASSERT(!balance.slack.empty());
   const Refiner refiner(window, loads, owners, balance, random.fork(0));
   Refined result;
-  window.take_turns<Move>(
-      random.fork(1), threads,
-      [&](std::span<const Node> nodes, Move* moves) {
-        for (const Node node : nodes) *moves++ = refiner.propose(node);
-      },
+  window.take_turns(
+      owners, random.fork(1), threads, [&](Node node) { return refiner.propose(node); },
       [&](Node node, const Move& move) {
         result.cut += move.cut;
         if (refiner.commit(node, move)) result.gain += move.gain;

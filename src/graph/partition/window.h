@@ -2,10 +2,13 @@
 // its memory follows the nodes and not the edges.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 #include <vector>
 
+#include "core/prefetch.h"
 #include "core/random.h"
 #include "core/threads.h"
 
@@ -41,6 +44,12 @@ class Window {
     return slice.neighbors.subspan(at[0] - slice.offsets[0], at[1] - at[0]);
   }
 
+  size_t degree(Node node) const {
+    size_t total = 0;
+    for (const Slice& slice : slices_) total += list(slice, node).size();
+    return total;
+  }
+
   // Calls `visit(neighbor, weight)` for each edge into a node.
   template <class Visit>
   void for_each_edge(Node node, Visit&& visit) const {
@@ -65,20 +74,26 @@ class Window {
   }
 
   // Lets each node move once, with the same result on any number of threads. The nodes are dealt
-  // at random into turns. In a turn, `propose(nodes, proposals)` runs in parallel and changes
-  // nothing else; then `commit(node, proposal)` runs in order. Few neighbours share a turn, so
-  // few decide on what the other is about to change.
-  template <class Proposal, class Propose, class Commit>
-  void take_turns(Random random, int threads, Propose&& propose, Commit&& commit) const {
+  // at random into turns. In a turn, copies of `propose` run in parallel and change nothing but
+  // themselves; then `commit(node, proposal)` runs in order. Few neighbours share a turn, so few
+  // decide on what the other is about to change. `labels` are what `propose` reads of neighbours.
+  template <class Label, class Propose, class Commit>
+  void take_turns(std::span<Label> labels, Random random, int threads, const Propose& propose,
+                  Commit&& commit) const {
     std::vector<std::vector<Node>> turns(kTurns);
     for (Node node = first_; node < end(); ++node) {
       turns[random.below(kTurns, node)].push_back(node);
     }
-    std::vector<Proposal> proposals;
+    std::vector<std::invoke_result_t<Propose&, Node>> proposals;
     for (const std::vector<Node>& nodes : turns) {
       proposals.resize(nodes.size());
       parallel_ranges(std::ssize(nodes), kNodesPerTask, threads, [&](int64_t begin, int64_t end) {
-        propose(std::span(nodes).subspan(begin, end - begin), &proposals[begin]);
+        Propose own = propose;
+        for (int64_t i = begin; i < end; ++i) {
+          if (i + kAhead < end) prefetch_list(nodes[i + kAhead]);
+          if (i + 1 < end) prefetch_labels(nodes[i + 1], labels.data());
+          proposals[i] = own(nodes[i]);
+        }
       });
       for (size_t i = 0; i < nodes.size(); ++i) commit(nodes[i], proposals[i]);
     }
@@ -87,6 +102,26 @@ class Window {
  private:
   static constexpr int64_t kNodesPerTask = 256;
   static constexpr int64_t kTurns = 8;
+  static constexpr int64_t kAhead = 4;
+
+  // A turn skips most lists, so the hardware cannot foresee where the next one begins.
+  [[gnu::always_inline]] void prefetch_list(Node node) const {
+    constexpr size_t kLine = 64 / sizeof(Node), kMost = 8 * kLine;
+    for (const Slice& slice : slices_) {
+      const std::span<const Node> neighbors = list(slice, node);
+      for (size_t at = 0; at < std::min(neighbors.size(), kMost); at += kLine) {
+        __builtin_prefetch(&neighbors[at]);
+      }
+    }
+  }
+
+  template <class Label>
+  [[gnu::always_inline]] void prefetch_labels(Node node, const Label* labels) const {
+    for (const Slice& slice : slices_) {
+      const Label* const first = labels + slice.first_source;
+      for (const Node neighbor : list(slice, node)) prefetch_to_l2(first + neighbor);
+    }
+  }
 
   Node num_nodes_;
   Node first_;
