@@ -64,9 +64,7 @@ class Lists:
         sets = store.manifest.node_sets
         starts = [0, *accumulate(nodes.num_nodes for nodes in sets)]
         if starts[-1] > MAX_NODES:
-            raise InputError(
-                f"the graph has {starts[-1]:,} nodes, but the limit is {MAX_NODES:,}"
-            )
+            raise InputError(f"the graph has {starts[-1]:,} nodes, but the limit is {MAX_NODES:,}")
         ranges = {s.name: range(*ends) for s, ends in zip(sets, pairwise(starts), strict=True)}
         edge_sets = [
             EdgeSet(

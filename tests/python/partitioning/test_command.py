@@ -19,6 +19,10 @@ def planted(tmp_path_factory):
     return graph, graph.save(tmp_path_factory.mktemp("whole") / "g.stoker")
 
 
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
 def holdings(path):
     """The owners of all nodes, and how many rows and edges this part holds."""
     with read_store(path) as store:
@@ -39,7 +43,7 @@ def test_the_report_is_true_of_the_parts(shape, share, cli, tmp_path):
     )
     assert (status, notes) == (0, "")
     report = json.loads(text)
-    assert sorted(os.listdir(tmp_path)) == ["g.stoker", "parts"]
+    assert names_in(tmp_path) == ["g.stoker", "parts"]
     for index, part in enumerate(report["parts"]):
         owners, rows, edges = holdings(out / f"part-{index}")
         own, replicas = owners == index, part["replicas"]
@@ -104,7 +108,7 @@ def test_tiny_graphs_leave_no_part_empty_and_metis_silent(nodes, parts, capfd, t
 )
 def test_bad_arguments_are_refused(arguments, message, planted, cli, tmp_path):
     status, _, error = cli("partition", planted[1], "--out", tmp_path / "p", *arguments.split())
-    assert (status, os.listdir(tmp_path)) == (2, [])
+    assert (status, names_in(tmp_path)) == (2, [])
     assert message in error
 
 
@@ -130,7 +134,7 @@ def test_a_damaged_store_is_refused(array, value, planted, cli, tmp_path):
     whole = planted[0].save(tmp_path / "g.stoker")
     np.load(next(whole.glob(f"*{array}.npy")), mmap_mode="r+")[1000] = value
     status, _, error = cli("partition", whole, "--parts", 2, "--out", tmp_path / "p")
-    assert (status, os.listdir(tmp_path)) == (2, ["g.stoker"])
+    assert (status, names_in(tmp_path)) == (2, ["g.stoker"])
     assert "damaged" in error
 
 
@@ -141,6 +145,6 @@ def test_a_failed_disk_is_named(call, code, planted, cli, tmp_path, monkeypatch)
 
     monkeypatch.setattr(os, call, fail)
     status, _, error = cli("partition", planted[1], "--parts", 2, "--out", tmp_path / "p")
-    assert (status, os.listdir(tmp_path)) == (2, [])
+    assert (status, names_in(tmp_path)) == (2, [])
     assert error.startswith(f"stoker: {planted[1] if call == 'preadv' else tmp_path}")
     assert os.strerror(code) in error

@@ -1,22 +1,19 @@
 """`stoker partition`."""
 
-import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stoker.cli.fanout import parse_fanout
 from stoker.cli.output import print_json, print_table, progress, stderr, stdout
-from stoker.runtime.errors import InputError
 from stoker.runtime.memory import format_size, parse_size
 
 if TYPE_CHECKING:
     from stoker.partitioning.report import Report
 
 app = typer.Typer()
-
-_HOP = r"\s*(-1|[1-9][0-9]{0,8})\s*"
 
 
 @app.command()
@@ -45,17 +42,12 @@ def partition(
     """Split a store into a part for each rank, with even loads and few edges between them."""
     from stoker import partitioning
 
-    if not re.fullmatch(f"{_HOP}(,{_HOP})*", fanout):
-        raise InputError(
-            f"--fanout is {fanout!r:.200}, but must be a positive count or -1 for each hop, such "
-            "as 15,10,5"
-        )
     report = partitioning.partition(
         store,
         out,
         parts,
         replicas=replicas,
-        fanout=[int(count) for count in fanout.split(",")],
+        fanout=parse_fanout(fanout),
         memory=None if memory is None else parse_size(memory, "--memory"),
         seed=seed,
         replace=force,
