@@ -33,6 +33,38 @@ constexpr int64_t kLargestSector = 4096;
 std::atomic<int64_t> total_reads = 0;
 std::atomic<int64_t> total_bytes = 0;
 
+struct MergedRead {
+  FileRange sectors;
+  int64_t needed;  // Bytes up to the end of the ranges. The file may end before the sectors do.
+  size_t ranges;
+};
+
+// The read for the first of `ranges`, and for as many after it as are worth including.
+MergedRead merge_ranges(std::span<const FileRange> ranges, int64_t sector) {
+  if (ranges.empty()) return {};
+  const int64_t begin = ranges[0].offset / sector * sector;
+  int64_t end = ranges[0].offset + ranges[0].size;
+  size_t count = 1;
+  for (; count < ranges.size(); ++count) {
+    const auto [offset, size] = ranges[count];
+    if (offset - end > kWidestGap || offset + size > std::max(end, begin + kLongestRead)) break;
+    end = std::max(end, offset + size);
+  }
+  return {{begin, round_up(end - begin, sector)}, end - begin, count};
+}
+
+// What direct reads of `file` must be aligned to.
+int64_t sector_of([[maybe_unused]] int file) {
+#ifdef STATX_DIOALIGN  // Linux 6.1
+  struct statx status {};
+  if (statx(file, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
+      status.stx_dio_offset_align > 0) {
+    return status.stx_dio_offset_align;
+  }
+#endif
+  return kLargestSector;
+}
+
 std::string name_of(int file) {
   std::error_code error;
   const auto path = std::filesystem::read_symlink(concat("/proc/self/fd/", file), error);
@@ -176,30 +208,6 @@ bool read_ranges(int file, std::span<const FileRange> ranges, const RangeConsume
                  const std::stop_token& stop) {
   STOKER_ASSERT(std::ranges::is_sorted(ranges, {}, &FileRange::offset));
   return ranges.empty() || Loan()->read(file, ranges, consume, stop);
-}
-
-MergedRead merge_ranges(std::span<const FileRange> ranges, int64_t sector) {
-  if (ranges.empty()) return {};
-  const int64_t begin = ranges[0].offset / sector * sector;
-  int64_t end = ranges[0].offset + ranges[0].size;
-  size_t count = 1;
-  for (; count < ranges.size(); ++count) {
-    const auto [offset, size] = ranges[count];
-    if (offset - end > kWidestGap || offset + size > std::max(end, begin + kLongestRead)) break;
-    end = std::max(end, offset + size);
-  }
-  return {{begin, round_up(end - begin, sector)}, end - begin, count};
-}
-
-int64_t sector_of([[maybe_unused]] int file) {
-#ifdef STATX_DIOALIGN  // Linux 6.1
-  struct statx status {};
-  if (statx(file, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
-      status.stx_dio_offset_align > 0) {
-    return status.stx_dio_offset_align;
-  }
-#endif
-  return kLargestSector;
 }
 
 ReadTotals read_totals() {

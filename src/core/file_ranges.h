@@ -31,17 +31,6 @@ using RangeConsumer = std::function<void(size_t index, const std::byte* bytes)>;
 
 constexpr int64_t kReaderBytes = 4 << 20;
 
-// The read that `read_ranges` makes for the first of `ranges`, and how many of them it serves.
-struct MergedRead {
-  FileRange sectors;
-  int64_t needed;  // Bytes up to the end of the ranges. The file may end before the sectors do.
-  size_t ranges;
-};
-MergedRead merge_ranges(std::span<const FileRange> ranges, int64_t sector);
-
-// What direct reads of `file` must be aligned to.
-int64_t sector_of(int file);
-
 // What this process has asked of disks so far.
 struct ReadTotals {
   int64_t reads;
