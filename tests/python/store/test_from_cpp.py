@@ -26,7 +26,9 @@ def program(tmp_path_factory):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("`make build` makes the library")
     compiler = [*filter(None, [shutil.which("ccache")]), "c++", "-std=c++20", f"-I{ROOT}/include"]
     subprocess.run([*compiler, "-c", HERE / "print_batches.cpp"], cwd=folder, check=True)
-    subprocess.run(["c++", "print_batches.o", library, "-pthread", "-ldl"], cwd=folder, check=True)
+    cache = library.with_name("CMakeCache.txt").read_text()
+    libraries = [library, *re.findall(r"STOKER_URING_ARCHIVE:FILEPATH=(.*\.a)\n", cache), "-ldl"]
+    subprocess.run(["c++", "print_batches.o", *libraries, "-pthread"], cwd=folder, check=True)
     return lambda *words: subprocess.run(
         [folder / "a.out", *map(str, words)], capture_output=True, text=True, timeout=60
     )
