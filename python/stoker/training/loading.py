@@ -17,6 +17,7 @@ from stoker.sampling.last_hop import LastHop
 from stoker.store.storage import DEALT_LAYOUTS
 from stoker.table import Table
 from stoker.training.data.features import features_of
+from stoker.training.data.owners import at_hand, held_like
 from stoker.training.settings import Settings
 
 
@@ -35,12 +36,13 @@ def with_stored_features(graph: Graph, settings: Settings, device: torch.device)
     features = {
         k: x for k, nodes in graph.node_sets.items() if (x := features_of(nodes)) is not None
     }
-    sizes = {name: feature_bytes(x, settings) for name, x in features.items()}
+    sizes = {name: feature_bytes(at_hand(x), settings) for name, x in features.items()}
     for name, x in features.items():
         cache = settings.cache and parse_size(settings.cache, "cache") * sizes[name] // sum(
             sizes.values()
         )
-        features[name] = stored_features(x, graph, replace(settings, cache=cache), device, name)
+        own = replace(settings, cache=cache)
+        features[name] = held_like(x, stored_features(at_hand(x), graph, own, device, name))
     return graph.with_features(features)
 
 
@@ -81,7 +83,7 @@ def stored_features(
     return Table(
         x,
         settings.location or "host",
-        settings.layout or "continuous",
+        settings.layout or _usual_layout(graph),
         settings.dtype,
         settings.cache,
         device=device,
@@ -98,10 +100,18 @@ def _narrowed(
     if source.format.stored_as(settings.dtype) == source.format:
         return x
     rows = Part(feature_bytes(x, settings), stored=source.home.file is not None)
-    place = place_converted(rows, edges_of(graph), survey(None, settings.memory, ranks=job_ranks()))
-    table = Table(x, place.tier, dtype=settings.dtype, cache=place.cache, device=device)
+    budget = survey(None, settings.memory, ranks=job_ranks())
+    if graph.part:  # The ranks of a machine then share nothing.
+        budget = replace(budget, memory=budget.memory // budget.local, local=1)
+    place = place_converted(rows, edges_of(graph.held_edges()), budget)
+    table = Table(x, place.tier, _usual_layout(graph), settings.dtype, place.cache, device=device)
     table.borrowed = place == Place("host")
     return table
+
+
+def _usual_layout(graph: Graph) -> str:
+    """A part's rows are its rank's alone."""
+    return "replicated" if graph.part else "continuous"
 
 
 def _as_table(x: Tensor | Table) -> Table:

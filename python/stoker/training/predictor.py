@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.training.job.device import choose_device
+from stoker.training.job.parts import require_whole
 from stoker.training.predict import load_prediction, read_trained
 from stoker.training.run.folder import Run
 from stoker.training.tasks.base import Query
@@ -34,6 +35,7 @@ class Predictor:
     ) -> None:
         places = (None if place is None else os.fspath(place) for place in (graph, root))
         trained = read_trained(Run(Path(run)), *places)
+        require_whole(trained.settings.graph, "a Predictor", "give as graph=")
         self._settings, (chosen, _) = trained.settings, choose_device(str(device))
         self._prediction = load_prediction(trained, chosen, download=root is not None)
 

@@ -73,6 +73,7 @@ def new_settings(given: dict[str, Any]) -> Settings:
         raise InputError(NO_GRAPH)
     task = task_of(given)
     task.check(settings := Settings(**{**task.defaults, **given}))
+    task.check_source(settings)
     return settings
 
 
@@ -100,6 +101,7 @@ def train(
         opened = from_first_rank("opening the run", lambda: _open(out, given, resume, held))
         run, then = opened.run, opened.record
         settings = then.settings.resumed_with(given) if then else new_settings(given)
+        task_of(vars(settings)).check_source(settings)
         graph = load_graph(settings, download=then is None or "root" in given)
         if then is None:
             settings = new_settings(task_of(given).implied_by(graph, settings) | given)
@@ -199,7 +201,8 @@ def _fit(trainer: Trainer, task: Task, run: Run, record: Record, note: Note) -> 
 def _introduction(
     task: Task, settings: Settings, device: torch.device, where: str
 ) -> Iterator[str]:
-    yield f"{settings.graph}: {task.shape}"
+    part = task.graph.part
+    yield f"{settings.graph}: {task.shape}" + (f", in {part.count} parts" if part else "")
     train, val, test = (f"{split.size(-1):,}" for split in task.splits.values())
     yield f"{task.examples_are}: {train} to train, {val} to validate, {test} to test{task.origin}"
     if counts := sum((Counter(each.counts()) for each in task.encodings.values()), Counter[str]()):

@@ -9,6 +9,7 @@ from stoker.cli.lifetime import heavy_imports
 from stoker.cli.output import print_json, progress, stderr, stdout
 from stoker.cli.ranks import relaunch
 from stoker.runtime.errors import InputError
+from stoker.store.parts import is_partition
 from stoker.store.storage import DTYPES, LAYOUTS, LOCATIONS
 from stoker.training.settings import (
     LABEL_KINDS,
@@ -39,7 +40,9 @@ def train(
     context: typer.Context,
     graph: Annotated[
         str | None,
-        typer.Argument(metavar="GRAPH", help="A store, demo, cora, citeseer or pubmed."),
+        typer.Argument(
+            metavar="GRAPH", help="A store, a folder of parts, demo, cora, citeseer or pubmed."
+        ),
     ] = None,
     task: Annotated[
         str | None, _setting("task", "What to predict; --labels implies the last.", "|".join(TASKS))
@@ -160,7 +163,8 @@ def train(
         str | None, _setting("device", "Where to train.", "auto|cpu|cuda[:N]")
     ] = None,
     devices: Annotated[
-        str | None, _setting("devices", "Start a rank per GPU, or N on the CPU.", "all|N", "1")
+        str | None,
+        _setting("devices", "Start a rank per GPU, or N on the CPU.", "all|N", "1, or one a part"),
     ] = None,
     threads: Annotated[int | None, _setting("threads", "The loader's threads.", "N")] = None,
     prefetch: Annotated[int | None, _setting("prefetch", "Batches made ahead.", "N")] = None,
@@ -208,12 +212,19 @@ def train(
     if "graph" not in given and not resume:
         raise InputError(NO_GRAPH)
     machine = Settings.of_the_machine(given)
-    if "task" in given and not resume:  # No rank is started for a task that would refuse it.
+    # No rank is started for a task that would refuse it.
+    if not resume and ("task" in given or is_partition(str(given["graph"]))):
         with heavy_imports():
             from stoker.training.train import new_settings
 
         new_settings(given)
-    relaunch(context, machine)
+    if out and "graph" not in given:
+        with heavy_imports():
+            from stoker.training.run.folder import recorded_graph
+
+        relaunch(context, machine, recorded_graph(out))
+    else:
+        relaunch(context, machine, str(given["graph"]))
 
     with heavy_imports():
         from stoker.training import train as library

@@ -12,6 +12,7 @@ from stoker.cli.output import print_json, print_table, stderr, stdout
 from stoker.cli.ranks import on_devices
 from stoker.runtime.atomic import check_destination, staged_file
 from stoker.runtime.errors import InputError
+from stoker.training.job.parts import require_whole
 from stoker.training.settings import Settings, given_settings
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def tune(
 ) -> None:
     """Find the settings that train fastest here, and write them for `stoker train --config`."""
     start = Settings(**given_settings(config, context.params))
+    require_whole(start.graph, "`stoker tune`")
     if start.task != "node":
         raise InputError(
             f"--config asks for the {start.task} task, but only node classification can be tuned"

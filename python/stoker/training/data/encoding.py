@@ -19,7 +19,15 @@ from stoker.graph import Graph, NodeSet
 from stoker.runtime.errors import InputError
 from stoker.store.columns import Field, Kind, Role, places
 from stoker.table.files import collected
-from stoker.training.data.features import CODES, FEATURES, name_node, read_rows, width_of
+from stoker.training.data.features import (
+    CODES,
+    FEATURES,
+    features_of,
+    name_node,
+    rows_at_hand,
+    width_of,
+)
+from stoker.training.data.owners import at_hand, held_like
 
 MOST_ONE_HOT = 32
 """So few categories get a column each, whose weights in the first layer are their vectors."""
@@ -188,16 +196,18 @@ def reader_of(nodes: NodeSet, encoding: Encoding) -> Reader:
 
 
 def encoded_rows(nodes: NodeSet, reader: Reader) -> Iterator[tuple[Tensor, Encoded]]:
-    """All of them in order, a few at a time, after their positions."""
-    start = 0
-    for rows in read_rows(nodes, range(nodes.num_nodes)):
-        positions = torch.arange(start, start + len(rows))
+    """All that are at hand, in order, a few at a time, after their positions."""
+    for positions, rows in rows_at_hand(nodes):
         yield positions, reader(rows, partial(name_node, nodes, positions))
-        start += len(rows)
 
 
 def with_inputs(nodes: NodeSet, pieces: Iterable[Encoded], width: int) -> NodeSet:
-    """These nodes with the pieces as `x` and any `codes`, and no other attribute."""
+    """These nodes with the pieces as `x` and any `codes`, and no other attribute.
+
+    The pieces are for the nodes whose features are at hand, and are then held as those are.
+    """
+    given = features_of(nodes)
+    count = nodes.num_nodes if given is None else at_hand(given).shape[0]
     kept: list[Tensor] = []
 
     def rows() -> Iterator[Tensor]:
@@ -205,9 +215,10 @@ def with_inputs(nodes: NodeSet, pieces: Iterable[Encoded], width: int) -> NodeSe
             kept.append(codes)
             yield x
 
-    attributes = {FEATURES: collected(rows(), (nodes.num_nodes, width))}
+    attributes = {FEATURES: collected(rows(), (count, width))}
     attributes |= {CODES: torch.cat(kept)} if kept[0].size(1) else {}
-    return replace(nodes, attributes=attributes, metadata={}, schema={})
+    held = {name: held_like(given, values) for name, values in attributes.items()}
+    return replace(nodes, attributes=held, metadata={}, schema={})
 
 
 def encoded(graph: Graph, encodings: Encodings) -> Graph:

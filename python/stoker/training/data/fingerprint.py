@@ -47,9 +47,13 @@ class Fingerprint:
     def of(
         cls, graph: Graph, source: str, splits: Iterable[Tensor] = (), labels: Iterable[Tensor] = ()
     ) -> Self:
-        """`source` is what `graph` was loaded from. A store's own checksums spare reading it."""
-        if (Path(source) / FILE_NAME).exists():
-            with read_store(source) as store:
+        """`source` is what `graph` was loaded from. A store's own checksums spare reading it.
+
+        A graph in parts has the fingerprint of the whole, which all ranks must take together.
+        """
+        path = graph.part.path if graph.part else Path(source)
+        if (path / FILE_NAME).exists():
+            with read_store(path) as store:
                 ids, edges, features = _stored_checksums(store.manifest)
         else:
             ids, edges, features = _checksums(graph)
@@ -92,7 +96,7 @@ _Checksums = Mapping[str, list[str]]
 
 def _stored_checksums(manifest: Manifest) -> tuple[_Checksums, _Checksums, _Checksums]:
     def of(*arrays: Array | None) -> list[str]:
-        return [array.crc32 for array in arrays if array]
+        return [array.whole_crc32 or array.crc32 for array in arrays if array]
 
     nodes, edges = manifest.node_sets, manifest.edge_sets
     return (

@@ -17,6 +17,7 @@ from torch.distributed.elastic.multiprocessing.api import SignalException, Subpr
 
 from stoker._native.engine import core
 from stoker.runtime.errors import InputError
+from stoker.store.parts import check_parts, count_parts
 from stoker.training.job.meeting import MEETING_FILE
 from stoker.training.settings import Settings
 
@@ -26,14 +27,31 @@ _LOOKS_AFTER_A_FAILURE = 5  # In which the other ranks can tidy up.
 
 def ranks_wanted(settings: Settings) -> int:
     """One per GPU for `all`. Ranks share a device only if it is the CPU or is named by index."""
-    on_gpus = settings.device in ("auto", "cuda") and torch.cuda.is_available()
-    gpus = torch.cuda.device_count()
+    gpus = _gpus_for(settings)
     if settings.devices == "all":
-        return gpus if on_gpus else 1
+        return gpus or 1
     wanted = int(settings.devices or 1)
-    if on_gpus and wanted > gpus:
+    if 0 < gpus < wanted:
         raise InputError(f"--devices is {wanted}, but PyTorch sees {gpus}; give fewer, or all")
     return wanted
+
+
+def ranks_for_parts(settings: Settings, graph: str) -> int:
+    """One for each, if this machine has them all."""
+    count, here = count_parts(graph), len(check_parts(graph))
+    if here < count:
+        raise InputError(
+            f"{graph} has {here} of its graph's {count} parts; copy the others here, or run this "
+            f"command on each machine under torchrun, with {count} ranks in all"
+        )
+    suits = str(settings.devices or "all") in ("all", str(count))
+    settings.require("devices", suits, f"{count} or left out: each part of {graph} takes a rank")
+    if 0 < (gpus := _gpus_for(settings)) < count:
+        raise InputError(
+            f"{graph} has {count} parts, which take a GPU each, but PyTorch sees {gpus}; make "
+            "fewer parts, or have them share --device cuda:0 or cpu"
+        )
+    return count
 
 
 def launch(ranks: int, arguments: Sequence[str]) -> int:
@@ -62,6 +80,12 @@ def launch(ranks: int, arguments: Sequence[str]) -> int:
         cause = signal.Signals(-status).name
         print(f"stoker: rank {rank} was killed by {cause}, so all stopped", file=sys.stderr)
     return 1 if status < 0 else status
+
+
+def _gpus_for(settings: Settings) -> int:
+    """Those of which each rank would take its own."""
+    on_gpus = settings.device in ("auto", "cuda") and torch.cuda.is_available()
+    return torch.cuda.device_count() if on_gpus else 0
 
 
 def _own_ends(processes: dict[int, Popen[Any]]) -> dict[int, int]:

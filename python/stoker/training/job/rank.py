@@ -19,7 +19,7 @@ from torch._C._distributed_c10d import Store
 from stoker.graph import Graph
 from stoker.importing import datasets
 from stoker.runtime.errors import InputError
-from stoker.runtime.ranks import job_ranks
+from stoker.runtime.ranks import Ranks, job_ranks
 from stoker.training.job.faults import Kind, cause_of, fault_of
 from stoker.training.job.meeting import MEETING_FILE, choose_interface, meet
 from stoker.training.job.watch import Watch
@@ -70,9 +70,9 @@ def joined(settings: Settings, device: torch.device) -> Iterator[None]:
     dist.destroy_process_group()
 
 
-def from_first_rank(purpose: str, action: Callable[[], T]) -> T:
+def from_first_rank(purpose: str, action: Callable[[], T], among: Ranks | None = None) -> T:
     """Only rank 0 acts, since only its machine need have the run's folder. All get the outcome."""
-    ranks = job_ranks()
+    ranks = among or job_ranks()
     outcome: T | InputError | OSError | None = None
     if ranks.rank == 0:
         try:
@@ -93,7 +93,11 @@ def load_graph(settings: Settings, download: bool = True) -> Graph:
     load = partial(datasets.load, settings.graph, settings.root, download=download)
     graph = load() if ranks.rank == ranks.local[0] else None
     ranks.tell("loading the graph")
-    return graph or load()
+    graph = graph or load()
+    require_agreement({"the graph": "in parts" if graph.part else "whole"})
+    if graph.part:
+        graph.part.require_among(ranks)
+    return graph
 
 
 def require_agreement(facts: dict[str, object]) -> None:

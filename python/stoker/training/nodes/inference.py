@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from stoker.nn.rows import StoredRows
+from stoker.nn.rows import Rows, StoredRows
 from stoker.runtime.progress import Progress, silent
+from stoker.training.data.owners import Owners, in_step, in_turns
 from stoker.training.nodes.models import NodeModel
 from stoker.training.nodes.view import View, bounded
 from stoker.training.scoring import layerwise
@@ -31,16 +32,20 @@ def exactly(
     """The output of the first layers for these sorted, distinct nodes, from all their neighbours.
 
     Each layer is computed once for each node that the next one reads, in batches of bounded size.
+    A rank computes, keeps and returns the rows of its own nodes.
     """
-    device, size = next(model.parameters()).device, _rows_at_once(model)
+    device, size, owners = next(model.parameters()).device, _rows_at_once(model), view.owners
 
-    def runs(targets: Tensor) -> tuple[Tensor, ...]:
-        return bounded(targets, view.degrees(targets), size)
+    def runs(targets: Tensor) -> Iterator[Tensor]:
+        return in_step(owners.ranks, bounded(targets, view.degrees(targets), size))
 
-    wanted = [nodes]
+    def read_by(targets: Tensor) -> Tensor:
+        met = torch.cat([view.sample(seeds, _ALL).n_id for seeds in runs(targets)]).unique()
+        return owners.send(met)[0].unique()
+
+    wanted = [owners.own(nodes)]
     for _ in range(num_layers - 1):
-        met = [view.sample(seeds, _ALL).n_id for seeds in runs(wanted[0])]
-        wanted.insert(0, torch.cat(met).unique())
+        wanted.insert(0, wanted[0] if view.is_all(nodes) else read_by(wanted[0]))
     inputs = None
     for layer, targets in enumerate(wanted):
         width = model.hidden_channels if layer + 1 < model.num_layers else model.out_channels
@@ -51,8 +56,7 @@ def exactly(
                 if inputs is None:
                     x = model.features(batch)
                 else:
-                    places = torch.searchsorted(wanted[layer - 1], batch.n_id.cpu())
-                    x = StoredRows(inputs, places.to(device), torch.float32)
+                    x = _rows_of(batch.n_id, inputs, wanted[layer - 1], owners)
                 outputs.put(start, model.one_layer(layer, x, batch))
                 start += len(seeds)
                 advance(len(seeds))
@@ -67,14 +71,27 @@ def sampled(
     nodes: Tensor,
     fanout: tuple[int, ...],
     progress: Progress = silent,
-) -> Iterator[Tensor]:
-    """The model's output for these distinct nodes, some rows at a time."""
-    device = next(model.parameters()).device
+) -> Tensor:
+    """The same from samples. Ranks take turns at the batches that one alone would have made."""
+    device, owners, found = next(model.parameters()).device, view.owners, []
     per_seed = math.prod(1 + (count if count > 0 else _MOST_SEEDS) for count in fanout)
-    with progress("Predicting", len(nodes)) as advance:
-        for seeds in nodes.split(min(_MOST_SEEDS, 1 + 4 * _rows_at_once(model) // per_seed)):
-            yield model(_on(device, view.batch(seeds, fanout))).cpu()
+    batches = nodes.split(min(_MOST_SEEDS, 1 + 4 * _rows_at_once(model) // per_seed))
+    with progress("Predicting", len(nodes) // owners.ranks.size) as advance:
+        for seeds in in_turns(owners.ranks, batches):
+            found.append(owners.send(seeds, model(_on(device, view.batch(seeds, fanout))).cpu())[1])
             advance(len(seeds))
+    return torch.cat(found)
+
+
+def _rows_of(nodes: Tensor, outputs: Outputs, own: Tensor, owners: Owners) -> Rows:
+    """A layer's output, which each rank has for its `own` nodes. One alone copies nothing yet."""
+    if owners.ranks.size == 1:
+        places = torch.searchsorted(own, nodes.cpu())
+        return StoredRows(outputs, places.to(nodes.device), torch.float32)
+    (rows,) = owners.ask(
+        nodes.cpu(), lambda ids: [outputs.gather_trusted(torch.searchsorted(own, ids)).cpu()]
+    )
+    return rows.to(nodes.device)
 
 
 def _rows_at_once(model: NodeModel) -> int:

@@ -16,7 +16,7 @@ from torch_geometric.data import Data
 from stoker.graph import EdgeSet, Graph, NodeSet
 from stoker.runtime.errors import InputError
 from stoker.sampling.graph import sampler_of
-from stoker.sampling.options import Options
+from stoker.sampling.options import Options, Resources
 from stoker.sampling.sampler import Sampler
 from stoker.store.columns import EDGE_NAMES, Role
 from stoker.table.files import collected
@@ -38,6 +38,7 @@ from stoker.training.data.features import (
     width_of,
     with_only,
 )
+from stoker.training.data.owners import Owners, held_like, places_in
 from stoker.training.links.known import ranges
 from stoker.training.nodes.shape import EDGES, NODES, NodeShape
 
@@ -79,6 +80,8 @@ class View(ABC):
 
     def __init__(self, shape: NodeShape, encodings: Encodings, model: str) -> None:
         self.shape, self.encodings, self.model = shape, encodings, model
+        self.owners = Owners()
+        """Of the nodes: each is computed on one rank."""
         self._edge_width = edge_width(shape, encodings)
 
     @abstractmethod
@@ -106,11 +109,20 @@ class View(ABC):
         """A sample with what the layers read of its edges and, for the first, its `inputs`."""
         batch = self.sample(seeds, fanout)
         if inputs:
-            columns = self.node_columns(batch.n_id) if self.shape.num_features else None
-            batch[FEATURES], batch[CODES] = self._inputs(batch.n_id, columns)
+            batch[FEATURES], batch[CODES] = self.inputs(batch.n_id)
         if self._attends_to_columns:
-            batch[_EDGE_COLUMNS] = self.edge_columns(batch.e_id)
+            batch[_EDGE_COLUMNS] = self.attended_columns(batch.e_id)
         return batch
+
+    def is_all(self, nodes: Tensor) -> bool:
+        """Whether these distinct nodes are known to be all that there are."""
+        return False
+
+    def inputs(self, nodes: Tensor) -> Encoded:
+        return self._inputs(nodes, self.node_columns(nodes) if self.shape.num_features else None)
+
+    def attended_columns(self, edges: Tensor) -> Tensor:
+        return self.edge_columns(edges)
 
     @property
     def _has_structure(self) -> bool:
@@ -129,7 +141,7 @@ class View(ABC):
             : 1 + self.shape.with_degrees
         ]
         if self._edge_width:
-            runs = bounded(nodes, degrees, _VALUES_AT_ONCE // self._edge_width + 1)
+            runs = bounded(nodes, degrees, _VALUES_AT_ONCE // self._edge_width + 1) or (nodes,)
             parts.append(torch.cat(list(map(self._edge_means, runs))))
         return Encoded(torch.cat(parts, dim=1), codes)
 
@@ -144,7 +156,14 @@ class View(ABC):
 class StoredView(View):
     """Making one checks that the graph has the columns that the run knows, and reads nothing."""
 
-    def __init__(self, graph: Graph, shape: NodeShape, encodings: Encodings, model: str) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        shape: NodeShape,
+        encodings: Encodings,
+        model: str,
+        resources: Resources | None = None,
+    ) -> None:
         super().__init__(shape, encodings, model)
         require_homogeneous(graph)
         self.nodes, self._edge_rows = graph.nodes, rows_of_edges(graph.edges)
@@ -167,24 +186,27 @@ class StoredView(View):
                 raise InputError("the model takes weighted edges; import the graph with --weight")
             self.edges.attributes[WEIGHTS] = weights
         if model == "mlp":
-            self.edges = EdgeSet(torch.zeros_like(self.edges.offsets), self.edges.neighbors[:0])
+            self.edges = self._no_edges()
         self._types = next(iter(graph.node_sets)), next(iter(graph.edge_sets))
         self.bare = self._graph(NodeSet(graph.num_nodes), self.edges)
         """With no attribute but any weights."""
-        self._sampler = lru_cache(_FANOUTS_KEPT)(partial(_sampler, self.bare))
+        self._sampler = lru_cache(_FANOUTS_KEPT)(partial(_sampler, self.bare, resources))
 
     def whole(self) -> Graph:
         """For a loader. Unless the features are plain, they are a copy."""
         nodes, edges = self.nodes, self.edges
         if self._node_reader.encoding.changes_nothing and not self._has_structure:
             return self._graph(with_only(nodes, features_of(nodes)), edges)
-        pieces = (self._inputs(*piece) for piece in self._all_columns())
-        nodes = with_inputs(nodes, pieces, input_width(self.shape, self.encodings))
+        nodes = self._with_all_inputs()
         if self._attends_to_columns:
             rows = (piece.x for _, piece in encoded_rows(self._edge_rows, self._edge_reader))
-            columns = {_EDGE_COLUMNS: collected(rows, (edges.num_edges, self._edge_width))}
+            encoded = collected(rows, (self._edge_table.shape[0], self._edge_width))
+            columns = {_EDGE_COLUMNS: held_like(features_of(self._edge_rows), encoded)}
             edges = EdgeSet(edges.offsets, edges.neighbors, columns)
         return self._graph(nodes, edges)
+
+    def is_all(self, nodes: Tensor) -> bool:
+        return len(nodes) == self.nodes.num_nodes
 
     def degrees(self, nodes: Tensor) -> Tensor:
         return self.edges.offsets[nodes + 1] - self.edges.offsets[nodes]
@@ -194,7 +216,7 @@ class StoredView(View):
 
     def node_columns(self, nodes: Tensor) -> Encoded:
         assert self._node_table
-        rows = self._node_table.gather(nodes)
+        rows = self._node_table.gather(places_in(features_of(self.nodes), nodes))
         if self._node_reader.encoding.changes_nothing:
             return Encoded(rows.float(), _no_codes(nodes))
         return self._node_reader(rows, partial(self.name, nodes))
@@ -204,13 +226,21 @@ class StoredView(View):
             targets = torch.searchsorted(self.edges.offsets, edges, right=True) - 1
             return f"an edge into {self.name(targets, row)}"
 
-        return self._edge_reader(self._edge_table.gather(edges), name).x
+        rows = self._edge_table.gather(places_in(features_of(self._edge_rows), edges))
+        return self._edge_reader(rows, name).x
 
     def sample(self, seeds: Tensor, fanout: tuple[int, ...]) -> Data:
         return cast(Data, self._sampler(fanout).around(seeds))
 
     def name(self, nodes: Tensor, row: int) -> str:
         return name_node(self.nodes, nodes, row)
+
+    def _no_edges(self) -> EdgeSet:
+        return EdgeSet(torch.zeros_like(self.edges.offsets), self.edges.neighbors[:0])
+
+    def _with_all_inputs(self) -> NodeSet:
+        pieces = (self._inputs(*piece) for piece in self._all_columns())
+        return with_inputs(self.nodes, pieces, input_width(self.shape, self.encodings))
 
     def _all_columns(self) -> Iterator[tuple[Tensor, Encoded | None]]:
         if self._node_table:
@@ -226,5 +256,5 @@ def _no_codes(nodes: Tensor) -> Tensor:
     return torch.empty(len(nodes), 0, dtype=torch.int32)
 
 
-def _sampler(graph: Graph, fanout: tuple[int, ...]) -> Sampler:
-    return sampler_of(graph, Options(list(fanout)))
+def _sampler(graph: Graph, resources: Resources | None, fanout: tuple[int, ...]) -> Sampler:
+    return sampler_of(graph, Options(list(fanout)), resources)

@@ -1,6 +1,6 @@
 """Which columns a model takes, with the statistics of the past alone."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -11,8 +11,8 @@ from torch import Tensor
 from stoker.graph import NodeSet
 from stoker.runtime.errors import InputError
 from stoker.store.columns import Column, Field, Kind, Role
-from stoker.training.data.encoding import Encoded, Encoding, Reader, with_inputs
-from stoker.training.data.features import FEATURES, name_node, read_rows, width_of
+from stoker.training.data.encoding import Encoding, Reader, with_inputs
+from stoker.training.data.features import FEATURES, name_node, read_rows, rows_at_hand, width_of
 from stoker.training.data.fitting import fit_encoding
 from stoker.training.relational.database import Database
 from stoker.training.relational.names import split_names
@@ -80,12 +80,8 @@ def encoded_columns(table: str, rows: NodeSet, encoding: Encoding) -> NodeSet:
     places = _places(kept)
     reader = Reader(encoding, [each for each, _ in kept], len(places), table)
 
-    def pieces(start: int = 0) -> Iterator[Encoded]:
-        for x in read_rows(rows, range(rows.num_nodes)):
-            yield reader(x[:, places], partial(name_node, rows, start + torch.arange(len(x))))
-            start += len(x)
-
-    return with_inputs(rows, pieces(), input_width(encoding))
+    pieces = (reader(x[:, places], partial(name_node, rows, ids)) for ids, x in rows_at_hand(rows))
+    return with_inputs(rows, pieces, input_width(encoding))
 
 
 def _places(spans: Iterable[tuple[Field, range]]) -> Sequence[int]:

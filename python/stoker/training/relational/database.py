@@ -9,6 +9,7 @@ from stoker.graph import EdgeType, Graph
 from stoker.runtime.errors import InputError
 from stoker.store.columns import Role, format_time
 from stoker.store.manifest import reverse_of
+from stoker.training.data.owners import shared_rows
 
 ALWAYS = -(1 << 62)
 """The time of a row that has none. An age from it still fits in 64 bits."""
@@ -73,8 +74,9 @@ class Database:
     def _inherit(self, reference: EdgeType) -> bool:
         """Whether that made any row later."""
         (table, _, parent), edges = reference, self.graph.edge_sets[reverse_of(reference)]
+        referred = shared_rows(edges.neighbors, torch.arange(edges.num_edges))
         theirs = torch.full([self.tables[table].num_nodes], ALWAYS)
-        theirs[edges.offsets.diff() > 0] = self.times[parent][edges.neighbors]
+        theirs[edges.offsets.diff() > 0] = self.times[parent][referred]
         before = self.times.get(table)
         self.times[table] = theirs if before is None else theirs.maximum(before)
         return before is None or not before.equal(self.times[table])

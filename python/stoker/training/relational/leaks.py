@@ -16,6 +16,7 @@ from stoker.runtime.errors import InputError
 from stoker.store.columns import Kind
 from stoker.store.manifest import reverse_of
 from stoker.training.data.features import read_rows, width_of
+from stoker.training.data.owners import shared_rows
 from stoker.training.relational.columns import spans_of
 from stoker.training.relational.database import Database, reach
 from stoker.training.relational.examples import TimedLabels
@@ -114,7 +115,7 @@ def _last_neighbours(database: Database, name: EdgeType, of: Tensor, times: Tens
     source, edges = name[0], database.graph.edge_sets[name]
     ends, rows = edges.offsets[of + 1], torch.full_like(of, -1)
     counts = (ends - edges.offsets[of]).where(of >= 0, 0)
-    rows[counts > 0] = edges.neighbors[ends[counts > 0] - 1].long()
+    rows[counts > 0] = shared_rows(edges.neighbors, ends[counts > 0] - 1).long()
     if source not in database.times:
         return _Reached(source, rows, counts)
     return _Reached(source, rows.where(database.times[source][rows] <= times, -1))
@@ -125,7 +126,7 @@ def _simultaneous(database: Database, key: EdgeType, of: Tensor, times: Tensor) 
     source, edges = key[0], database.graph.edge_sets[reverse_of(key)]
     own, moments = database.times[source], times.unique()
     rows = (torch.isin(own, moments) & (edges.offsets.diff() > 0)).nonzero().flatten()
-    pairs = torch.cat([of, edges.neighbors[edges.offsets[rows]]]) * len(moments)
+    pairs = torch.cat([of, shared_rows(edges.neighbors, edges.offsets[rows])]) * len(moments)
     pairs += torch.searchsorted(moments, torch.cat([times, own[rows]]))
     distinct, places = pairs.unique(return_inverse=True)
     found = torch.full_like(distinct, -1).scatter_reduce(0, places[len(of) :], rows, "amax")

@@ -19,6 +19,7 @@ from stoker.runtime.atomic import write_file
 from stoker.runtime.errors import InputError
 from stoker.runtime.lock import held
 from stoker.store.manifest import FILE_NAME
+from stoker.store.parts import is_partition
 from stoker.training.run.checkpoint import Checkpoint, load_tensors, save_tensors
 from stoker.training.run.record import Record
 from stoker.training.run.report import Report, draw_curves
@@ -129,7 +130,8 @@ class Run:
     def begin(self, record: Record) -> None:
         """Records the settings, with paths that work from any folder."""
         settings, graph = record.settings, Path(record.settings.graph)
-        name = str(graph.resolve()) if (graph / FILE_NAME).exists() else settings.graph
+        stored = (graph / FILE_NAME).exists() or is_partition(graph)
+        name = str(graph.resolve()) if stored else settings.graph
         settings = replace(settings, graph=name, root=str(Path(settings.root).resolve()))
         self._write_json(_SETTINGS, replace(record, settings=settings).document())
 
@@ -175,3 +177,10 @@ class Run:
 
     def _write(self, name: str, content: bytes) -> None:
         write_file(self.folder / name, content)
+
+
+def recorded_graph(folder: Path) -> str | None:
+    """The graph of the run there, if that can be read. Whoever goes on to open it says why not."""
+    with suppress(InputError, OSError):
+        return Run(folder).read_record().settings.graph
+    return None

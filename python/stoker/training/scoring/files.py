@@ -1,6 +1,7 @@
 """Writes a model's output, a piece at a time."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from stoker.graph import NodeSet
 from stoker.runtime.errors import InputError
+from stoker.runtime.ranks import ALONE, Ranks
 from stoker.training.labels.base import Columns
 
 FORMATS = (".csv", ".parquet", ".npy")
@@ -35,8 +37,15 @@ def write_rows(
     kind: str,
     as_array: Callable[[Tensor], Tensor],
     as_columns: Callable[[Tensor, Tensor], Columns],
+    ranks: Ranks = ALONE,
 ) -> None:
-    """Writes `count` rows of output, each piece after its keys, as one of `FORMATS`."""
+    """Writes `count` rows of output, each piece after its keys, as one of `FORMATS`.
+
+    The first of the `ranks` does. The others only help to make its pieces.
+    """
+    if ranks.rank:
+        deque(pieces, maxlen=0)
+        return
     if kind != ".npy":
         write_table((as_columns(*piece) for piece in pieces), path, kind)
         return

@@ -16,8 +16,10 @@ from stoker.graph import Graph
 from stoker.loader.base import SamplingLoader
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
+from stoker.store.parts import is_partition
 from stoker.training.data.encoding import Encodings
 from stoker.training.data.fingerprint import Fingerprint
+from stoker.training.job.parts import require_whole
 from stoker.training.labels import Labels
 from stoker.training.metrics import Observed, Scorecard, Values
 from stoker.training.settings import Settings
@@ -161,6 +163,8 @@ class Task(ABC):
     prediction: ClassVar[type[Prediction]]
     examples_are: ClassVar[str]
     """Such as "Edges"."""
+    on_parts: ClassVar[bool] = False
+    """Whether it, and its prediction, can work on a graph in parts."""
     baseline_is: ClassVar[str] = "a constant guess"
 
     scorecard: Scorecard
@@ -179,6 +183,15 @@ class Task(ABC):
 
     def __init__(self, graph: Graph, settings: Settings, fitted: Fitted | None = None) -> None:
         self.check(settings)
+
+    @classmethod
+    def check_source(cls, settings: Settings) -> None:
+        """Refuses a graph in parts, if it must, before anything is loaded."""
+        if not cls.on_parts:
+            require_whole(settings.graph, f"--task {settings.task}")
+        if is_partition(settings.graph):
+            settings.require("layout", not settings.layout, "left out for a graph in parts")
+            settings.require("location", settings.location != "device", "host or disk for parts")
 
     @classmethod
     def implied_by(cls, graph: Graph, settings: Settings) -> dict[str, Any]:

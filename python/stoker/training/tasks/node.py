@@ -1,5 +1,6 @@
 """A label of any kind for each node, from its columns and its neighbours'."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from stoker.training.data.encoding import MOST_ONE_HOT, Encoding, Encodings
 from stoker.training.data.features import rows_of_edges, width_of
 from stoker.training.data.fitting import fit_encoding
 from stoker.training.data.leaks import require_no_copy
+from stoker.training.data.owners import Owners, at_hand
 from stoker.training.data.splits import given_splits, random_splits
 from stoker.training.job.device import autocast
 from stoker.training.labels import Answers, Labels, read_labels
@@ -25,8 +27,9 @@ from stoker.training.links.known import ranges
 from stoker.training.loading import loader_options, with_last_hop, with_stored_features
 from stoker.training.metrics import Observed, Scorecard, Values
 from stoker.training.nodes.models import NodeModel, new_model
+from stoker.training.nodes.parted import view_of
 from stoker.training.nodes.shape import EDGES, NODES, NodeShape
-from stoker.training.nodes.view import StoredView, require_homogeneous
+from stoker.training.nodes.view import require_homogeneous
 from stoker.training.settings import Settings
 from stoker.training.tasks.base import Examples, Fitted, Task
 from stoker.training.tasks.node_scores import NodeScores
@@ -71,6 +74,7 @@ class NodePrediction(Task):
     shape_kind = NodeShape
     prediction = NodeScores
     examples_are = "Labelled nodes"
+    on_parts = True
     shape: NodeShape
     labels: Labels
 
@@ -104,7 +108,7 @@ class NodePrediction(Task):
         stock = width and not edge_width and not self.encodings.get(NODES, Encoding()).adds_columns
         degrees = fitted.shape.with_degrees if fitted else not stock and settings.model != "mlp"
         self.shape = NodeShape(*sizes, labels.names, edge_width, weighted, degrees, labels.target)
-        self.graph = StoredView(graph, self.shape, self.encodings, settings.model).whole()
+        self.graph = view_of(graph, self.shape, self.encodings, settings.model).whole()
         self.capturable = width > 0  # The gradient of nodes' vectors has a row for each in a batch.
 
     @classmethod
@@ -129,7 +133,7 @@ class NodePrediction(Task):
         aggr = (
             None if learns_inputs or self.shape.weighted else FIXED_AGGREGATORS.get(settings.model)
         )
-        if settings.fanout[-1] == -1 and aggr:
+        if settings.fanout[-1] == -1 and aggr and not self.graph.part:
             graph, last_hop = with_last_hop(self.graph, aggr, settings, device, progress)
         else:
             graph = with_stored_features(self.graph, settings, device)
@@ -179,9 +183,12 @@ class NodePrediction(Task):
 def _can_weigh(edges: EdgeSet, settings: Settings) -> bool:
     """Of the models only GCN takes weights, and it takes the roots of their sums."""
     weights = edges.column(Role.WEIGHT) if settings.model == "gcn" else None
-    if not isinstance(weights, Tensor) or not 0 < weights.numel() == len(weights):
+    if not isinstance(here := at_hand(weights), Tensor) or not edges.num_edges:
         return False
-    return bool(weights.min() >= 0 and weights.max().isfinite())
+    if math.prod(here.shape[1:]) != 1:
+        return False
+    fit = not len(here) or bool(here.min() >= 0 and here.max().isfinite())
+    return all(Owners.of(weights).ranks.tell("checking the weights", fit))
 
 
 def _labels_of(nodes: NodeSet, kind: str | None) -> tuple[Labels, Tensor]:

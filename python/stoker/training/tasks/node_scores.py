@@ -1,6 +1,6 @@
 """A node run's answers: for every node, for some, or for nodes that the graph does not hold."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import gettempdir
@@ -13,13 +13,15 @@ from torch import Tensor
 from stoker.graph import Graph
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
+from stoker.training.job.rank import from_first_rank
 from stoker.training.labels import Labels
 from stoker.training.labels.base import Columns
 from stoker.training.nodes import inference
 from stoker.training.nodes.models import new_model
 from stoker.training.nodes.newcomers import Host, Newcomers
+from stoker.training.nodes.parted import PartView, view_of
 from stoker.training.nodes.shape import NodeShape
-from stoker.training.nodes.view import StoredView, View
+from stoker.training.nodes.view import View
 from stoker.training.scoring.files import (
     embedding_columns,
     id_column,
@@ -44,7 +46,7 @@ class NodeScores(Prediction):
         shape: NodeShape = trained.shape
         settings, fingerprint = trained.settings, trained.fingerprint
         self._graph, self.labels = graph, shape.labels()
-        self._view = StoredView(graph, shape, trained.encodings, settings.model)
+        self._view = view_of(graph, shape, trained.encodings, settings.model)
         if fingerprint and shape.num_features:
             fingerprint.require_same_columns(graph, settings.graph)
         elif fingerprint:
@@ -68,10 +70,14 @@ class NodeScores(Prediction):
         view, labels, count = self._view, self.labels, self._view.nodes.num_nodes
         layers, fanout = _layers_and_fanout(question, self._model.num_layers)
         pieces: Iterable[tuple[Tensor, Tensor]]
-        if question.ids or fanout:
-            nodes = read_nodes(question.ids, view.nodes) if question.ids else torch.arange(count)
-            rows, count = self._outputs(view, nodes, question, path.parent, progress), len(nodes)
-            pieces = zip(nodes.split(_ROWS_AT_ONCE), rows.split(_ROWS_AT_ONCE), strict=True)
+        ranks = view.owners.ranks
+        if question.ids:
+            listed = partial(read_nodes, question.ids, view.nodes)
+            count = len(nodes := from_first_rank("reading --ids", listed, ranks))
+            pieces = self._outputs(view, nodes, question, path.parent, progress)
+        elif fanout or isinstance(view, PartView):
+            each = view.for_all_nodes() if isinstance(view, PartView) else view
+            pieces = self._outputs(each, torch.arange(count), question, path.parent, progress)
         else:
             every = numbered(infer(self._model, view.whole(), layers, path.parent, progress))
             pieces = ((ids, require_finite(rows, partial(view.name, ids))) for ids, rows in every)
@@ -86,7 +92,7 @@ class NodeScores(Prediction):
                 return named | embedding_columns(rows)
             return named | labels.columns(rows, question.probabilities)
 
-        write_rows(pieces, count, path, kind, as_array, as_columns)
+        write_rows(pieces, count, path, kind, as_array, as_columns, ranks)
         return f"the {'embeddings' if question.embeddings else labels.noun} of {count:,} nodes"
 
     def answer(self, query: Query) -> NDArray[Any]:
@@ -97,7 +103,9 @@ class NodeScores(Prediction):
             new_nodes = {} if query.nodes is None else query.nodes
             view = Newcomers(self._host, new_nodes, () if query.edges is None else query.edges)
             nodes = view.positions(query.ids)
-        rows = self._outputs(view, nodes, query, Path(gettempdir()))
+        rows = torch.cat(
+            [rows for _, rows in self._outputs(view, nodes, query, Path(gettempdir()))]
+        )
         return (rows if query.embeddings else self.labels.decode(rows)).numpy()
 
     @cached_property
@@ -111,17 +119,22 @@ class NodeScores(Prediction):
         asked: Question | Query,
         scratch: Path,
         progress: Progress = silent,
-    ) -> Tensor:
-        model = self._model
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """These nodes and their rows, a piece at a time. Ranks after the first get empty ones."""
+        model, owners = self._model, view.owners
         layers, fanout = _layers_and_fanout(asked, model.num_layers)
+        distinct = nodes.unique()
         if not len(nodes):
-            return torch.empty(0, model.hidden_channels if asked.embeddings else model.out_channels)
-        distinct, places = nodes.unique(return_inverse=True)
-        if fanout:
-            rows = torch.cat(list(inference.sampled(model, view, distinct, fanout, progress)))
+            rows = torch.empty(0, model.hidden_channels if asked.embeddings else model.out_channels)
+        elif fanout:
+            rows = inference.sampled(model, view, distinct, fanout, progress)
         else:
             rows = inference.exactly(model, view, distinct, layers, scratch, progress)
-        return require_finite(rows, partial(view.name, distinct))[places]
+        own = owners.own(distinct)
+        for piece in nodes.split(_ROWS_AT_ONCE):
+            ids = piece[:0] if owners.ranks.rank else piece.contiguous()
+            (found,) = owners.ask(ids, lambda ids: [rows[torch.searchsorted(own, ids)]])
+            yield ids, require_finite(found, partial(view.name, ids))
 
 
 def _layers_and_fanout(

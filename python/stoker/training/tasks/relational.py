@@ -43,6 +43,7 @@ class RelationalPrediction(Task):
     shape_kind = RelationalShape
     prediction = RelationalScores
     examples_are = "Labels"
+    on_parts = True
     shape: RelationalShape
     labels: Labels
 

@@ -14,9 +14,11 @@ from stoker.importing.columns.small import read_columns
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.sampling.graph import sampler_of
-from stoker.sampling.options import Options
+from stoker.sampling.options import Options, Resources
 from stoker.store.columns import format_time
 from stoker.training.data.features import name_node
+from stoker.training.data.owners import Owners, in_turns, ranks_of
+from stoker.training.job.rank import from_first_rank
 from stoker.training.labels import Labels
 from stoker.training.labels.base import Columns
 from stoker.training.relational.asking import times_of
@@ -40,7 +42,8 @@ class RelationalScores(Prediction):
         settings, self.labels = trained.settings, shape.labels()
         self._database, self._key = Database(graph, settings.graph), shape.key
         view = view_of(self._database, shape, trained.encodings)
-        self._sampler = sampler_of(view, Options(list(settings.fanout), **BY_TIME))
+        self._ranks, resources = ranks_of(graph), Resources(distributed=bool(graph.part))
+        self._sampler = sampler_of(view, Options(list(settings.fanout), **BY_TIME), resources)
         self._table, self._batch_size = shape.tables[0].name, settings.batch_size
         self._entities, self._device = graph.node_sets[self._table], device
         self._time_format = settings.time_format
@@ -55,7 +58,12 @@ class RelationalScores(Prediction):
 
     def write(self, question: Question, path: Path, kind: str, progress: Progress) -> str:
         at, labels = int(times_of(question.at, 1, "--at", self._time_format)), self.labels
-        rows = self._listed(question.ids) if question.ids else self._existing(at)
+        if question.ids:
+            rows = from_first_rank(
+                "reading --ids", partial(self._listed, question.ids), self._ranks
+            )
+        else:
+            rows = self._existing(at)
         pieces = self._outputs(rows, torch.full_like(rows, at), question.embeddings, progress)
         # Of two classes, the chance of the likelier alone would not say who is most at risk.
         every_class = question.probabilities or (labels.kind, labels.count) == ("class", 2)
@@ -72,7 +80,7 @@ class RelationalScores(Prediction):
         as_array: Callable[[Tensor], Tensor] = labels.decide
         if question.embeddings or question.probabilities:
             as_array = Tensor.detach if question.embeddings else labels.decode
-        write_rows(pieces, len(rows), path, kind, as_array, as_columns)
+        write_rows(pieces, len(rows), path, kind, as_array, as_columns, self._ranks)
         what = "embeddings" if question.embeddings else labels.noun
         latest = max((int(times.max()) for times in self._database.times.values()), default=at)
         stale = f" (the store ends at {format_time(latest)})" if latest < at else ""
@@ -109,11 +117,12 @@ class RelationalScores(Prediction):
         if early := self._database.first_too_early(self._table, rows, times):
             raise InputError(f"{early[1]}; leave it out, or ask for a later time")
         compute = torch.no_grad()(self._model.embed if embeddings else self._model.forward)
-        size = self._batch_size
+        first = Owners(self._ranks)  # It owns every row, and so gets each turn's in their order.
         with progress("Predicting", len(rows)) as advance:
-            for some, at in zip(rows.split(size), times.split(size), strict=True):
+            for places in in_turns(self._ranks, torch.arange(len(rows)).split(self._batch_size)):
+                some, at = rows[places], times[places]
                 batch = self._sampler.around(some, ENTITIES, times=at)
                 batch[ENTITIES].seed_time = at
-                output = compute(batch.to(self._device)).cpu()
+                some, output = first.send(some, compute(batch.to(self._device)).cpu())
                 yield some, require_finite(output, partial(name_node, self._entities, some))
                 advance(len(some))
