@@ -9,13 +9,14 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from oracles.parts import divide
+from oracles.parts import scatter_parts
 from safetensors.torch import load_file
 
 import stoker
 from oracles import shop
 from oracles.ranks import on_ranks
 from stoker.cli import main
+from stoker.partitioning import partition
 from stoker.runtime.errors import InputError
 from stoker.store.columns import Column, Field, Kind, Role
 from stoker.training.nodes import inference
@@ -56,10 +57,8 @@ def succeeding(size, *listed):
 
 def spread(whole):
     """Each rank gets a folder with its own part alone, as a machine would have."""
-    divide(whole, parts := whole.with_name(f"{whole.name}.parts"), RANKS)
-    for rank in range(RANKS):
-        shutil.move(parts / f"part-{rank}", f"{parts}{rank}/part-{rank}")
-    return f"{parts}{{rank}}"
+    scatter_parts(stoker.open(whole), folder := whole.with_name(f"{whole.name}.parts"), RANKS)
+    return folder / "{rank}"
 
 
 def with_columns(data):
@@ -163,7 +162,7 @@ def test_parts_give_the_runs_and_the_answers_of_the_whole_graph(data, store, tmp
 
 
 def test_what_cannot_work_on_parts_is_refused_by_name(cli, train, data, store, tmp_path):
-    divide(whole := store(data), parts := tmp_path / "parts", 2)
+    partition(whole := store(data), parts := tmp_path / "parts", 2)
     train(whole, "--epochs", 1, "--out", run := tmp_path / "run")
     for arguments, message in [
         (["train", parts, "--task", "link"], "--task link needs a whole graph"),
@@ -183,7 +182,7 @@ def test_what_cannot_work_on_parts_is_refused_by_name(cli, train, data, store, t
 
 
 def test_each_command_starts_a_rank_for_each_part(cli, train, data, store, tmp_path):
-    divide(whole := store(data), parts := tmp_path / "parts", 2)
+    partition(whole := store(data), parts := tmp_path / "parts", 2)
     train(whole, "--epochs", 1, "--out", run := tmp_path / "run")
     record = json.loads((run / "settings.json").read_text())
     record["settings"]["graph"] = str(parts)

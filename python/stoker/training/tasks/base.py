@@ -188,7 +188,9 @@ class Task(ABC):
     def check_source(cls, settings: Settings) -> None:
         """Refuses a graph in parts, if it must, before anything is loaded."""
         if not cls.on_parts:
-            require_whole(settings.graph, f"--task {settings.task}")
+            require_whole(
+                settings.graph, f"--task {settings.task}", "give, for any number of ranks,"
+            )
         if is_partition(settings.graph):
             settings.require("layout", not settings.layout, "left out for a graph in parts")
             settings.require("location", settings.location != "device", "host or disk for parts")
