@@ -3,14 +3,15 @@
 import os
 import re
 import resource
-import shutil
 import signal
-from pathlib import Path
 
 import pytest
+from oracles.parts import scatter_parts
 
+import stoker
 from oracles.ranks import as_if_under_torchrun
 from stoker.cli import main
+from stoker.training.job import watch
 from stoker.training.job.faults import Fault, Kind, judge
 from stoker.training.loop.trainer import Trainer
 
@@ -20,7 +21,8 @@ def fill_the_disk(graph):
 
 
 def cut_the_features_short(graph):
-    os.truncate(max(Path(graph).rglob("*.npy"), key=lambda file: file.stat().st_size), 0)
+    (file,) = graph.rglob("*-x.npy")
+    os.truncate(file, 0)
 
 
 def die(graph):
@@ -29,29 +31,30 @@ def die(graph):
 
 FAULTS = {
     "full": (0, fill_the_disk, 2, r"failed: \S+/checkpoint.safetensors: File too large"),
-    "cut": (2, cut_the_features_short, 2, r"failed: cannot read \S+/copy2/\S+npy: it was cut"),
+    "cut": (2, cut_the_features_short, 2, r"failed: cannot read \S+/2/part-2/\S+npy: it was cut"),
     "killed": (1, die, 1, r"died \(killed"),
 }
 
 
-def train_until_a_fault(rank, name, graph, *flags):
+def train_until_a_fault(rank, name, parts, *flags):
     culprit, fault, *_ = FAULTS[name]
-    graph, step = shutil.copytree(graph, graph.with_name(f"copy{rank}")), Trainer.step
+    graph, step = parts / str(rank), Trainer.step
 
     def faulty_step(self, *arguments, **options):
         if rank == culprit:
             fault(graph)
         return step(self, *arguments, **options)
 
-    Trainer.step = faulty_step
+    Trainer.step, watch._SECONDS_TO_ANSWER = faulty_step, 1.5
     main(["train", *map(str, (graph, *flags))])
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_each_machine_names_the_rank_and_the_cause_once(name, store, data, small, tmp_path):
+def test_each_machine_names_the_rank_and_the_cause_once(name, data, small, tmp_path):
+    """The graph is in parts, so exchanges are under way in the background."""
     culprit, _, status, cause = FAULTS[name]
-    data.x = data.x.repeat(1, 8)
-    flags = store(data), *small, "--out", tmp_path / "run"
+    scatter_parts(stoker.Graph.from_pyg(data), tmp_path, 3)
+    flags = tmp_path, *small, "--out", tmp_path / "run"
     statuses, logs = as_if_under_torchrun([0, 0, 1], train_until_a_fault, name, *flags)
     assert {each for each in statuses if each != -signal.SIGKILL} == {status}, logs
     for log in logs:
@@ -70,6 +73,7 @@ TERM, MISTAKE = Fault(Kind.SIGNAL, "SIGTERM"), Fault(Kind.MISTAKE, "no such flag
         ({0: MISTAKE, 1: MISTAKE, 2: MISTAKE}, "no such flag", 2),
         ({0: HANG_UP, 1: None, 2: MISTAKE}, "c failed: no such flag", 2),
         ({0: TERM, 1: Fault(Kind.BUG, "KeyError: 1")}, "b failed: KeyError: 1", 1),
+        ({0: Fault(Kind.HEARSAY, "b failed"), 1: Fault(Kind.DISK, "full")}, "b failed: full", 2),
         ({0: HANG_UP, 1: TERM, 2: None}, "b was stopped by SIGTERM", 1),
         ({0: TERM, 2: HANG_UP}, "b died", 1),
         ({1: HANG_UP}, "a and c died", 1),

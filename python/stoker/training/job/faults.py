@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch.distributed as dist
 
 from stoker.runtime.errors import InputError, explain
+from stoker.runtime.lanes import PeerError
 
 # Gloo raises plain RuntimeErrors.
 _SILENCE = re.compile(r"timed out|timeout", re.IGNORECASE)
@@ -21,9 +22,10 @@ class Kind(IntEnum):
     DISK = 0
     MISTAKE = 1
     BUG = 2
-    SIGNAL = 3
-    HANG_UP = 4
-    SILENCE = 5
+    HEARSAY = 3
+    SIGNAL = 4
+    HANG_UP = 5
+    SILENCE = 6
 
 
 class Fault(NamedTuple):
@@ -41,6 +43,8 @@ class Verdict(NamedTuple):
 def fault_of(error: Exception) -> Fault:
     if isinstance(error, InputError | OSError):
         return Fault(Kind.DISK if isinstance(error, OSError) else Kind.MISTAKE, explain(error))
+    if isinstance(error, PeerError) and error.rank is not None:
+        return Fault(Kind.HEARSAY, str(error))
     if isinstance(error, RuntimeError) and _SILENCE.search(cause_of(error)):
         return Fault(Kind.SILENCE, cause_of(error))
     if isinstance(error, dist.DistError) or (
@@ -65,6 +69,8 @@ def judge(answers: Mapping[int, Fault | None], names: Sequence[str], timeout: fl
         return Verdict(text if of_all else f"{name} failed: {text}", 2)
     if kind == Kind.BUG:
         return Verdict(f"{name} failed: {text}", 1)
+    if kind == Kind.HEARSAY:  # It names a rank whose loader has yet to tell that rank itself.
+        return Verdict(text, 2)
     missing = [each for other, each in enumerate(names) if other not in answers]
     if kind == Kind.SIGNAL and not missing:
         return Verdict(f"{name} was stopped by {text}, so all stopped; {_REMEDY}", 1)
