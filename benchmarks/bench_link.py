@@ -1,6 +1,7 @@
 """Heterogeneous, link and weighted sampling against tuned PyG, and sparse Adam against torch's.
 
-Name parts to run only those: agreement, sampling, adam, movielens.
+Name parts to run only those: agreement, sampling, adam, movielens, ranks, ranks-quality.
+The last takes minutes, and runs only if it is named.
 """
 
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import peers, workloads
+from benchmarks.link import ranks
 from benchmarks.table import Row, print_table
 from examples import movielens
 from stoker._native.engine.core import usable_cores
@@ -81,7 +83,9 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "sampling": sampling,
     "adam": adam,
     "movielens": recommendation,
+    "ranks": ranks.speed,
+    "ranks-quality": ranks.quality,
 }
 
 if __name__ == "__main__":
-    print_table([row for name in sys.argv[1:] or PARTS for row in PARTS[name]()])
+    print_table([row for name in sys.argv[1:] or [*PARTS][:-1] for row in PARTS[name]()])

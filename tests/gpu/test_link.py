@@ -12,11 +12,14 @@ from torch_geometric.data import Data
 import stoker
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from oracles.optimizers import CASES, first_rows, ours, theirs, train
+from oracles.ranks import on_ranks
 from oracles.simulator import needs_gpu
 from stoker.placement.budget import survey
+from stoker.training.loop.handover import keep
 from stoker.training.loop.trainer import Trainer
 from stoker.training.run.checkpoint import Checkpoint
 from stoker.training.scoring import layerwise
+from stoker.training.tasks import task_of
 from stoker.training.tasks.link import LinkPrediction
 from stoker.training.train import new_settings
 
@@ -102,3 +105,42 @@ class LinkTraining(unittest.TestCase):
             resumed.restore(Checkpoint.load(path, task.scorecard))
         (actual,) = resumed.epochs()
         self.assertAlmostEqual(actual.metrics["loss"], expected.metrics["loss"], delta=1e-3)
+
+
+@needs_gpu
+class LinksOnRanks(unittest.TestCase):
+    def test_two_ranks_on_one_gpu_train_and_resume_as_one(self):
+        self.check(on_ranks(2, train_and_resume, "cuda:0"))
+
+    @unittest.skipUnless(torch.cuda.device_count() > 1, "there is only one GPU")
+    def test_two_gpus_train_and_resume_as_one(self):
+        self.check(on_ranks(2, train_and_resume, "cuda:{}", backend="nccl"))
+
+    def check(self, ranks):
+        expected = train_and_resume(0, 1, "cpu")
+        for each in ranks:
+            assert_close(each, expected, rtol=0, atol=1e-3)
+
+
+def train_and_resume(rank, size, name):
+    """The last step has one edge, and so an empty batch."""
+    device = torch.device(name.format(rank))
+    torch.cuda.set_device(device.index or 0)
+    pairs = torch.triu_indices(100, 100, 1)[:, ::16][:, :301]
+    data = Data(edge_index=pairs, edge_time=torch.arange(301), num_nodes=100)
+    exact = {"graph": "", "task": "link", "hidden": 8, "dropout": 0, "weight_decay": 1e-3}
+    plain = {"fanout": "-1,-1", "batch_size": 240 // size}
+    timed = {"by_time": True, "fanout": 4, "batch_size": 210 // size}
+    found = []
+    for given in (plain, plain | {"location": "host"}, timed | {"layout": "distributed"}):
+        settings = new_settings(exact | given | {"epochs": 2})
+        task = task_of(vars(settings))(stoker.Graph.from_pyg(data), settings)
+        first, second = (Trainer(task, settings, device) for _ in range(2))
+        next(first.epochs())
+        with tempfile.NamedTemporaryFile() as file:
+            keep(first.checkpoint(), lambda state: state.save(Path(file.name)))
+            second.restore(None if rank else Checkpoint.load(Path(file.name), task.scorecard))
+        (epoch,) = second.epochs()
+        weights = [each.flatten().tolist() for each in second.model.state_dict().values()]
+        found.append([epoch.metrics["loss"], weights, second.test()["test_metrics"]])
+    return found

@@ -43,11 +43,19 @@ class TargetVectors(Module):
         """The weighted sum of the vectors in each row of `nodes`."""
         rows = self.rows[nodes]
         rows, weights = rows.clamp(min=0), weights.float() * (rows >= 0)
-        # Finding the distinct rows would make the host wait, which only an exchange does anyway.
-        if not rows.is_cpu and not self.table.table.home.collective:
-            return torch.sum(self.table(rows) * weights[:, :, None], dim=1)
-        distinct, places = rows.unique(return_inverse=True)
-        return F.embedding_bag(places, self.table(distinct), mode="sum", per_sample_weights=weights)
+        if rows.is_cpu:
+            distinct, places = rows.unique(return_inverse=True)
+            vectors = self.table(distinct)
+            return F.embedding_bag(places, vectors, mode="sum", per_sample_weights=weights)
+        # Finding the distinct rows makes the host wait, which is worth it only for an exchange.
+        if self.table.table.home.collective:
+            distinct, places = rows.unique(return_inverse=True)
+            vectors = (
+                self.table(distinct).index_select(0, places.flatten()).unflatten(0, rows.shape)
+            )
+        else:
+            vectors = self.table(rows)
+        return torch.sum(vectors * weights[:, :, None], dim=1)
 
 
 def _keys_of(nodes: NodeSet) -> Tensor:

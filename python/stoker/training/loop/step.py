@@ -59,13 +59,13 @@ class Step:
             return
         gradient, self._pooled = self._pooled * (self._unit / count), None
         grads = (embedding.anchor.grad for embedding in self.optimizers.embeddings)
-        sparse = [each for each in grads if each is not None]
+        sparse = [each._values() for each in grads if each is not None]
         for each in sparse:  # Their optimiser averages over the ranks.
             each *= self._ranks * self._unit / count
         # A scaler skips the update of rows that overflow, and all ranks must skip it or none.
         may_overflow = bool(sparse) and self.optimizers.scaler.is_enabled()
         if may_overflow:
-            gradient[0] += 0 * sum(each._values().sum().to(gradient.device) for each in sparse)
+            gradient[0] += 0 * sum(each.sum().to(gradient.device) for each in sparse)
         if self._ranks > 1:
             dist.all_reduce(gradient)
         weights = self.optimizers.weights
