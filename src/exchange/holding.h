@@ -9,7 +9,7 @@
 namespace stoker {
 
 inline constexpr int64_t kNotHeld = -1;
-inline constexpr int64_t kLookupsAhead = 16;
+inline constexpr int64_t kLookupsAhead = 32;
 
 inline Neighborhood whole_list(const HeldLists& lists, int64_t node) {
   const Neighborhood list =
@@ -28,19 +28,20 @@ inline int64_t held_list(const HeldLists& lists, int64_t node, int64_t degree) {
 inline int64_t held_row(const HeldNodes& nodes, int64_t node) {
   const CacheWord word = nodes.index[node >> 5];
   const uint32_t bit = 1U << (node & 31);
-  return (word.cached & bit) != 0 ? int64_t{word.before} + count_ones(word.cached & (bit - 1))
-                                  : kNotHeld;
-}
-
-// The rank to ask about a node. If that is this one and it lacks the node, serving will say so.
-inline int holder_of(std::span<const uint8_t> owners, int64_t node, bool held, const Peers& peers) {
-  const int owner = owners[node];
-  if (owner >= peers.size) throw_damaged("node ", node, " is in part ", owner, " of ", peers.size);
-  return held ? peers.rank : owner;
+  const int64_t lacking = (word.cached & bit) == 0 ? kNotHeld : 0;  // A mask, to spare a branch.
+  return (int64_t{word.before} + count_ones(word.cached & (bit - 1))) | lacking;
 }
 
 [[noreturn]] inline void throw_not_held(int64_t node, const Peers& peers) {
   throw_damaged("part ", peers.rank, " lacks node ", node, ", which it is said to own");
+}
+
+// Of a node that this part does not hold.
+inline int owner_of(std::span<const uint8_t> owners, int64_t node, const Peers& peers) {
+  const int owner = owners[node];
+  if (owner >= peers.size) throw_damaged("node ", node, " is in part ", owner, " of ", peers.size);
+  if (owner == peers.rank) throw_not_held(node, peers);
+  return owner;
 }
 
 // An edge travels as its place in its list, which takes one word.

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/prefetch.h"
 #include "exchange/holding.h"
 #include "exchange/messages.h"
 #include "loader/plan.h"
@@ -49,6 +50,7 @@ class PartedSource final : public NeighborSource {
     std::vector<Neighborhood> lists;  // By node, in the whole edge set.
     std::vector<uint8_t> holders;     // By node.
     std::vector<int64_t> counts;      // Of nodes, by rank.
+    std::vector<int64_t> begins;      // Of the lists that are here, among the held edges.
   };
 
   // What one rank has asked of one edge set.
@@ -66,9 +68,11 @@ class PartedSource final : public NeighborSource {
   static void prefetch(const HeldLists& lists, std::span<const int64_t> nodes, int64_t place) {
     if (place + kLookupsAhead >= std::ssize(nodes)) return;
     const int64_t node = nodes[place + kLookupsAhead];
-    __builtin_prefetch(lists.whole_offsets + node);
-    __builtin_prefetch(lists.held_offsets + node);
-    __builtin_prefetch(lists.owners.data() + node);
+    for (const int64_t* const offsets : {lists.whole_offsets, lists.held_offsets}) {
+      prefetch_to_l2(offsets + node);
+      prefetch_to_l2(offsets + node + 1);  // One time in eight, that is the next line.
+    }
+    asm volatile("");  // GCC drops calls to a function that only prefetches.
   }
 
   void ask(size_t set, const Frontier& frontier, Outbox& box) {
@@ -77,13 +81,16 @@ class PartedSource final : public NeighborSource {
     route.lists.resize(frontier.size());
     route.holders.resize(frontier.size());
     route.counts.assign(peers_->size, 0);
+    route.begins.clear();
     for (int64_t i = 0; i < frontier.size(); ++i) {
       prefetch(lists, frontier.nodes, i);
       const int64_t node = frontier.nodes[i];
       const int64_t degree = (route.lists[i] = whole_list(lists, node)).degree;
       if (degree > UINT32_MAX) throw_too_many_edges(node);
-      const bool held = held_list(lists, node, degree) != kNotHeld;
-      ++route.counts[route.holders[i] = holder_of(lists.owners, node, held, *peers_)];
+      const int64_t begin = held_list(lists, node, degree);
+      if (begin != kNotHeld) route.begins.push_back(begin);
+      route.holders[i] = begin != kNotHeld ? peers_->rank : owner_of(lists.owners, node, *peers_);
+      ++route.counts[route.holders[i]];
     }
     std::vector<Word*> ends(peers_->size);
     for (int rank = 0; rank < peers_->size; ++rank) {
@@ -135,6 +142,11 @@ class PartedSource final : public NeighborSource {
       if (!in_range(nodes[i], std::ssize(lists.owners)) || locals[i] > kMostSampled) {
         request.reject("asks for a node that does not exist");
       }
+    }
+    if (request.sender() == peers_->rank) {  // Then they have been looked up already.
+      STOKER_ASSERT(std::ssize(routes_[set].begins) == count);
+      begins.swap(routes_[set].begins);
+      return {nodes, locals, times};
     }
     for (int64_t i = 0; i < count; ++i) {
       prefetch(lists, nodes, i);

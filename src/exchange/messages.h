@@ -47,6 +47,8 @@ class Reading {
  public:
   Reading(std::span<const std::byte> message, int sender);
 
+  int sender() const { return sender_; }
+
   // The next `count` records of `words` words each.
   const Word* take(int64_t count, int64_t words = 1);
   int64_t number();

@@ -27,6 +27,19 @@ struct Spot {
   int64_t place = 0;  // Of an edge, in the node's list.
 };
 
+// A row that another rank is asked for.
+struct Remote {
+  Spot spot;
+  int64_t index;  // Among the ids.
+  int64_t owner = 0;
+};
+
+void prefetch(const HeldNodes& nodes, int64_t id) {
+  __builtin_prefetch(nodes.index + (id >> 5));
+  asm volatile("");  // GCC drops calls to a function that only prefetches.
+}
+void prefetch(const HeldLists& /*lists*/, int64_t /*id*/) {}  // A node's edges come together.
+
 int64_t num_ids(const HeldNodes& nodes) {
   return std::ssize(nodes.owners);
 }
@@ -138,40 +151,52 @@ class Errand {
     return Field(std::ssize(holding.owners)).words() + (std::is_same_v<Holding, HeldLists> ? 1 : 0);
   }
 
+  // Sets the positions, and lists the rows that are elsewhere. Which those are is as good as
+  // random, so no branch depends on it.
   template <class Holding>
-  void ask(const Holding holding, Outbox& box) {
-    const int64_t count = std::ssize(ids_);
-    Scratch<Spot> spots(*peers_.pool);  // Of the rows that are elsewhere.
-    spots.resize(count);
-    positions_.resize(count);
-    holders_.resize(count);
-    // Whether a row is held is as good as random, so no branch depends on it.
+  void find(const Holding holding) {
+    const auto [ids, destinations] = std::pair(ids_, destinations_);
+    const int64_t count = std::ssize(ids);
+    int64_t* const positions = positions_.extend(count);
+    Remote* const remotes = remotes_.extend(count);
     int64_t elsewhere = 0;
+    int64_t last = kNotHeld;
     Spot spot{};
     for (int64_t i = 0; i < count; ++i) {
-      spot = spot_of(holding, ids_[i], destinations_.empty() ? spot.node : destinations_[i]);
-      const int64_t position = positions_[i] = position_of(holding, spot);
-      if (position >= table_.num_rows) throw_damaged("a part has fewer rows than it lists");
-      holders_[i] = holder_of(holding.owners, spot.node, position != kNotHeld, peers_);
-      spots[elsewhere] = spot;
+      if (i + kLookupsAhead < count) prefetch(holding, ids[i + kLookupsAhead]);
+      spot = spot_of(holding, ids[i], destinations.empty() ? spot.node : destinations[i]);
+      const int64_t position = positions[i] = position_of(holding, spot);
+      last = std::max(last, position);
+      remotes[elsewhere] = {spot, i};
       elsewhere += position == kNotHeld ? 1 : 0;
     }
-    spots.resize(elsewhere);
+    remotes_.resize(elsewhere);
+    if (last >= table_.num_rows) throw_damaged("a part has fewer rows than it lists");
+  }
 
+  template <class Holding>
+  void ask(const Holding holding, Outbox& box) {
+    find(holding);
+    const auto remotes = remotes_.from(0);
     counts_.assign(peers_.size, 0);
-    for (const Spot remote : spots.from(0)) ++counts_[holding.owners[remote.node]];
+    for (size_t i = 0; i < remotes.size(); ++i) {
+      if (i + kLookupsAhead < remotes.size()) {
+        __builtin_prefetch(&holding.owners[remotes[i + kLookupsAhead].spot.node]);
+      }
+      ++counts_[remotes[i].owner = owner_of(holding.owners, remotes[i].spot.node, peers_)];
+    }
     std::vector<Word*> ends(peers_.size);
     for (int rank = 0; rank < peers_.size; ++rank) {
       kAnyNumber.append(box.to(rank), counts_[rank]);
       ends[rank] = box.to(rank).extend(counts_[rank] * words_per_row(holding));
     }
     const Field field(std::ssize(holding.owners));
-    for (const Spot remote : spots.from(0)) {
-      Word*& at = ends[holding.owners[remote.node]];
-      field.write(at, remote.node);
+    for (const Remote& remote : remotes) {
+      Word*& at = ends[remote.owner];
+      field.write(at, remote.spot.node);
       if constexpr (std::is_same_v<Holding, HeldLists>) {
-        if (remote.place > UINT32_MAX) throw_too_many_edges(remote.node);
-        *at++ = static_cast<Word>(remote.place);
+        if (remote.spot.place > UINT32_MAX) throw_too_many_edges(remote.spot.node);
+        *at++ = static_cast<Word>(remote.spot.place);
       }
     }
   }
@@ -215,14 +240,18 @@ class Errand {
       const int64_t words = bytes_for(counts_[rank]) / int64_t{sizeof(Word)};
       next[rank] = reinterpret_cast<const std::byte*>(replies[rank].take(words));
     }
-    next[peers_.rank] = from_file;
     const TableView table = table_;  // A copy cannot alias the output, so it stays in registers.
     const int64_t bytes = table.bytes_per_row();
     Scratch<const std::byte*> rows(*peers_.pool);
-    rows.resize(positions_.size());
-    for (int64_t i = 0; i < rows.size(); ++i) {
-      rows[i] = positions_[i] == kNotHeld ? nullptr : locate(table, positions_[i]);
-      if (rows[i] == nullptr) rows[i] = std::exchange(next[holders_[i]], next[holders_[i]] + bytes);
+    const std::byte** row = rows.extend(positions_.size());
+    for (const int64_t position : positions_.from(0)) {
+      *row = table.num_rows > 0 ? locate(table, std::max<int64_t>(position, 0)) : nullptr;
+      if (*row == nullptr && position != kNotHeld)
+        *row = std::exchange(from_file, from_file + bytes);
+      ++row;
+    }
+    for (const Remote& remote : remotes_.from(0)) {
+      rows[remote.index] = std::exchange(next[remote.owner], next[remote.owner] + bytes);
     }
     return rows;
   }
@@ -233,7 +262,7 @@ class Errand {
   std::span<const int64_t> ids_;  // Distinct, if the wanted ones repeat; the rest follow these.
   std::span<const int64_t> destinations_;
   Scratch<int64_t> positions_{*peers_.pool};  // Among the held rows.
-  Scratch<uint8_t> holders_{*peers_.pool};
+  Scratch<Remote> remotes_{*peers_.pool};
   std::vector<int64_t> counts_;  // By rank: the rows that it is asked for.
 
   Buffer distinct_ids_;

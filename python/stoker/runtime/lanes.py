@@ -34,6 +34,7 @@ T = TypeVar("T")
 Bytes = NDArray[np.uint8]
 
 _MOST_LANES = 4  # Each takes a socket for every other rank, and has a batch under way.
+_IDLE_BLOCKS, _IDLE_BLOCKS_PER_RANK = 32, 16  # What a batch's messages take, in all their sizes.
 _SECONDS_TO_FINISH = 0.75  # At the end, other ranks may still need a job that this one has dropped.
 
 
@@ -62,6 +63,7 @@ class Lane:
         self.rank, self.size = ranks.rank, ranks.size
         self.pool = core.BufferPool()
         """For messages."""
+        self.pool.keep(_IDLE_BLOCKS + _IDLE_BLOCKS_PER_RANK * ranks.size)
         self._group = new_group("gloo") if ranks.size > 1 else None
         self._purpose = ""
         self._nbytes, self._seconds = 0, 0.0
