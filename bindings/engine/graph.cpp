@@ -46,6 +46,7 @@ void add(const CscView& csc, const HostArray<const float>& x, int64_t first_sour
          const std::optional<HostArray<const float>>& scales, bool one_loop,
          const HostArray<float>& out, int64_t first_destination, int threads) {
   STOKER_ASSERT(x.ndim() == 2 && out.ndim() == 2 && x.shape(1) == out.shape(1));
+  STOKER_ASSERT(static_cast<int64_t>(out.shape(0)) == csc.num_destinations);
   const auto count = static_cast<int64_t>(x.shape(0)), width = static_cast<int64_t>(x.shape(1));
   STOKER_ASSERT(!scales || static_cast<int64_t>(scales->size()) == csc.num_sources);
   add_neighbors({csc,
@@ -54,8 +55,7 @@ void add(const CscView& csc, const HostArray<const float>& x, int64_t first_sour
                  scales ? scales->data() : nullptr,
                  one_loop,
                  out.data(),
-                 first_destination,
-                 static_cast<int64_t>(out.shape(0))},
+                 first_destination},
                 threads);
 }
 
@@ -107,6 +107,9 @@ void stoker::bindings::bind_graph(nb::module_& m) {
   m.def(
       "count_degrees",
       [](const CscView& csc, const HostArray<float>& others, const HostArray<float>& loops,
-         int threads) { count_degrees(csc, span_of(others), span_of(loops), threads); },
-      "csc"_a, "others"_a.noconvert(), "loops"_a.noconvert(), "threads"_a, unlocked);
+         int threads, int64_t first_node) {
+        count_degrees(csc, span_of(others), span_of(loops), threads, first_node);
+      },
+      "csc"_a, "others"_a.noconvert(), "loops"_a.noconvert(), "threads"_a, "first_node"_a,
+      unlocked);
 }

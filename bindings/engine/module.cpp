@@ -15,6 +15,7 @@ NB_MODULE(engine, m) {  // NOLINT(performance-unnecessary-value-param): nanobind
   add("table", bind_table);
   add("loader", bind_loader);
   add("exchange", bind_exchange);
+  add("lists", bind_lists);
   add("collate", bind_collate);
   add("negatives", bind_negatives);
   add("sharing", bind_sharing);

@@ -11,6 +11,7 @@ void bind_store(nanobind::module_& m);
 void bind_table(nanobind::module_& m);
 void bind_loader(nanobind::module_& m);
 void bind_exchange(nanobind::module_& m);
+void bind_lists(nanobind::module_& m);
 void bind_collate(nanobind::module_& m);
 void bind_negatives(nanobind::module_& m);
 void bind_sharing(nanobind::module_& m);

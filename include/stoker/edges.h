@@ -33,8 +33,9 @@ void order_by_time(const CscView& csc, Times times, std::span<int64_t> sorted_ti
 // returns whether there is any. `repeats` has a bit for each edge, all clear.
 bool mark_repeats(const CscView& csc, std::span<uint32_t> repeats, int threads);
 
-// Counts, for each destination, its edges from other nodes and its edges from itself.
-void count_degrees(const CscView& csc, std::span<float> others, std::span<float> loops,
-                   int threads);
+// Counts, for each destination, its edges from other nodes and its edges from itself. The rows of
+// `csc` are those of the nodes from `first_node` on.
+void count_degrees(const CscView& csc, std::span<float> others, std::span<float> loops, int threads,
+                   int64_t first_node = 0);
 
 }  // namespace stoker

@@ -10,19 +10,22 @@
 
 namespace stoker {
 
+bool is_resident(std::span<const std::byte> memory) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const auto address = reinterpret_cast<int64_t>(memory.data());
+  const int64_t size = address % page + std::ssize(memory);
+  std::vector<unsigned char> pages(ceil_div(size, page));
+  return mincore(reinterpret_cast<void*>(address / page * page), size, pages.data()) == 0 &&
+         std::ranges::all_of(pages, [](unsigned char state) { return (state & 1) != 0; });
+}
+
 void prefer_huge_pages(std::span<const std::byte> memory, bool load) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1, which older headers lack.
   const auto address = reinterpret_cast<int64_t>(memory.data());
   const int64_t begin = round_up(address, kHugePage);
   const int64_t end = (address + std::ssize(memory)) / kHugePage * kHugePage;
   if (begin >= end) return;
-  if (!load) {
-    std::vector<unsigned char> pages((end - begin) / sysconf(_SC_PAGESIZE));
-    if (mincore(reinterpret_cast<void*>(begin), end - begin, pages.data()) != 0 ||
-        std::ranges::any_of(pages, [](unsigned char page) { return (page & 1) == 0; })) {
-      return;
-    }
-  }
+  if (!load && !is_resident(memory.subspan(begin - address, end - begin))) return;
   for (const int advice : {MADV_HUGEPAGE, kCollapse}) {
     madvise(reinterpret_cast<void*>(begin), end - begin, advice);
   }

@@ -9,6 +9,9 @@ namespace stoker {
 
 inline constexpr int64_t kHugePage = 2 << 20;
 
+// Whether all of it can be read without waiting for a disk.
+bool is_resident(std::span<const std::byte> memory);
+
 // Asks the kernel to move someone else's memory onto huge pages, which makes random reads of it
 // much faster. The contents do not change, and nothing happens where the kernel cannot do it.
 // Memory that is not all resident may be a file larger than RAM, so it is left alone unless `load`.

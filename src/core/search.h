@@ -8,8 +8,8 @@
 namespace stoker {
 
 // The last index in [0, count) whose value, less `origin`, is at most `target`; 0 if there is none.
-template <class T>
-STOKER_HOST_DEVICE int64_t last_not_above(const T* values, int64_t count, T target, T origin = 0) {
+template <class Values, class T>
+STOKER_HOST_DEVICE int64_t last_not_above(Values values, int64_t count, T target, T origin = 0) {
   int64_t low = 0;
   while (count > 1) {
     const int64_t half = count / 2;

@@ -131,12 +131,13 @@ bool mark_repeats(const CscView& csc, std::span<uint32_t> repeats, int threads) 
   return std::ranges::any_of(repeats, [](uint32_t word) { return word != 0; });
 }
 
-void count_degrees(const CscView& csc, std::span<float> others, std::span<float> loops,
-                   int threads) {
+void count_degrees(const CscView& csc, std::span<float> others, std::span<float> loops, int threads,
+                   int64_t first_node) {
   STOKER_ASSERT(std::ssize(others) == csc.num_destinations && loops.size() == others.size());
   csc.neighbors.visit([&]<class Id>(const Id* neighbors) {
     for_each_node(csc, threads, [&](int64_t node, int64_t begin, int64_t end) {
-      const int64_t own = std::count(neighbors + begin, neighbors + end, static_cast<Id>(node));
+      const int64_t own =
+          std::count(neighbors + begin, neighbors + end, static_cast<Id>(first_node + node));
       others[node] = static_cast<float>(end - begin - own);
       loops[node] = static_cast<float>(own);
     });

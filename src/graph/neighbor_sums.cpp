@@ -20,8 +20,9 @@ constexpr int64_t kNodesPerRange = 256;
 }
 
 // Appends the rows of x that a node adds.
-void list_rows(const NeighborSums& op, int64_t node, std::vector<int64_t>& rows) {
-  const Neighborhood around = edges_in_row(op.csc, node);
+void list_rows(const NeighborSums& op, int64_t destination, std::vector<int64_t>& rows) {
+  const int64_t node = op.first_destination + destination;
+  const Neighborhood around = edges_in_row(op.csc, destination);
   if (around.degree < 0) throw_damaged(node);
   const int64_t first = std::ssize(rows);
   const auto take = [&](int64_t source) {
@@ -45,7 +46,7 @@ void add_range(const NeighborSums op, int64_t first, int64_t last) {
   std::vector<int64_t> rows;
   std::vector<int64_t> ends;
   for (int64_t i = first; i < last; ++i) {
-    list_rows(op, op.first_destination + i, rows);
+    list_rows(op, i, rows);
     ends.push_back(std::ssize(rows));
   }
   const layers::RowPrefetcher<float> prefetcher(op.x, {}, rows.data(), std::ssize(rows));
@@ -64,9 +65,7 @@ void add_range(const NeighborSums op, int64_t first, int64_t last) {
 }  // namespace
 
 void add_neighbors(const NeighborSums& op, int threads) {
-  STOKER_ASSERT(op.first_destination >= 0 &&
-                op.first_destination + op.num_destinations <= op.csc.num_destinations);
-  parallel_ranges(op.num_destinations, kNodesPerRange, threads,
+  parallel_ranges(op.csc.num_destinations, kNodesPerRange, threads,
                   [&](int64_t first, int64_t last) { add_range(op, first, last); });
 }
 

@@ -10,14 +10,13 @@ namespace stoker {
 // order, so the result is the same however the two are split into ranges, if those of sources
 // ascend too.
 struct NeighborSums {
-  CscView csc;
+  CscView csc;     // A row for each of those destinations.
   layers::Rows x;  // Float32, with one head.
   int64_t first_source;
   const float* scales;  // By source, for the whole graph; null for ones.
   bool one_loop;        // Gives each node one self loop, in place of those that it has.
-  float* out;           // [num_destinations, width]
+  float* out;           // [destinations, width]
   int64_t first_destination;
-  int64_t num_destinations;
 };
 
 // Throws `InputError` for damaged topology.

@@ -1,11 +1,13 @@
 """The loader and tables on a GPU, against the CPU."""
 
 import itertools
+import tempfile
 import unittest
 from dataclasses import replace
 
 import torch
 
+import stoker
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
 from oracles.ranks import on_ranks
 from oracles.simulator import needs_gpu
@@ -45,6 +47,22 @@ class SamplerKernels(unittest.TestCase):
                 loader = NeighborLoader(data, [5, 3], seeds, device="cuda", **options)
                 self.assertEqual(loader.backend, "cuda")
                 assert_same_batches(loader, NeighborLoader(data, [5, 3], seeds, **options))
+
+    def test_edges_that_do_not_fit_are_read_from_pinned_memory_or_else_by_the_cpu(self):
+        data = with_times(random_data(0, 600, 9000), 0)
+        data.edge_weight = data.edge_attr[:, 0].relu()
+        variants = [{}, {"labor": True}, {"time_attr": "time", "weight_attr": "edge_weight"}]
+        places = [(None, "cuda", "in pinned memory"), ("16KiB", "cpu", "on disk")]
+        with tempfile.TemporaryDirectory() as folder:
+            stoker.Graph.from_pyg(data).save(f"{folder}/graph")
+            graph = stoker.open(f"{folder}/graph")
+            for options, (memory, backend, where) in itertools.product(variants, places):
+                with self.subTest(options=options, memory=memory):
+                    room = {"device": "cuda", "gpu_memory": "8KiB", "memory": memory}
+                    loader = NeighborLoader(graph, [5, 3], **room, **OPTIONS, **options)
+                    self.assertEqual(loader.backend, backend)
+                    self.assertRegex(loader.plan, f"edges[^;]* {where}")
+                    assert_same_batches(loader, NeighborLoader(graph, [5, 3], **OPTIONS, **options))
 
     def test_a_transformed_output_is_gathered_on_the_gpu(self):
         def reverse(out):

@@ -14,8 +14,6 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
 from stoker.runtime.tensors import as_tensor, from_bytes
 
-_EDGES_TO_COUNT = 1 << 24
-
 
 @dataclass(frozen=True)
 class Csc(Portable):
@@ -42,14 +40,19 @@ class Csc(Portable):
 
     @property
     def arrays(self) -> list[Tensor]:
-        return [self.offsets, self.neighbors, *(a for a in self._optional if a is not None)]
+        return [self.offsets, *(array for array in self.per_edge if array is not None)]
 
     @property
-    def _optional(self) -> tuple[Tensor | None, ...]:
-        return self.edge_ids, self.cumulative_weights, self.repeats, self.times
+    def per_edge(self) -> tuple[Tensor | None, ...]:
+        return self.neighbors, self.edge_ids, self.cumulative_weights, self.repeats, self.times
+
+    @property
+    def list_bytes(self) -> int:
+        """Of all but the offsets."""
+        return sum(array.nbytes for array in self.per_edge if array is not None)
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Csc":
-        optional = (a if a is None else move(a) for a in self._optional)
+        optional = (a if a is None else move(a) for a in self.per_edge[1:])
         return Csc(self.num_sources, move(self.offsets), move(self.neighbors), *optional)
 
     def only(self, kept: Tensor) -> "Csc":
@@ -95,16 +98,6 @@ def build_csc(
         from_bytes(neighbors, id_dtype(size[0]), [count]),
         None if edge_ids is None else from_bytes(edge_ids, id_dtype(count), [count]),
     )
-
-
-def out_degrees(neighbor_lists: list[Tensor], num_sources: int) -> Tensor:
-    """How often each node is a neighbour, and so is read: estimated from evenly spaced edges."""
-    degrees = torch.zeros(num_sources, dtype=torch.int64, device="cpu")
-    for neighbors in filter(len, neighbor_lists):
-        step = -(-len(neighbors) // _EDGES_TO_COUNT)
-        counted = neighbors[::step].clamp(0, num_sources - 1)
-        degrees += step * counted.bincount(minlength=num_sources)
-    return degrees
 
 
 def id_dtype(count: int) -> torch.dtype:

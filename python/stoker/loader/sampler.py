@@ -153,7 +153,7 @@ class NeighborSampler(BaseSampler, Portable):
             return graph
         rules = rules_for(self._source, options)
         if not self._edges.suit(options):
-            self._edges = DrawnEdges.of(self._source, self._data, options, resources.cores)
+            self._edges = DrawnEdges.of(self._source, self._data, options, resources)
         return PlacedGraph(self._source, self._edges, rules, resources)
 
     def _attributes_in(self, graph: PygData | Graph) -> PygData:

@@ -154,7 +154,11 @@ class LinkSeeds(Seeds):
         ends = given.row, given.col
         if self._negatives:
             ends = self._negatives.after(
-                whole.row, whole.col, whole.time, step.key if step else key
+                whole.row,
+                whole.col,
+                whole.time,
+                step.key if step else key,
+                on_disk=self._graph.has_edges_on_disk,
             )
             if self._shared:
                 ends = given.row, torch.cat([given.col, ends[1][len(whole.row) :][: self._shared]])

@@ -19,7 +19,8 @@ def edges_of(graph: Graph) -> Part:
 
 def edges_in(topology: list[Csc]) -> Part:
     nbytes = sum(array.nbytes for csc in topology for array in csc.arrays)
-    return Part(nbytes, any(file_of(csc.neighbors) for csc in topology))
+    stored = any(file_of(csc.neighbors) for csc in topology)
+    return Part(nbytes, stored, index=sum(csc.offsets.nbytes for csc in topology))
 
 
 def survey(

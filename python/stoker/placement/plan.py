@@ -9,6 +9,12 @@ from stoker.runtime.memory import format_size
 
 # Of the host memory that the graph leaves over, the part for caches. The rest is for batches.
 _CACHE_SHARE = 0.6
+# Edges that fit stay whole unless they leave less than this of the budget to the attributes: rows
+# on disk share their reads with other batches, but lists cannot.
+_LEAST_ATTRIBUTE_SHARE = 0.1
+# Of the room that edges on disk leave, the part for their lists: alone, and beside rows on disk.
+_LIST_SHARE = 0.75
+_SHARED_LIST_SHARE = 0.5
 # A smaller part stays in memory regardless, since reading it from disk would save nothing.
 _SMALL_BYTES = 1 << 20
 # Of the room that a cache could have, the parts that are worth timing.
@@ -22,6 +28,8 @@ class Part:
     nbytes: int
     stored: bool
     """Whether it maps a store. If not, it is in memory already and costs nothing to leave there."""
+    index: int = 0
+    """The bytes that are in memory even when it is on disk, such as the edges' offsets."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,15 @@ class Plan:
 def plan(topology: Part, attributes: dict[Hashable, Part], budget: Budget) -> Plan:
     """For the GPU's sampler if it could read everything, and otherwise for the CPU's."""
     return _for_gpu(topology, attributes, budget) or _for_cpu(topology, attributes, budget)
+
+
+def prepares_in_memory(topology: Part, added: int, budget: Budget) -> bool:
+    """Whether the arrays that a kind of draw adds to the edges are made in memory, or in files.
+
+    Each rank makes its own, and making them at once takes as much again.
+    """
+    peak = topology.nbytes + 2 * added * budget.local
+    return not topology.stored or peak <= budget.memory * (1 - _LEAST_ATTRIBUTE_SHARE)
 
 
 def place_converted(rows: Part, topology: Part, budget: Budget) -> Place:
@@ -135,21 +152,39 @@ def _for_cpu(topology: Part, attributes: dict[Hashable, Part], budget: Budget) -
 
     The ranks of a machine share what they map, but each has its own caches and queue.
     """
-    room = budget.memory - topology.nbytes * topology.stored
+    movable = {k: p for k, p in attributes.items() if p.stored and p.nbytes >= _SMALL_BYTES}
+    whole = _keeps_edges(topology, sum(part.nbytes for part in movable.values()), budget)
+    room = budget.memory - (topology.nbytes * topology.stored if whole else topology.index)
     if room < 0:
         raise InputError(
-            f"the graph's edges need {format_size(topology.nbytes)} of memory, but the budget is "
-            f"{format_size(budget.memory)}; free some, or raise it with --memory (memory= in "
-            "Python)"
+            f"the offsets of the graph's edges need {format_size(topology.index)} of memory, but "
+            f"the budget is {format_size(budget.memory)}; free some, or raise it with --memory "
+            "(memory= in Python)"
         )
-    movable = {k: p for k, p in attributes.items() if p.stored and p.nbytes >= _SMALL_BYTES}
     choices = [(Place("host"), 1.0)]
     if budget.world > budget.local:
         choices += [(Place("host", "distributed"), budget.local / budget.world)]
     places, room = _fill(movable, room, choices, Place("disk"))
-    places = _with_caches(movable, places, int(room / budget.local * _CACHE_SHARE))
-    queue = room // budget.local - sum(place.cache for place in places.values())
-    return Plan(Place("host"), dict.fromkeys(attributes, Place("host")) | places, queue)
+    on_disk = [movable[key] for key, place in places.items() if place.tier == "disk"]
+    room = max(0, room // budget.local - sum(part.index for part in on_disk))
+    edges = Place("host")
+    if not whole:
+        wanted = int(room * (_SHARED_LIST_SHARE if on_disk else _LIST_SHARE))
+        # A cached list has an offset of its own.
+        edges = Place("disk", cache=min(wanted, topology.nbytes + topology.index))
+    room -= edges.cache
+    # Of a little memory, a window of batches makes better use than a cache does.
+    share = min(_CACHE_SHARE, room / sum(part.nbytes for part in on_disk) if on_disk else 1)
+    places = _with_caches(movable, places, int(room * share))
+    queue = room - sum(place.cache for place in places.values())
+    return Plan(edges, dict.fromkeys(attributes, Place("host")) | places, queue)
+
+
+def _keeps_edges(topology: Part, attribute_bytes: int, budget: Budget) -> bool:
+    """Ranks share whole edges but not a cache of them, so they keep all that fit."""
+    yields = budget.local == 1 and topology.nbytes >= _SMALL_BYTES
+    claimed = min(attribute_bytes, budget.memory * _LEAST_ATTRIBUTE_SHARE) if yields else 0
+    return not topology.stored or topology.nbytes + claimed <= budget.memory
 
 
 def _fill(

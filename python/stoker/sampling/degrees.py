@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from stoker._native.engine import core, graph
+from stoker.graph.lists import ArrayReader, Lists
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.sampling.attributes import Attribute
-
-_EDGES_AT_ONCE = 1 << 22
 
 
 class Degrees:
@@ -38,9 +37,7 @@ class Degrees:
 
     def counts(self, ids: Tensor) -> Tensor:
         if ids.device not in self._counts:
-            counts = torch.empty(2, self._csc.num_destinations, dtype=torch.float32, device="cpu")
-            graph.count_degrees(self._csc.view(), counts[0], counts[1], core.usable_cores())
-            self._counts[ids.device] = counts.to(ids.device)
+            self._counts[ids.device] = count_degrees(self._csc, core.usable_cores()).to(ids.device)
         return self._counts[ids.device].index_select(1, ids)
 
     def sums(self, ids: Tensor) -> Tensor:
@@ -59,24 +56,36 @@ class Degrees:
         return self
 
 
+def count_degrees(csc: Csc, threads: int) -> Tensor:
+    """Each node's edges from others, and from itself."""
+    counts = torch.empty(2, csc.num_destinations, dtype=torch.float32, device="cpu")
+    for piece in Lists(Csc(csc.num_sources, csc.offsets, csc.neighbors)).pieces():
+        others, loops = counts[:, piece.nodes]
+        graph.count_degrees(piece.csc.view(), others, loops, threads, piece.first_node)
+    return counts
+
+
 def _sums(csc: Csc, weights: Any) -> Tensor:
     """A piece at a time, since the edges and their weights may be files larger than memory."""
-    others, loops, last_loop = (
-        torch.zeros(csc.num_destinations, dtype=torch.float64, device="cpu") for _ in range(3)
-    )
-    for start in range(0, csc.num_edges, _EDGES_AT_ONCE):
-        stop = min(start + _EDGES_AT_ONCE, csc.num_edges)
-        targets = torch.repeat_interleave(csc.offsets.clamp(start, stop).diff())
-        if csc.edge_ids is None:
-            edge_ids = torch.arange(start, stop, device="cpu")
+    sums = torch.empty(3, csc.num_destinations, dtype=torch.float32, device="cpu")
+    reader = ArrayReader(weights) if isinstance(weights, Tensor) else None
+    for piece in Lists(csc).pieces():
+        own = piece.csc
+        ids = torch.arange(own.num_edges, device="cpu") if own.edge_ids is None else own.edge_ids
+        if reader and reader.file and own.num_edges:
+            # A store's edges move only within their lists, so these ids lie close together.
+            low, high = map(int, ids.aminmax())
+            values = reader.between(piece.first_edge + low, piece.first_edge + high + 1)[ids - low]
         else:
-            edge_ids = csc.edge_ids[start:stop].long()
-        values = torch.as_tensor(Attribute(weights, 0).select(edge_ids))
-        values = values.to("cpu", torch.float64).reshape(stop - start)
-        own = csc.neighbors[start:stop] == targets
-        others.index_add_(0, targets, values.masked_fill(own, 0))
-        looped, loop_weights = targets[own], values[own]
+            values = torch.as_tensor(Attribute(weights, 0).select(ids.long() + piece.first_edge))
+        values = values.to("cpu", torch.float64).reshape(own.num_edges)
+        others, loops, last_loop = (values.new_zeros(own.num_destinations) for _ in range(3))
+        targets = torch.repeat_interleave(own.offsets.diff())
+        is_loop = own.neighbors == targets + piece.first_node
+        others.index_add_(0, targets, values.masked_fill(is_loop, 0))
+        looped, loop_weights = targets[is_loop], values[is_loop]
         loops.index_add_(0, looped, loop_weights)
         nodes, repeats = looped.unique_consecutive(return_counts=True)
         last_loop[nodes] = loop_weights[repeats.cumsum(0) - 1]
-    return torch.stack([others, loops, last_loop]).float()
+        sums[:, piece.nodes] = torch.stack([others, loops, last_loop])
+    return sums

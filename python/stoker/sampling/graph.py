@@ -57,7 +57,7 @@ class PlacedGraph(Portable):
             held = graph.held_edges()
             here = held.source(), held.attributes_to_pyg()
         rules = rules_for(source, options)
-        return cls(source, DrawnEdges.of(*here, options, resources.cores), rules, resources), data
+        return cls(source, DrawnEdges.of(*here, options, resources), rules, resources), data
 
     def _begin(self, source: Source, edges: DrawnEdges, rules: Rules, resources: Resources) -> None:
         self.source = source
@@ -81,6 +81,12 @@ class PlacedGraph(Portable):
         """Not collective, so that one rank alone may ask a loader for its length."""
         joined = self.resources.distributed and dist.is_available() and dist.is_initialized()
         return dist.get_world_size() if joined else 1
+
+    @property
+    def has_edges_on_disk(self) -> bool:
+        """As they were last placed."""
+        placement = self._placement
+        return placement is not None and placement.plan.topology.tier == "disk"
 
     def join(self) -> Ranks:
         """Takes up the process group as it is now, which a child makes after it has the loader."""

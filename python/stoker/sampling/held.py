@@ -1,10 +1,11 @@
 """What a part holds, as the engine takes it and as tables of the whole."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from stoker._native.engine import exchange
-from stoker._native.engine.negatives import find_edges
 from stoker.graph.part import Held, HeldEdgeRows, HeldLists, HeldRows
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
@@ -32,8 +33,13 @@ def held_csc(csc: Csc) -> Csc:
     )
 
 
-def edges_among(pairs: Tensor, csc: Csc, lane: Lane) -> Tensor:
-    """Those of the (destination, source) pairs that are edges of a set in parts. Collective."""
+def edges_among(
+    pairs: Tensor, csc: Csc, are_held: Callable[[Tensor], Tensor], lane: Lane
+) -> Tensor:
+    """Those of the (destination, source) pairs that are edges of a set in parts. Collective.
+
+    `are_held` tells the same of the lists that are here, as a mask.
+    """
     assert isinstance(csc.neighbors, HeldLists)
     owners, order = csc.neighbors.owners[pairs[:, 0]].long().sort(stable=True)
     pairs, width = pairs[order].contiguous(), 2 * pairs.itemsize
@@ -44,8 +50,7 @@ def edges_among(pairs: Tensor, csc: Csc, lane: Lane) -> Tensor:
     check_ids(
         asked[:, 0], "another rank's destinations", csc.num_destinations, "the graph", "nodes"
     )
-    found = torch.empty(len(asked), dtype=torch.bool, device="cpu")
-    find_edges(held_csc(csc).view(), asked, found)
+    found = are_held(asked)
     answers, _ = lane.exchange(found.numpy().view("uint8"), [size // width for size in sizes])
     return pairs[torch.from_numpy(answers != 0)]
 

@@ -4,6 +4,7 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch_geometric.data import Data
 
 from stoker._native.engine import core, graph
 from stoker.graph import Graph
+from stoker.graph.lists import ArrayReader, Lists
 from stoker.graph.source import read_source
 from stoker.graph.topology import Csc
 from stoker.placement.budget import edges_in, survey
@@ -19,6 +21,7 @@ from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable
 from stoker.runtime.progress import Progress, silent
 from stoker.runtime.tensors import as_byte_rows, as_tensor, version_of
+from stoker.sampling.degrees import count_degrees
 from stoker.table import Table
 from stoker.table.chunks import fill
 from stoker.table.files import collected
@@ -60,7 +63,8 @@ class LastHop(Portable):
         x: Any = (data.attributes_to_pyg() if isinstance(data, Graph) else data).x
         if (table := _table_of(x)).home.collective:
             raise InputError("LastHop must read all of x; make it before x is distributed")
-        room = (survey(None, memory).memory - edges_in([csc]).nbytes) // survey().local
+        edges, budget = edges_in([csc]), survey(None, memory)
+        room = (budget.memory - (edges.index if edges.stored else edges.nbytes)) // budget.local
         sums = _Sums(csc, table, aggr, threads or core.usable_cores())
         self.aggr = aggr
         self.rows: Tensor | Table = collected(sums.in_blocks(room, progress), table.shape)
@@ -102,9 +106,11 @@ class _Seen:
 
     @staticmethod
     def _state_of(array: Any) -> tuple[object, int]:
-        table = array if isinstance(array, Table) else Table.over(as_tensor(array))
-        step = max(1, table.shape[0] // _ROWS_TO_GLANCE_AT)
-        rows = table.gather(torch.arange(0, table.shape[0], step, device="cpu"))
+        count = array.shape[0]
+        ids = torch.arange(0, count, max(1, count // _ROWS_TO_GLANCE_AT), device="cpu")
+        rows = (
+            array.gather(ids) if isinstance(array, Table) else ArrayReader(as_tensor(array)).at(ids)
+        )
         version = array.version if isinstance(array, Table) else version_of(array)
         return version, zlib.crc32(as_byte_rows(rows.cpu()).numpy().data)
 
@@ -114,11 +120,8 @@ class _Sums:
 
     def __init__(self, csc: Csc, x: Table, aggr: str, threads: int) -> None:
         self._csc, self._x, self._aggr, self._threads = csc, x, aggr, threads
-        self._view, self._scales = csc.view(), None
-        if aggr == "gcn":
-            others, loops = torch.empty(2, csc.num_destinations, dtype=torch.float32, device="cpu")
-            graph.count_degrees(self._view, others, loops, threads)
-            self._scales = (others + 1).rsqrt()
+        self._lists = Lists(Csc(csc.num_sources, csc.offsets, csc.neighbors))
+        self._scales = (count_degrees(csc, threads)[0] + 1).rsqrt() if aggr == "gcn" else None
 
     def in_blocks(self, room: int, progress: Progress) -> Iterator[Tensor]:
         nodes, width = self._x.shape
@@ -141,7 +144,10 @@ class _Sums:
 
     def _add(self, rows: Tensor, first_source: int, out: Tensor, first_target: int) -> None:
         gcn = self._scales, self._aggr == "gcn"
-        graph.add_neighbors(self._view, rows, first_source, *gcn, out, first_target, self._threads)
+        for piece in self._lists.pieces(range(first_target, first_target + len(out))):
+            first, view = piece.first_node, piece.csc.view()
+            sums = out[first - first_target :][: piece.csc.num_destinations]
+            graph.add_neighbors(view, rows, first_source, *gcn, sums, first, self._threads)
 
     def _scaled(self, sums: Tensor, targets: range) -> Tensor:
         if self._scales is not None:
@@ -183,4 +189,4 @@ def _digest_of_rows(x: Table) -> tuple[int, ...]:
 
 
 def _digest_of_edges(csc: Csc) -> int:
-    return _digest([csc.offsets, csc.neighbors])
+    return _digest(chain([csc.offsets], ArrayReader(csc.neighbors).chunks()))

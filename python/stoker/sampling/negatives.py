@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.sampler import NegativeSampling
 
 from stoker._native.engine.negatives import Candidates, NegativePlan
+from stoker.graph.lists import Lists
 from stoker.graph.part import HeldLists
 from stoker.graph.timeline import in_time_order
 from stoker.graph.topology import Csc
@@ -38,6 +39,7 @@ class Negatives:
             _hub(size[1], times[1], wanted.dst_weight, "dst_weight"),
         )
         self._rejected = [held_csc(csc) for csc in rejected]
+        self._lists = list(map(Lists, self._rejected))
         lists = (csc for csc in rejected if isinstance(csc.neighbors, HeldLists))
         self._parted = next(lists, None)
 
@@ -47,25 +49,49 @@ class Negatives:
         return self._parted is not None
 
     def after(
-        self, sources: Tensor, destinations: Tensor, times: Tensor | None, key: int
+        self,
+        sources: Tensor,
+        destinations: Tensor,
+        times: Tensor | None,
+        key: int,
+        *,
+        on_disk: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """The positives' ends, then the negatives'. Triplets add destinations only, in rounds."""
+        """The positives' ends, then the negatives'. Triplets add destinations only, in rounds.
+
+        With `on_disk`, a store's edges are read from their file.
+        """
         draw = partial(self._draw, sources, times, key)
-        if self._parted is None:
-            drawn = draw(None)
-        else:
-            job = partial(_settled, draw, self._parted)
+        held = partial(self._are_edges, on_disk=on_disk)
+        if (parted := self._parted) is not None:
+            job = partial(
+                _settled_by_owners, partial(draw, [] if on_disk else self._rejected), parted, held
+            )
             drawn = lanes_of(job_ranks()).run("drawing strict negatives", job)
+        elif on_disk and self._rejected:
+            drawn = _settled(partial(draw, []), lambda pairs: pairs[held(pairs)], bool)
+        else:
+            drawn = draw(self._rejected, None)
         sources = sources if self._triplet else torch.cat([sources, drawn[0]])
         return sources, torch.cat([destinations, drawn[1]])
 
-    def _draw(self, sources: Tensor, times: Tensor | None, key: int, real: Tensor | None) -> Tensor:
+    def _are_edges(self, pairs: Tensor, *, on_disk: bool) -> Tensor:
+        return torch.stack([each.contain(pairs, on_disk=on_disk) for each in self._lists]).any(0)
+
+    def _draw(
+        self,
+        sources: Tensor,
+        times: Tensor | None,
+        key: int,
+        rejected: list[Csc],
+        real: Tensor | None,
+    ) -> Tensor:
         """The negatives' two ends. None is one of the `real` (destination, source) pairs."""
         # A plan holds addresses, which change when the arrays are sent to another process.
         plan = NegativePlan(
             _candidates(self._ends[0]),
             _candidates(self._ends[1]),
-            tuple(csc.view() for csc in self._rejected),
+            tuple(csc.view() for csc in rejected),
             real,
         )
         drawn = sources.new_empty(2, math.ceil(len(sources) * self._amount))
@@ -77,17 +103,31 @@ class Negatives:
         return drawn
 
 
-def _settled(draw: Callable[[Tensor | None], Tensor], csc: Csc, lane: Lane) -> Tensor:
-    """Draws again, without the pairs that their owners call edges, until they call none so.
+_Draw = Callable[[Tensor | None], Tensor]
 
-    Each negative is then the first of its draws that is no edge, as it is in the whole graph.
+
+def _settled_by_owners(
+    draw: _Draw, csc: Csc, held: Callable[[Tensor], Tensor], lane: Lane
+) -> Tensor:
+    def on_any_rank(found: bool) -> bool:
+        flags, _ = lane.exchange(np.full(lane.size, found, np.uint8), [1] * lane.size)
+        return bool(flags.any())
+
+    return _settled(draw, lambda pairs: edges_among(pairs, csc, held, lane), on_any_rank)
+
+
+def _settled(
+    draw: _Draw, edges_in: Callable[[Tensor], Tensor], goes_on: Callable[[bool], bool]
+) -> Tensor:
+    """Draws again, without the pairs that turn out to be edges, until none does.
+
+    Each negative is then the first of its draws that is no edge, as it is with the edges at hand.
     """
     drawn = unsure = draw(None)
     real = drawn.new_empty(0, 2)
     while True:
-        found = edges_among(unsure.flip(0).T, csc, lane)
-        flags, _ = lane.exchange(np.full(lane.size, len(found) > 0, np.uint8), [1] * lane.size)
-        if not flags.any():
+        found = edges_in(unsure.flip(0).T)
+        if not goes_on(len(found) > 0):
             return drawn
         real = torch.from_numpy(np.unique(torch.cat([real, found]).numpy(), axis=0))
         before, drawn = drawn, draw(real.contiguous())

@@ -7,9 +7,11 @@ from typing import Any
 from torch_geometric.sampler.base import SubgraphType
 
 from stoker._native.engine import loader as native
+from stoker._native.engine.lists import read_from_disk
 from stoker.graph.source import Source
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
+from stoker.sampling.on_disk import DiskCsc
 from stoker.sampling.options import Options
 from stoker.sampling.sample import Sizes
 from stoker.store.manifest import reverse_of
@@ -53,7 +55,7 @@ class Rules:
         )
         last = options.temporal_strategy == "last"
         time = native.TimeRules(options.strict_time, last, options.time_window)
-        return native.SamplingPlan(
+        plan = native.SamplingPlan(
             self.num_nodes,
             edge_sets,
             options.num_neighbors.num_hops - bool(options.last_hop),
@@ -63,6 +65,9 @@ class Rules:
             options.labor,
             time if options.timed else None,
         )
+        if on_disk := tuple(csc.files.bind() for csc in topology if isinstance(csc, DiskCsc)):
+            read_from_disk(plan, on_disk)
+        return plan
 
 
 def rules_for(source: Source, options: Options) -> Rules:

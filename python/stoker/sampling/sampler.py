@@ -18,6 +18,7 @@ from stoker.sampling.degrees import Degrees
 from stoker.sampling.held import table_of
 from stoker.sampling.last_hop import KEYS
 from stoker.sampling.placed.caches import fill_caches, with_empty_caches
+from stoker.sampling.placed.lists import fill_lists
 from stoker.sampling.placed.placement import Placement
 from stoker.sampling.sample import Request, Sample
 from stoker.store.columns import NODE_NAMES, Role
@@ -126,6 +127,8 @@ class Sampler:
 
     def fill_caches(self, trials: Callable[[], Iterator[Request]] | None) -> None:
         """Those that are still empty, from `trials` or else from seeds drawn evenly."""
+        if trials:  # Without, a few questions might have to wait for a pass over the edges.
+            fill_lists(self.placement, self._backends.rules, self._backends.workers, trials)
         if empty := with_empty_caches(self.placement.tables):
             fill_caches(empty, self._trials((trials or self._even_trials)()))
 

@@ -1,4 +1,4 @@
-"""Finds a graph's times, and gives its topology in their order."""
+"""Finds a graph's times, and says how to put each edge set in their order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from torch import Tensor
 
 from stoker.graph.sets import widened
 from stoker.graph.source import PygData, Source
-from stoker.graph.timeline import as_times, in_time_order
+from stoker.graph.timeline import as_times
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import derive
 
 
 @dataclass
-class _Named:
+class Named:
     name: str
     values: Any
 
@@ -23,32 +23,46 @@ class _Named:
         return derive(_own_times, self.values, self.name, count, unit)
 
 
-def timed_topology(
-    source: Source, data: PygData, names: Sequence[str], threads: int
-) -> tuple[list[Csc], list[Tensor | None]]:
-    """Each edge set in the order of time, and each node set's times, where they have any."""
-    of_nodes, of_edges = _find(source, data, names)
+@dataclass(frozen=True)
+class Ordering:
+    """An edge set, and the times that it has yet to be sorted by."""
+
+    csc: Csc
+    own: Named | None = None
+    theirs: Named | None = None
+    """The sources'."""
+    source_times: Tensor | None = None
+    """Those, once checked."""
+
+    @property
+    def needed(self) -> bool:
+        return bool(self.own or self.theirs)
+
+
+def orderings_of(
+    source: Source, data: PygData, names: Sequence[str] | None
+) -> tuple[list[Ordering], list[Tensor | None]]:
+    """One for each edge set, and each node set's times, where they have any."""
+    of_nodes, of_edges = ({}, {}) if names is None else _find(source, data, names)
     node_times = [
         of_nodes[number].read(count, "nodes") if number in of_nodes else None
         for number, count in enumerate(source.num_nodes.values())
     ]
-    topology = []
+    orderings = []
     for number, (name, csc) in enumerate(source.topology.items()):
         node_set = source.node_types.index(name[0])
         own, theirs = of_edges.get(number), of_nodes.get(node_set)
         stored = source.timelines.get(name)
         if stored and stored.is_of(csc, own and own.values, theirs and theirs.values):
-            csc = stored.csc
-        elif own or theirs:
-            times = own.read(csc.num_edges, "edges") if own else None
-            csc = derive(in_time_order, csc, times, node_times[node_set], threads)
-        topology.append(csc)
-    return topology, node_times
+            orderings.append(Ordering(stored.csc))
+        else:
+            orderings.append(Ordering(csc, own, theirs, node_times[node_set]))
+    return orderings, node_times
 
 
-def _find(source: Source, data: PygData, names: Sequence[str]) -> tuple[dict[int, _Named], ...]:
+def _find(source: Source, data: PygData, names: Sequence[str]) -> tuple[dict[int, Named], ...]:
     """By node set, and by edge set."""
-    found: tuple[dict[int, _Named], ...] = {}, {}
+    found: tuple[dict[int, Named], ...] = {}, {}
     for store, node_set, edge_set, keys in source.walk(data):
         for name in filter(store.__contains__, names):
             if name in keys.other:
@@ -60,7 +74,7 @@ def _find(source: Source, data: PygData, names: Sequence[str]) -> tuple[dict[int
             number = edge_set if per_edge else node_set
             assert number is not None
             if (
-                earlier := found[per_edge].setdefault(number, _Named(name, store[name])).name
+                earlier := found[per_edge].setdefault(number, Named(name, store[name])).name
             ) != name:
                 unit = "edges" if per_edge else "nodes"
                 raise InputError(

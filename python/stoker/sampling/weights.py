@@ -1,5 +1,6 @@
 """Gives a topology the cumulative weights that a weighted draw searches."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,30 +11,30 @@ from stoker.graph.sets import widened
 from stoker.graph.source import PygData, Source
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
-from stoker.runtime.pickling import derive
 from stoker.runtime.tensors import as_tensor, check_ids
 
 
-def weighted_topology(
-    source: Source, topology: list[Csc], data: PygData, key: str, threads: int
-) -> list[Csc]:
-    """As in PyG, an edge type without the weights is sampled uniformly."""
+def weights_in(source: Source, data: PygData, key: str | None) -> list[Any]:
+    """By edge set, or None. As in PyG, an edge type without the weights is sampled uniformly."""
+    if key is None:
+        return [None] * len(source.edge_types)
     stores = source.edge_stores(data)
     if not any(key in store for store in stores):
         raise InputError(f"weight_attr is {key!r}, but the edges have no such attribute")
-    return [
-        derive(weigh, csc, store[key], key, threads) if key in store else csc
-        for csc, store in zip(topology, stores, strict=True)
-    ]
+    return [store.get(key) for store in stores]
+
+
+def require_weight_for_each(shape: Sequence[int], count: int, key: str, unit: str) -> None:
+    if tuple(shape) not in ((count,), (count, 1)):
+        raise InputError(
+            f"{key} has shape {list(shape)}, but must hold one weight for each of the "
+            f"{count} {unit}"
+        )
 
 
 def weigh(csc: Csc, values: Any, key: str, threads: int, unit: str = "edges") -> Csc:
     weights = as_tensor(widened(values)).detach()
-    if weights.shape not in ((csc.num_edges,), (csc.num_edges, 1)):
-        raise InputError(
-            f"{key} has shape {list(weights.shape)}, but must hold one weight for each of the "
-            f"{csc.num_edges} {unit}"
-        )
+    require_weight_for_each(weights.shape, csc.num_edges, key, unit)
     weights = weights.reshape(-1).to("cpu", torch.float64)
     if (wrong := ~(weights.isfinite() & (weights >= 0))).any():
         at = int(wrong.nonzero()[0])

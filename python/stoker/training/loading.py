@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stoker.graph import Graph
-from stoker.graph.topology import out_degrees
+from stoker.graph.lists import out_degrees
 from stoker.placement.budget import edges_of, survey
 from stoker.placement.plan import Part, Place, place_converted
 from stoker.runtime.memory import parse_size

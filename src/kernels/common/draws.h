@@ -87,7 +87,13 @@ struct WithReplacement : Draw {
 // Without replacement each draw is among the edges that remain, and the positions ascend.
 struct ByWeight : Draw {
   STOKER_HOST_DEVICE void edges(Neighborhood around, Random random, int64_t* positions) const {
-    const uint64_t* const starts = cumulative_weights;
+    edges_among(cumulative_weights, around, random, positions);
+  }
+
+  // `starts` is a pointer to the running sums, or acts as one.
+  template <class Sums>
+  STOKER_HOST_DEVICE void edges_among(Sums starts, Neighborhood around, Random random,
+                                      int64_t* positions) const {
     const uint64_t origin = starts[around.begin];  // The sums wrap around, but not within a node.
     uint64_t remaining = starts[around.begin + around.degree] - origin;
     for (int64_t j = 0; j < fanout; ++j) {

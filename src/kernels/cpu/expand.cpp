@@ -210,6 +210,13 @@ Exclusions into(const Exclusions& all, int64_t destination) {
 
 }  // namespace
 
+void pick_uniformly(const Draw& draw, Neighborhood around, Random random, int64_t* positions,
+                    DrawScratch& scratch) {
+  if (draw.replace)
+    return pick_edges(WithReplacement{draw}, {}, around, random, positions, scratch);
+  pick_edges(WithoutReplacement{draw}, {}, around, random, positions, scratch);
+}
+
 int64_t Expander::tile_size(const Draw& draw) {
   constexpr int64_t kTypicalDegree = 32;
   return ceil_div(kEdgesPerTile,

@@ -48,6 +48,10 @@ struct DrawScratch {
   LowestKeys lowest;
 };
 
+// Writes the positions of a draw without weights or LABOR, for a node that does not give all.
+void pick_uniformly(const Draw& draw, Neighborhood around, Random random, int64_t* positions,
+                    DrawScratch& scratch);
+
 class Expander {
  public:
   // How many nodes to expand at a time, so that what each pass touches stays in cache for the next.

@@ -10,7 +10,6 @@ from torch_geometric.utils import coalesce
 import stoker
 from oracles.layers import assert_close, assert_same_results, awkward_edges, twins
 from stoker.runtime.errors import InputError
-from stoker.sampling import degrees
 
 SEEDS = torch.tensor([5, 99, 17, 0, 5, 42])  # One is isolated and one is repeated.
 
@@ -31,7 +30,7 @@ def batch_of(data, fanout=(-1, -1), seeds=SEEDS, **options):
     "options", [{}, {"improved": True}, {"add_self_loops": False}, {"normalize": False}]
 )
 def test_gcn_on_a_batch_gives_the_weighted_graphs_results(options, hooked, monkeypatch):
-    monkeypatch.setattr(degrees, "_EDGES_AT_ONCE", 37)
+    monkeypatch.setattr("stoker.graph.lists.PIECE_EDGES", 37)
     data, (ours, theirs) = graph(), twins("GCN", 6, 8, 2, 5, **options)
     if hooked:
         ours.convs[0].register_message_forward_hook(lambda *_: None)

@@ -17,17 +17,18 @@ from stoker.placement.plan import (
 
 MIB = 1 << 20
 SIZES = st.integers(1, 100).map(lambda size: size * MIB)
-EDGES = Part(10 * MIB, stored=True)
+EDGES = Part(10 * MIB, stored=True, index=MIB)
 
 
 @given(st.lists(SIZES, max_size=4), SIZES, st.none() | SIZES, st.booleans())
 def test_a_plan_keeps_to_its_budget(sizes, spare, gpu_memory, can_pin):
     parts = {number: Part(size, stored=True) for number, size in enumerate(sizes)}
-    budget = Budget(EDGES.nbytes + spare, gpu_memory, can_pin)
+    budget = Budget(EDGES.index + spare, gpu_memory, can_pin)
     found = plan(EDGES, parts, budget)
     used = dict.fromkeys(["device", "pinned", "host", "disk"], 0)
     for part, place in [(EDGES, found.topology), *((parts[k], found.attributes[k]) for k in parts)]:
         used[place.tier] += part.nbytes
+        used["host"] += part.index * (place.tier == "disk")
         used["device" if place.tier == "pinned" else "host"] += place.cache
     assert used["device"] <= (gpu_memory or 0)
     assert used["pinned"] + used["host"] + found.queue_bytes <= budget.memory
@@ -53,9 +54,33 @@ def test_features_take_the_nearest_place_that_holds_them(budget, tier, layout):
     assert (place.tier, place.layout) == (tier, layout)
 
 
-def test_edges_that_do_not_fit_are_an_error():
-    with pytest.raises(InputError, match=r"need 10 MiB.*budget is 1 MiB"):
-        plan(EDGES, {}, Budget(MIB))
+@pytest.mark.parametrize(
+    ("memory", "features", "edges_tier", "features_tier"),
+    [
+        (10, 0, "host", None),
+        (9, 0, "disk", None),
+        (9, 2, "disk", "host"),
+        (9, 100, "disk", "disk"),
+        (11, 100, "disk", "disk"),
+        (12, 100, "host", "disk"),
+    ],
+)
+def test_edges_go_to_disk_when_they_leave_no_room(memory, features, edges_tier, features_tier):
+    parts = {"x": Part(features * MIB, stored=True)} if features else {}
+    found = plan(EDGES, parts, Budget(memory * MIB))
+    assert (found.topology.tier, found.backend) == (edges_tier, "cpu")
+    assert (found.topology.cache > 0) == (edges_tier == "disk")
+    assert [place.tier for place in found.attributes.values()] == [features_tier] * len(parts)
+
+
+def test_edges_that_fit_neither_the_gpu_nor_memory_are_sampled_by_the_cpu():
+    assert plan(EDGES, {}, Budget(10 * MIB, 5 * MIB)).topology.tier == "pinned"
+    assert plan(EDGES, {}, Budget(9 * MIB, 5 * MIB)).topology.tier == "disk"
+
+
+def test_offsets_that_do_not_fit_are_an_error():
+    with pytest.raises(InputError, match=r"offsets.*need 1 MiB.*budget is 512 KiB"):
+        plan(EDGES, {}, Budget(MIB // 2))
 
 
 def test_a_conversion_is_one_processs_own():

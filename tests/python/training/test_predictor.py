@@ -205,7 +205,7 @@ def test_a_link_runs_pairs_vectors_and_recommendations_agree(cli, train, store, 
 
 
 def test_one_edge_without_its_reverse_makes_a_graph_directed(monkeypatch):
-    monkeypatch.setattr("stoker.training.nodes.newcomers._EDGES_AT_ONCE", 1000)
+    monkeypatch.setattr("stoker.graph.lists.PIECE_EDGES", 1000)
     edges = to_undirected(torch.randint(300, (2, 4000), generator=torch.Generator().manual_seed(0)))
     one_way = int((edges[0] != edges[1]).nonzero()[7])
     for kept, expected in (edges, True), (edges[:, torch.arange(edges.size(1)) != one_way], False):

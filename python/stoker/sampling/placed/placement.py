@@ -7,6 +7,7 @@ from stoker.graph.topology import Csc
 from stoker.placement.plan import Plan
 from stoker.runtime.memory import format_size
 from stoker.sampling.attributes import Attribute, Slot
+from stoker.sampling.on_disk import DiskCsc
 from stoker.sampling.placed.copies import Copies
 from stoker.sampling.placed.watch import Watch
 from stoker.store.storage import DEALT_LAYOUTS
@@ -36,7 +37,7 @@ class Placement:
     def describe(self) -> str:
         """Such as "sampling on the CPU; edges (1 GiB) in memory; x (5 GiB) on disk, 9% cached"."""
         edges = sum(array.nbytes for csc in self.topology for array in csc.arrays)
-        parts = {_WORDS[self.plan.topology.tier]: [("edges", edges)]}
+        parts = {self._where_edges_are(): [("edges", edges)]}
         for slot, table in self.tables.items():
             pinned = table.location == "host" and table.home.gpu
             where = _WORDS["pinned" if pinned else table.location]
@@ -51,3 +52,11 @@ class Placement:
         ]
         sampler = "GPU" if self.plan.backend == "cuda" else "CPU"
         return "; ".join([f"sampling on the {sampler}", *clauses])
+
+    def _where_edges_are(self) -> str:
+        caches = [csc.files.cache for csc in self.topology if isinstance(csc, DiskCsc)]
+        if cached := sum(cache.num_edges for cache in caches if cache):
+            share = cached / sum(csc.num_edges for csc in self.topology)
+        else:  # As planned, until the first pass fills the cache.
+            share = self.plan.topology.cache / max(1, sum(csc.list_bytes for csc in self.topology))
+        return _WORDS[self.plan.topology.tier] + (f", {min(share, 1):.0%} cached" if share else "")

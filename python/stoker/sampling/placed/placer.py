@@ -1,7 +1,8 @@
 """Carries out a plan: puts topology and attributes where the sampler will read them."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from stoker.graph.lists import out_degrees
 from stoker.graph.source import PygData, Source, template_of
-from stoker.graph.topology import Csc, out_degrees
+from stoker.graph.topology import Csc
 from stoker.placement.budget import edges_in, survey
 from stoker.placement.plan import Part, Place, Plan, plan
 from stoker.runtime.errors import InputError
@@ -20,6 +22,7 @@ from stoker.runtime.ranks import Ranks
 from stoker.sampling.attributes import Attribute, Slot, attributes_of
 from stoker.sampling.backends.self_check import why_not_sample_on
 from stoker.sampling.last_hop import KEYS
+from stoker.sampling.on_disk import cached_bytes, on_disk
 from stoker.sampling.options import Resources
 from stoker.sampling.placed.copies import Copies
 from stoker.sampling.placed.paging import move_to_huge_pages, page_singly
@@ -60,6 +63,7 @@ class Placer:
         self._copies = Copies(gpu, ranks)
         self._in_place: dict[Slot, tuple[Any, Any, Table]] = {}
         self._sped_up: set[int] = set()
+        self._on_disk: list[Csc] = []
         self._planned_for: Hashable = None
         self._plan: Plan
 
@@ -75,9 +79,7 @@ class Placer:
         originals = [*(values[slot] for slot in movable), *self._arrays]
         self._copies.keep_only(lambda original, _: any(original is other for other in originals))
 
-        parts: dict[Hashable, Part] = {
-            slot: Part(table.nbytes, table.home.file is not None) for slot, table in movable.items()
-        }
+        parts: dict[Hashable, Part] = {slot: _part_of(table) for slot, table in movable.items()}
         # The GPU sampler is no use if rows must come from where only the CPU can read them.
         readable = all(
             table.home.gpu is self._gpu or table.location == "device"
@@ -87,10 +89,9 @@ class Placer:
         if (problem := (tuple(parts.items()), readable)) != self._planned_for:
             self._plan = self._choose(parts, readable, originals)
             self._planned_for = problem
-        arrays = {id(array): self._place_array(array) for array in self._arrays}
-        topology = [csc.map(lambda array: arrays[id(array)][0]) for csc in self._topology]
+        topology, copies = self._place_edges()
         tables |= {slot: self._place(slot, movable[slot], values[slot]) for slot in movable}
-        in_use = [*tables.values(), *(table for _, table in arrays.values())]
+        in_use = [*tables.values(), *copies]
         self._copies.keep_only(lambda _, table: table in in_use)
 
         # The weighted degrees are sums of `edge_weight`, and so a copy of a kind.
@@ -124,9 +125,11 @@ class Placer:
             self._resources.memory,
             self._resources.gpu_memory,
             ranks=self._ranks,
-            held=self._copies.existing_bytes(originals, "pinned"),
+            held=self._copies.existing_bytes(originals, "pinned") + cached_bytes(self._topology),
             held_on_gpu=self._copies.existing_bytes(originals, "device"),
         )
+        if self._source.part:  # The ranks of a machine share nothing, so each plans its share.
+            budget = replace(budget, memory=budget.memory // budget.local, local=1)
         return plan(self._edges, parts, budget)
 
     def _place(self, slot: Slot, table: Table, value: Any) -> Table:
@@ -135,6 +138,18 @@ class Placer:
             self._speed_up(table.tensors()[0], table.home.file is not None)
             return table
         return self._copies.of(value, where, partial(self._copy, table, where, slot))
+
+    def _place_edges(self) -> tuple[list[Csc], Iterable[Table | None]]:
+        """With the copies that they use."""
+        if self._plan.topology.tier == "disk":
+            self._on_disk = self._on_disk or list(map(on_disk, self._topology))
+            for csc in self._topology:
+                self._speed_up(csc.offsets, file_of(csc.offsets) is not None)
+            return self._on_disk, ()
+        self._on_disk = []
+        arrays = {id(array): self._place_array(array) for array in self._arrays}
+        topology = [csc.map(lambda array: arrays[id(array)][0]) for csc in self._topology]
+        return topology, [table for _, table in arrays.values()]
 
     def _place_array(self, array: Tensor) -> tuple[Tensor, Table | None]:
         where = self._plan.topology
@@ -170,10 +185,16 @@ class Placer:
         if array.data_ptr() in self._sped_up:
             return
         self._sped_up.add(array.data_ptr())
-        if stored and any(place.tier == "disk" for place in self._plan.attributes.values()):
+        places = self._plan.topology, *self._plan.attributes.values()
+        if stored and any(place.tier == "disk" for place in places):
             page_singly(array)
         else:
             move_to_huge_pages(array, load=stored)
+
+
+def _part_of(table: Table) -> Part:
+    file = table.home.file
+    return Part(table.nbytes, stored=file is not None, index=file.index_bytes if file else 0)
 
 
 def _reads_in_place(table: Table, value: Any) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from stoker.graph.ids import listed
+from stoker.graph.lists import ArrayReader, Lists
 from stoker.runtime.errors import InputError
 from stoker.sampling.degrees import Degrees
 from stoker.sampling.layout import Layout
@@ -20,24 +21,22 @@ from stoker.training.nodes.given import GivenRows, split_edges
 from stoker.training.nodes.shape import EDGES, NODES
 from stoker.training.nodes.view import WEIGHTS, StoredView, View
 
-_EDGES_AT_ONCE = 1 << 22
-
 
 class Host:
     """What newcomers need to know of a stored graph. Each part is worked out once, if at all."""
 
     def __init__(self, view: StoredView) -> None:
         self.view, self.csc = view, view.bare.topology(*view.bare.edge_sets)
+        self.neighbors = ArrayReader(self.csc.neighbors)
         self.weights: Tensor | None = view.edges.attributes.get(WEIGHTS)
         self.degrees = Degrees(self.csc).weighted_by(self.weights)
 
     @cached_property
     def is_undirected(self) -> bool:
         """Whether the edges' hashes add up to those of their reverses. One edge would show."""
-        csc, difference = self.csc, 0
-        for first in range(0, csc.num_edges, _EDGES_AT_ONCE):
-            sources = csc.neighbors[first : first + _EDGES_AT_ONCE].long()
-            targets = torch.repeat_interleave(csc.offsets.clamp(first, first + len(sources)).diff())
+        difference = 0
+        for piece in Lists(self.csc).pieces():
+            sources, targets = piece.csc.neighbors.long(), piece.destinations()
             difference += int((_hashed(sources, targets) - _hashed(targets, sources)).sum())
         return difference % 2**64 == 0
 
@@ -117,7 +116,7 @@ class Newcomers(View):
             starts = torch.randint(1 << 62, degrees.shape, generator=random) % degrees.clamp(min=1)
             places = (turns * degrees[owners] + starts[owners]) // drawn[owners]
             edges.append(ids := self.edges_at(frontier[owners], places))
-            stored = csc.neighbors[ids[ids < csc.num_edges]].long()
+            stored = self._host.neighbors.at(ids[ids < csc.num_edges]).long()
             sources.append(_merged(ids, csc.num_edges, stored, self._sources))
             met = sources[-1].unique()
             hops.append(met[~torch.isin(met, torch.cat(hops))])
