@@ -10,7 +10,8 @@ from stoker.graph import Graph
 from stoker.graph.lists import out_degrees
 from stoker.placement.budget import edges_of, survey
 from stoker.placement.plan import Part, Place, place_converted
-from stoker.runtime.memory import parse_size
+from stoker.runtime.errors import InputError
+from stoker.runtime.memory import available_memory, format_size, parse_size
 from stoker.runtime.progress import Progress
 from stoker.runtime.ranks import job_ranks
 from stoker.sampling.last_hop import LastHop
@@ -20,10 +21,28 @@ from stoker.training.data.features import features_of
 from stoker.training.data.owners import at_hand, held_like
 from stoker.training.settings import Settings
 
+# Its two ends as int64, and its place in the graph that is left.
+_BYTES_TO_SPLIT_AN_EDGE = 20
+
 
 def loader_options(settings: Settings, device: torch.device) -> dict[str, Any]:
     names = "batch_size", "seed", "labor", "threads", "prefetch", "memory", "gpu_memory"
     return {"device": device} | {name: getattr(settings, name) for name in names}
+
+
+def require_room_for_edges(graph: Graph, memory: int | str | None = None) -> None:
+    """For predicting links, which rebuilds the graph in memory without the held-out edges."""
+    needs = [
+        (edges_of(graph).nbytes, "the budget is", survey(None, memory).memory),
+        (_BYTES_TO_SPLIT_AN_EDGE * graph.num_edges, "the free memory is", available_memory()),
+    ]
+    for needed, limit, room in needs:
+        if needed > room:
+            raise InputError(
+                f"predicting links holds all {graph.num_edges:,} edges in memory, which takes at "
+                f"least {format_size(needed)}, but {limit} {format_size(room)}; free some, raise "
+                "--memory, or use fewer edges"
+            )
 
 
 def feature_bytes(x: Tensor | Table, settings: Settings) -> int:

@@ -62,7 +62,7 @@ def loader_of(data, **options):
     ("options", "backend", "plan"),
     [
         ({}, "cpu", "edges, x, y (2.11 MiB) in memory"),
-        ({"memory": "1MiB"}, "cpu", "x (2 MiB) on disk, 27% cached"),
+        ({"memory": "1MiB"}, "cpu", "x (2 MiB) on disk, 21% cached"),
         ({"memory": 96_392}, "cpu", "x (2 MiB) on disk"),
         ({"device": "cuda"}, "cuda", "edges, x, y (2.11 MiB) on the GPU"),
         (
@@ -71,7 +71,7 @@ def loader_of(data, **options):
             "x (2 MiB) in pinned memory, 45% cached",
         ),
         ({"device": "cuda", "gpu_memory": 0}, "cuda", "edges, x, y (2.11 MiB) in pinned memory"),
-        ({"device": "cuda", "gpu_memory": 0, "memory": "1MiB"}, "cpu", "on disk, 27% cached"),
+        ({"device": "cuda", "gpu_memory": 0, "memory": "1MiB"}, "cpu", "on disk, 21% cached"),
     ],
 )
 def test_budgets_decide_the_plan_but_not_the_batches(store, host_gpu, options, backend, plan):
@@ -100,7 +100,7 @@ def test_the_default_budget_leaves_room_for_the_model(store, host_gpu):
 
 
 def test_when_nothing_fits_the_message_gives_the_sizes_and_the_flag(store):
-    with pytest.raises(InputError, match=r"need 94.1 KiB.* budget is 10 KiB.*--memory"):
+    with pytest.raises(InputError, match=r"offsets.* need 16 KiB.* budget is 10 KiB.*--memory"):
         iter(loader_of(stoker.open(store), memory="10KiB"))
 
 

@@ -6,9 +6,9 @@ import resource
 import signal
 
 import pytest
-from oracles.parts import scatter_parts
 
 import stoker
+from oracles.parts import scatter_parts
 from oracles.ranks import as_if_under_torchrun
 from stoker.cli import main
 from stoker.training.job import watch

@@ -9,11 +9,11 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from oracles.parts import scatter_parts
 from safetensors.torch import load_file
 
 import stoker
 from oracles import shop
+from oracles.parts import scatter_parts
 from oracles.ranks import on_ranks
 from stoker.cli import main
 from stoker.partitioning import partition

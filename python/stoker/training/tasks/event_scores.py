@@ -21,6 +21,7 @@ from stoker.training.events.scoring import Scorer
 from stoker.training.events.times import name_time, read_times, time_column
 from stoker.training.labels.base import Columns
 from stoker.training.links.ranking import best_targets
+from stoker.training.loading import require_room_for_edges
 from stoker.training.scoring.files import id_column, write_rows, write_table
 from stoker.training.scoring.requests import open_pairs, read_nodes, read_pairs
 from stoker.training.tasks.base import Prediction, Query, Question, Trained
@@ -41,6 +42,7 @@ class EventScores(Prediction):
     takes = frozenset({"top", "ids", "pairs", "at", "embeddings", "node_type"})
 
     def __init__(self, trained: Trained, graph: Graph, device: torch.device) -> None:
+        require_room_for_edges(graph)
         settings, shape = trained.settings, trained.shape
         self._history = history = history_of(graph, shape, trained.encodings)
         if trained.fingerprint:

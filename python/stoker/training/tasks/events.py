@@ -28,7 +28,7 @@ from stoker.training.events.scoring import THE_PAST
 from stoker.training.events.split import split_by_time, with_negatives
 from stoker.training.events.times import name_time, time_name
 from stoker.training.links.graph import choose_edge_type
-from stoker.training.loading import loader_options, with_stored_features
+from stoker.training.loading import loader_options, require_room_for_edges, with_stored_features
 from stoker.training.metrics import AP, LOSS, SCORES, Observed, Scorecard, Tally, Values, paired
 from stoker.training.settings import Settings
 from stoker.training.tasks.base import Examples, Fitted, Task
@@ -85,6 +85,7 @@ class EventPrediction(Task):
 
     def __init__(self, graph: Graph, settings: Settings, fitted: Fitted | None = None) -> None:
         super().__init__(graph, settings)
+        require_room_for_edges(graph, settings.memory)
         self._edge_type = name = choose_edge_type(list(graph.edge_sets), settings.edge_type)
         if not time_name(graph.edge_sets[name]):
             raise InputError(

@@ -26,7 +26,7 @@ from stoker.training.job.device import explaining_memory
 from stoker.training.links.graph import Links, LinkShape, choose_edge_type
 from stoker.training.links.known import KnownPairs, known_pairs
 from stoker.training.links.ranking import Scores, best_targets, recalls
-from stoker.training.loading import loader_options, with_stored_features
+from stoker.training.loading import loader_options, require_room_for_edges, with_stored_features
 from stoker.training.metrics import (
     AUROC,
     LOSS,
@@ -156,6 +156,7 @@ class LinkPrediction(Task):
 
     def __init__(self, graph: Graph, settings: Settings, fitted: Fitted | None = None) -> None:
         super().__init__(graph, settings)
+        require_room_for_edges(graph, settings.memory)
         # Only edges are held out, so every node that has an edge type trains.
         joined = dict.fromkeys(end for edge_type in graph.edge_sets for end in edge_type[::2])
         self.encodings = fitted.encodings if fitted else fit_encodings(graph, joined)

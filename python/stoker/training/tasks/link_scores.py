@@ -20,6 +20,7 @@ from stoker.training.encoder import Encoder, Vectors
 from stoker.training.labels.base import Columns
 from stoker.training.links.graph import Links
 from stoker.training.links.ranking import Scores, best_targets
+from stoker.training.loading import require_room_for_edges
 from stoker.training.scoring.files import (
     embedding_columns,
     format_of,
@@ -52,6 +53,7 @@ class LinkScores(Prediction):
     takes = frozenset({"top", "ids", "pairs", "embeddings", "node_type"})
 
     def __init__(self, trained: Trained, graph: Graph, device: torch.device) -> None:
+        require_room_for_edges(graph)
         settings, standard = trained.settings, encoded(graph, trained.encodings)
         self._links = links = Links.as_trained(standard, settings.edge_type, trained.shape)
         if trained.fingerprint:

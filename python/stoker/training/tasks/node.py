@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from stoker.graph import EdgeSet, Graph, NodeSet
+from stoker.graph.lists import ArrayReader
 from stoker.loader import NeighborLoader
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
@@ -187,7 +188,7 @@ def _can_weigh(edges: EdgeSet, settings: Settings) -> bool:
         return False
     if math.prod(here.shape[1:]) != 1:
         return False
-    fit = not len(here) or bool(here.min() >= 0 and here.max().isfinite())
+    fit = all(some.min() >= 0 and some.max().isfinite() for some in ArrayReader(here).chunks())
     return all(Owners.of(weights).ranks.tell("checking the weights", fit))
 
 
