@@ -18,6 +18,7 @@ from stoker._native.layers import Rule, update_rows
 from stoker.nn.embedding import Embedding
 from stoker.runtime.errors import InputError
 from stoker.runtime.tensors import from_bytes
+from stoker.table.share import collect, publish
 
 __all__ = ["SGD", "Adagrad", "Adam", "RMSprop"]
 
@@ -56,9 +57,16 @@ class _SparseOptimizer(torch.optim.Optimizer):
         """Applies the gradients and clears them, since `model.zero_grad()` does not reach them."""
         with torch.enable_grad():
             loss = closure() if closure else None
+        alike: dict[object, list[tuple[Embedding, Group]]] = {}
         for group in self.param_groups:
-            for anchor in group["params"]:
-                self._update(self._embeddings[anchor], group)
+            for each in map(self._embeddings.__getitem__, group["params"]):
+                ranks, anchor = each.share.ranks, each.anchor
+                # Others may have rows for a rank that has no gradient of its own.
+                if anchor.grad is not None or (ranks.size > 1 and anchor.requires_grad):
+                    kind = ranks, each.embedding_dim, each.table.location
+                    alike.setdefault(kind, []).append((each, group))
+        for members in alike.values():
+            self._update_together(members)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -97,18 +105,21 @@ class _SparseOptimizer(torch.optim.Optimizer):
         """The kernel's numbers for a step, counted from 1."""
         raise NotImplementedError
 
-    def _update(self, embedding: Embedding, group: Group) -> None:
+    def _update_together(self, members: list[tuple[Embedding, Group]]) -> None:
+        """Their gradients reach the ranks that hold the rows in one exchange."""
+        embeddings = [each for each, _ in members]
+        came = collect([each.share for each in embeddings], [*map(_take_gradient, embeddings)])
+        for (embedding, group), (positions, values) in zip(members, came, strict=True):
+            if (size := embedding.share.ranks.size) > 1:
+                values /= size
+            self._update(embedding, group, positions, values)
+        # The rows of a distributed table are read by their owner, which has them up to date.
+        publish([each.share for each in embeddings if not each.table.home.collective])
+
+    def _update(
+        self, embedding: Embedding, group: Group, positions: Tensor, values: Tensor
+    ) -> None:
         anchor, share = embedding.anchor, embedding.share
-        gradient, anchor.grad = anchor.grad, None
-        if gradient is not None:
-            ids, values = gradient._indices()[0], gradient._values()
-        elif share.ranks.size > 1 and anchor.requires_grad:  # Others may have rows for this rank.
-            ids, values = anchor.new_empty(0, dtype=torch.int64), share.rows[:0]
-        else:
-            return
-        if share.ranks.size > 1:
-            values = values / share.ranks.size
-        positions, values = share.collect(ids, values)
         state = self.state[anchor]
         state["step"] += 1
         arguments: dict[str, Any] = {ours: state[theirs] for ours, theirs in self._arrays.items()}
@@ -128,7 +139,6 @@ class _SparseOptimizer(torch.optim.Optimizer):
                 weight_decay=group["weight_decay"],
                 **arguments,
             )
-        share.publish()
 
 
 class SGD(_SparseOptimizer):
@@ -219,6 +229,14 @@ class Adam(_SparseOptimizer):
             "mean_gain": 1 - first,
             "square_gain": 1 - second,
         }
+
+
+def _take_gradient(embedding: Embedding) -> tuple[Tensor, Tensor]:
+    """Its ids and values, which the embedding then no longer has."""
+    gradient, embedding.anchor.grad = embedding.anchor.grad, None
+    if gradient is None:
+        return embedding.anchor.new_empty(0, dtype=torch.int64), embedding.share.rows[:0]
+    return gradient._indices()[0], gradient._values()
 
 
 def _check(group: Group) -> None:

@@ -28,11 +28,21 @@ class Optimizers:
         narrow = settings.amp and half_precision(device) == torch.float16
         self.scaler = torch.GradScaler(device.type, enabled=narrow)
 
-    def update(self, skip_embeddings: bool = False) -> None:
-        for optimizer in filter(None, (self._dense, self._sparse)):
-            if optimizer is self._dense or not skip_embeddings:
-                self.scaler.step(optimizer)
-            optimizer.zero_grad()
+    def update(self) -> None:
+        self.update_embeddings()
+        self.update_weights()
+
+    def update_embeddings(self, skip: bool = False) -> None:
+        """The first half of an update. Collective."""
+        if self._sparse:
+            if not skip:
+                self.scaler.step(self._sparse)
+            self._sparse.zero_grad()
+
+    def update_weights(self) -> None:
+        """The second half."""
+        self.scaler.step(self._dense)
+        self._dense.zero_grad()
         self.scaler.update()
 
     def state(self) -> OptimizerState:

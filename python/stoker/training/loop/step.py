@@ -62,17 +62,25 @@ class Step:
         sparse = [each._values() for each in grads if each is not None]
         for each in sparse:  # Their optimiser averages over the ranks.
             each *= self._ranks * self._unit / count
-        # A scaler skips the update of rows that overflow, and all ranks must skip it or none.
-        may_overflow = bool(sparse) and self.optimizers.scaler.is_enabled()
-        if may_overflow:
+        if sparse and self.optimizers.scaler.is_enabled():
+            # A scaler skips the update of rows that overflow, and all ranks must skip it or none.
             gradient[0] += 0 * sum(each.sum().to(gradient.device) for each in sparse)
-        if self._ranks > 1:
-            dist.all_reduce(gradient)
+            self._add_up(gradient)()
+            self.optimizers.update_embeddings(skip=not gradient[0].isfinite())
+        else:
+            wait = self._add_up(gradient)
+            self.optimizers.update_embeddings()
+            wait()
         weights = self.optimizers.weights
         parts = gradient.split([weight.numel() for weight in weights])
         for weight, part in zip(weights, parts, strict=True):
             weight.grad = part.view_as(weight)
-        self.optimizers.update(skip_embeddings=may_overflow and not gradient[0].isfinite())
+        self.optimizers.update_weights()
+
+    def _add_up(self, gradient: Tensor) -> Callable[[], object]:
+        """Starts to sum it over the ranks, in place. The result waits."""
+        work = dist.all_reduce(gradient, async_op=True) if self._ranks > 1 else None
+        return work.wait if work else lambda: None
 
     def _descend(self, batch: Any) -> tuple[Observed, None]:
         observed = self._backward(batch, self._examples.count(batch))
