@@ -1,9 +1,10 @@
 """`stoker partition`, beside METIS on the whole graph and beside random parts.
 
 METIS is `gpmetis` (Debian's and conda-forge's `metis`), with the same three loads to balance and
-the same 4% to spare. It gets the graph with reverses added and repeats merged, and its time is what
-it reports for partitioning alone, on one core. Stoker's time beside it is for the same work, on
-every core, but includes reading the store. Every cut and balance is counted here, from the owners.
+the same 4% to spare. It gets the graph with reverses added and repeats merged, and its time and
+memory are what it reports for partitioning alone. Stoker's time beside it is for choosing owners,
+with reading the store and adding reverses. Both are core-seconds, since METIS has one thread. Every
+cut and balance is counted here, from the owners.
 """
 
 import argparse
@@ -51,8 +52,15 @@ class Graph(NamedTuple):
     def cut(self, owners: NDArray[Any]) -> float:
         return float(np.mean(owners[self.neighbors] != owners.repeat(np.diff(self.offsets))))
 
-    def imbalance(self, owners: NDArray[Any], parts: int) -> float:
-        return max(np.bincount(owners, load).max() * parts / load.sum() for load in self.loads)
+    def shares(self, owners: NDArray[Any], parts: int) -> NDArray[np.float64]:
+        """Of each load in each part, where 1 is fair."""
+        return np.array([np.bincount(owners, n, parts) * parts / n.sum() for n in self.loads])
+
+
+class Run(NamedTuple):
+    owners: NDArray[np.uint8]
+    core_seconds: float
+    memory: str = ""
 
 
 def read(path: Path) -> Graph:
@@ -102,13 +110,13 @@ def _import(source: Path, path: Path) -> None:
     stoker.Graph.from_pyg(data).save(path)
 
 
-def with_stoker(path: Path, parts: int, seed: int) -> tuple[NDArray[Any], float]:
-    start = time.perf_counter()
+def with_stoker(path: Path, parts: int, seed: int) -> Run:
+    start = time.process_time()
     with read_store(path) as store, Files(workloads.FOLDER) as files:
         lists = Lists.of_store(store, files)
         loads = Loads(store, lists, training_nodes(store, lists), parts)
         owners = choose_owners(lists, loads, parts, Job(files, np.random.default_rng(seed)))
-    return owners, time.perf_counter() - start
+    return Run(owners, time.process_time() - start)
 
 
 def write_for_metis(graph: Graph, path: Path) -> None:
@@ -126,10 +134,25 @@ def write_for_metis(graph: Graph, path: Path) -> None:
             file.write(" ".join(map(str, loads + edges)) + "\n")
 
 
-def with_metis(path: Path, parts: int, seed: int) -> tuple[NDArray[Any], float]:
+def with_metis(path: Path, parts: int, seed: int) -> Run:
     command = ["gpmetis", "-ufactor=40", f"-seed={seed + 1}", str(path), str(parts)]
-    [seconds] = re.findall(r"Partitioning:\s+(\S+)", subprocess.check_output(command, text=True))
-    return np.loadtxt(f"{path}.part.{parts}", np.uint8), float(seconds)
+    output = subprocess.check_output(command, text=True)
+    seconds, size = map(float, re.findall(r"(?:Partitioning|Max memory used):\s+(\S+)", output))
+    return Run(np.loadtxt(f"{path}.part.{parts}", np.uint8), seconds, f", {size:.0f} MiB")
+
+
+def whole_classes(graph: Graph, classes: NDArray[np.int64], parts: int) -> NDArray[np.uint8]:
+    """The planted partition. Largest first, each class goes to the part with the fewest edges."""
+    sizes = np.bincount(classes, np.diff(graph.offsets))
+    owners, filled = np.zeros(len(sizes), np.uint8), np.zeros(parts)
+    for each in np.argsort(-sizes):
+        owners[each] = filled.argmin()
+        filled[owners[each]] += sizes[each]
+    return owners[classes]
+
+
+def spread(shares: NDArray[np.float64]) -> str:
+    return f"loads {shares.min():.2f} to {shares.max():.2f}"
 
 
 def compare(path: Path, counts: list[int]) -> Iterator[Row]:
@@ -144,17 +167,17 @@ def compare(path: Path, counts: list[int]) -> Iterator[Row]:
             label = f"{name}, {parts} parts"
             for who, (partition, source) in partitioners.items():
                 runs = [partition(source, parts, seed) for seed in seeds]
-                cut = statistics.median(graph.cut(owners) for owners, _ in runs)
-                most = max(graph.imbalance(owners, parts) for owners, _ in runs)
-                seconds = statistics.median(seconds for _, seconds in runs)
-                result = f"cut {cut:.2%}, largest load {most:.2f}, {seconds:.2f} s"
-                target = ("load 1.3", most <= 1.3) if who == "Stoker" else ("", None)
+                cut = statistics.median(graph.cut(run.owners) for run in runs)
+                shares = np.array([graph.shares(run.owners, parts) for run in runs])
+                seconds = statistics.median(run.core_seconds for run in runs)
+                result = f"cut {cut:.2%}, {spread(shares)}, {seconds:.2f} s{runs[0].memory}"
+                target = ("load 1.3", bool(shares.max() <= 1.3)) if who == "Stoker" else ("", None)
                 yield Row(f"{label}: {who}", result, *target)
             random = np.random.default_rng(0).integers(parts, size=len(graph.training), dtype="u1")
             yield Row(f"{label}: random", f"cut {graph.cut(random):.2%}")
-            if graph.classes is not None:
-                planted = (graph.classes % parts).astype(np.uint8)
-                result = f"largest load {graph.imbalance(planted, parts):.2f}"
+            if graph.classes is not None and graph.classes.min() >= 0:
+                planted = whole_classes(graph, graph.classes, parts)
+                result = spread(graph.shares(planted, parts))
                 yield Row(f"{label}: whole classes", f"cut {graph.cut(planted):.2%}, {result}")
 
 
@@ -170,7 +193,7 @@ def whole_command(path: Path, parts: int) -> Row:
         seconds, peak = time.perf_counter() - start, usage.ru_maxrss << 10
     return Row(
         f"{path.stem}, {parts} parts: the whole command",
-        f"{seconds:.1f} s, {peak >> 20} MiB",
+        f"{seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} core-seconds), {peak >> 20} MiB",
         f"{MEMORY >> 20} MiB",
         peak <= MEMORY,
     )

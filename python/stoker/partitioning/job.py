@@ -14,7 +14,7 @@ from stoker.runtime.progress import Progress, silent
 # The second is the least room for sorting, which bounds the number of passes by the mean degree.
 _BYTES_PER_NODE, _BUFFER_PER_NODE = 24, 8
 _BASE_BYTES = 384 << 20  # Python, a window, METIS, and the pieces in which parts are written.
-_BYTES_PER_LISTED = 64  # The longest list is held whole, with a table of where its edges lead.
+_BYTES_PER_LISTED = 16  # The longest list is held whole, and so is its sorted copy.
 _LEAST_BUFFER, _USUAL_BUFFER = 64 << 20, 4 << 30
 
 

@@ -87,12 +87,12 @@ def most_visited(
     It takes two passes, and sorts nothing. A node that is never visited is left out.
     """
 
-    def graded() -> Iterator[tuple[slice, NDArray[np.uint32], NDArray[np.int64]]]:
+    def graded() -> Iterator[tuple[slice, NDArray[np.int32], NDArray[np.int64]]]:
         for span in spans:
             size = sizes(span)
             fits = wanted[span] & (size > 0) & (size <= room)
             scores = (visits[span] * fits / np.maximum(size, 1)).astype(np.float32)
-            yield span, np.abs(scores).view(np.uint32) >> 16, size
+            yield span, np.right_shift(np.abs(scores).view(np.int32), 16), size
 
     by_grade = sum(np.bincount(grades, size, _GRADES) for _, grades, size in graded())
     above = np.sum(by_grade) - np.cumsum(by_grade)

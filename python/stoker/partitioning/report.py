@@ -63,8 +63,10 @@ def report(
     sizes = [sum(f.stat().st_size for f in part.iterdir()) for part in parts_in(folder).values()]
     edges = max(1, lists.num_edges)
     return Report(
-        parts,
-        *owned.sum(axis=1).tolist(),
+        num_parts=parts,
+        num_nodes=lists.num_nodes,
+        num_edges=lists.num_edges,
+        num_training_nodes=int(np.count_nonzero(training)),
         cut_edges=cut,
         cut=cut / edges,
         random_cut=(lists.num_edges - loops) / edges * (1 - 1 / parts),

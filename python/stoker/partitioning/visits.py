@@ -37,7 +37,7 @@ def expected_visits(
     """
     draws = max(_LEAST_DRAWS, 16 * lists.num_nodes if draws is None else draws)
     frontier = seeds.astype(np.float32)
-    frontier *= min(1, batch_size / max(1, np.count_nonzero(seeds)))
+    frontier *= min(1, batch_size / max(1, int(np.count_nonzero(seeds))))
     reached, arrivals = frontier.copy(), np.empty_like(frontier)
     for count in fanout:
         arrivals.fill(0)

@@ -9,6 +9,8 @@ namespace stoker::partition {
 namespace {
 
 constexpr Node kNone = -1;
+// A node with more edges stays where it is, and others come to it. This bounds the hash table.
+constexpr size_t kMostRated = 1 << 16;
 
 struct Rating {
   Node cluster = kNone;
@@ -27,6 +29,9 @@ class Ratings {
   template <class Allowed>
   Best best(const Window& window, Node node, std::span<const Node> cluster_of, uint64_t luck,
             Allowed&& allowed) {
+    if (const size_t degree = window.degree(node); degree > kMostRated) {
+      return {{}, static_cast<int64_t>(degree)};
+    }
     const std::span<const size_t> slots = rate(window, node, cluster_of);
     const auto search = [&](auto&& counts) {
       uint64_t most = 0;
@@ -156,7 +161,7 @@ void join_loners(const Window& window, const Clusters& clusters, std::span<Node>
         return ratings.best(window, node, clusters.of_node, ties.bits(node), any).rating.cluster;
       },
       [&](Node node, Node wish) {
-        if (!is_alone(clusters, node)) return;
+        if (!is_alone(clusters, node) || window.degree(node) > kMostRated) return;
         Node& group = waiting[wish + 1];
         if (group != kNone && has_room(clusters, group, node)) {
           move(clusters, node, group);

@@ -107,8 +107,8 @@ def test_contraction_sums_the_edges_between_clusters(shape, tmp_path):
 
 @pytest.mark.parametrize("shape", ["star", "edgeless", "power-law"])
 def test_any_graph_shrinks_and_keeps_its_loads(shape, tmp_path):
-    random, leaves = np.random.default_rng(0), np.arange(1, 5000)
-    star = graphs.Edges(5000, leaves, 0 * leaves)
+    random, leaves = np.random.default_rng(0), np.arange(1, 70_000)
+    star = graphs.Edges(70_000, leaves, 0 * leaves)
     graph = star if shape == "star" else graphs.SHAPES[shape](random)
     with graphs.opened(graph, tmp_path) as (store, lists, job):
         loads = Loads(store, lists, training_nodes(store, lists), 2)
