@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument(
         "--store", type=Path, help="of `stoker generate papers100m --dtype float16`"
     )
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=300)
     given = parser.parse_args()
     workload = Workload(given.store or workloads.store("papers100m", 0.1, "float16"), given.steps)
     rows: list[Row] = []

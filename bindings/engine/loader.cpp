@@ -147,7 +147,7 @@ void stoker::bindings::bind_loader(nb::module_& m) {
             pipeline.foresee(request_of(seeds, excluded, key, times));
           },
           "seeds"_a, "excluded"_a, "key"_a, "times"_a.none())
-      .def("proceed", &Pipeline::proceed, "window"_a)
+      .def("proceed", &Pipeline::proceed, "window"_a, "depth"_a)
       .def("waiting_bytes", &Pipeline::waiting_bytes)
       .def("take", [](Pipeline& pipeline) { return tuple_of(wait_for(pipeline)); })
       .def("ready", &Pipeline::ready);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -48,9 +49,10 @@ class Pipeline {
 
   // `submit` in two steps, so that rows on disk are read once for many batches. A foreseen request
   // is only sampled. `proceed` has the oldest such made, and lets its reads serve a `window` of
-  // batches from it on. A window that stays the same costs least, up to `kWidestWindow`.
+  // batches from it on. A window that stays the same costs least, up to `kWidestWindow`. Rows from
+  // disk wait as they are stored until their batch is among the next `depth` to be taken.
   void foresee(const Request& request);
-  void proceed(int window);
+  void proceed(int window, int depth = std::numeric_limits<int>::max());
   static constexpr int kWidestWindow = 64;
 
   // The memory to allow for each batch of a window, going by the largest so far. It is 0 until one

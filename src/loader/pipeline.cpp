@@ -41,14 +41,15 @@ struct Job {
   }
 
   int64_t waiting_bytes() const {
+    int64_t from_disk = 0;
+    for (const WantedRows& wanted : rows) from_disk += wanted.waiting_bytes();
+    if (from_disk == 0) return 0;
     int64_t bytes = 0;
-    for (const WantedRows& wanted : rows) bytes += wanted.waiting_bytes();
-    if (bytes == 0) return 0;
     for (const auto& [ids, groups] : batch.sample.nodes) bytes += ids.size() + groups.size();
     for (const auto& [index, ids, offsets] : batch.sample.edges) {
       bytes += index.size() + ids.size() + offsets.size();
     }
-    return bytes;
+    return from_disk + bytes + bytes / 2;  // A pool's blocks are larger than what they hold.
   }
 };
 
@@ -138,13 +139,15 @@ class Pipeline::State {
     workable_.notify_one();
   }
 
-  void proceed(int window) {
+  void proceed(int window, int depth) {
     const std::lock_guard lock(mutex_);
-    STOKER_ASSERT(proceeded_ < end() && window >= 1 && window <= kWidestWindow);
+    STOKER_ASSERT(proceeded_ < end() && window >= 1 && window <= kWidestWindow && depth >= 1);
+    depth_ = depth;
     Job& job = at(proceeded_);
     job.window = window;
     job.reach = std::min(proceeded_ + window, end());
     ++proceeded_;
+    if (can_gather()) workable_.notify_all();
     readable_.notify_one();
   }
 
@@ -155,6 +158,7 @@ class Pipeline::State {
     const std::unique_ptr<Job> job = std::move(jobs_.front());
     jobs_.pop_front();
     ++taken_;
+    if (can_gather()) workable_.notify_one();
     lock.unlock();
     if (job->error) std::rethrow_exception(job->error);
     return std::move(job->batch);
@@ -194,10 +198,10 @@ class Pipeline::State {
     std::optional<Sampler> sampler;
     Lock lock(mutex_);
     while (true) {
-      workable_.wait(
-          lock, [&] { return stop_.stop_requested() || gathering_ < read_ || sampling_ < end(); });
+      workable_.wait(lock,
+                     [&] { return stop_.stop_requested() || can_gather() || sampling_ < end(); });
       if (stop_.stop_requested()) return;
-      if (gathering_ < read_) {
+      if (can_gather()) {
         finish(at(gathering_++), lock);
         continue;
       }
@@ -249,6 +253,8 @@ class Pipeline::State {
     }
   }
 
+  bool can_gather() const { return gathering_ < std::min(read_, taken_ + depth_); }
+
   bool can_read() {
     if (read_ == proceeded_) return false;
     const auto first = jobs_.begin() + (read_ - taken_);
@@ -283,6 +289,7 @@ class Pipeline::State {
   int64_t read_ = 0;
   int64_t gathering_ = 0;
   int64_t taken_ = 0;
+  int depth_ = 1;
   int64_t deepest_ = 0;
   int64_t waiting_bytes_ = 0;
   // Last, so that they are joined first.
@@ -318,8 +325,8 @@ void Pipeline::foresee(const Request& request) {
   state().foresee(request);
 }
 
-void Pipeline::proceed(int window) {
-  state().proceed(window);
+void Pipeline::proceed(int window, int depth) {
+  state().proceed(window, depth);
 }
 
 int64_t Pipeline::waiting_bytes() const {

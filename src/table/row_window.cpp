@@ -76,7 +76,7 @@ void RowWindow::advance(std::span<WantedRows* const> batches, int window,
                         const std::stop_token& stop) {
   if (chunk_bytes_ == 0 && !batches[0]->empty()) {
     // Each batch leaves a chunk part empty.
-    const bool large = batches[0]->waiting_bytes() >= 4 * kHugePage;
+    const bool large = batches[0]->waiting_bytes() >= 16 * kHugePage;
     chunk_bytes_ = std::max(large ? kHugePage : kSmallChunk, table_.bytes_per_row());
   }
   const std::vector<Due> due = take_due(batches, window);

@@ -75,7 +75,7 @@ TEST(PipelineThreads, AnyWindowsGiveEachBatchItsRows) {
           std::ranges::generate(ids, [&] { return random() % bound; });
           pipeline.foresee({{ids}});
         }
-        pipeline.proceed(window);
+        pipeline.proceed(window, static_cast<int>(1 + random() % 3));
       }
       Values expected;
       for (const int64_t id : seeds[taken]) expected.insert(expected.end(), rows.kWidth, id);

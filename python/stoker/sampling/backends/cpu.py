@@ -27,6 +27,7 @@ from stoker.table import Table
 
 _LARGE_BATCH = 256 << 20  # What a batch is taken to need until one has been seen.
 _SPARE_BATCHES = 2  # Under way by default, beyond one for each thread.
+_WINDOW_GROWTH = 4
 _BATCHES_KEPT = 2  # The buffers of so many wait for the next call on the caller's thread.
 
 # Loaders share a pool while any of them lives, so that validation reuses training's buffers.
@@ -126,7 +127,7 @@ class CpuSamples(Iterator[Sample]):
     def __next__(self) -> Sample:
         if not self._drawn:
             raise StopIteration
-        if self._foreseen > self._proceeded and self._disk_versions() != self._versions:
+        if self._foreseen > self._workers.prefetch and self._disk_versions() != self._versions:
             self.pause()  # Rows that were read for the window may be older than a `scatter`.
         pipeline = self._pipeline or self._resume()
         ready = pipeline.ready()
@@ -151,9 +152,12 @@ class CpuSamples(Iterator[Sample]):
         return [tensor.data_ptr() for tensor in self._borrowed]
 
     def _top_up(self, pipeline: native.Pipeline) -> None:
-        while self._proceeded < self._workers.depth(bool(self._on_disk)):
+        depth = self._workers.depth(bool(self._on_disk))
+        # One batch of the window is read early, so that the disk works while another is gathered.
+        early = int(self._widest > 2)
+        while self._proceeded < depth + early:
             # It starts narrow, so that the first batches do not wait for the later ones' rows.
-            self._window = min(2 * self._window, self._widest)
+            self._window = min(_WINDOW_GROWTH * self._window, self._widest - early)
             end = self._proceeded + self._window
             self._drawn += islice(self._requests, max(0, end - len(self._drawn)))
             for request in islice(self._drawn, self._foreseen, end):
@@ -161,7 +165,7 @@ class CpuSamples(Iterator[Sample]):
                 self._foreseen += 1
             if self._proceeded == self._foreseen:
                 return
-            pipeline.proceed(self._window)
+            pipeline.proceed(self._window, depth)
             self._proceeded += 1
 
     def _widest_window(self, pipeline: native.Pipeline, request: Request) -> int:
