@@ -29,7 +29,8 @@ from stoker.training.tasks.base import Prediction, Question, Trained
 def read_trained(run: Run, graph: str | None = None, root: str | None = None) -> Trained:
     """The run's best model, for its own graph or for another."""
     record = run.read_record()
-    settings = record.settings
+    # In a process group each rank answers its own questions, so no lookup may be an exchange.
+    settings = replace(record.settings, layout="replicated", cache=None, block_rows=None)
     settings = replace(settings, graph=graph or settings.graph, root=root or settings.root)
     return Trained(record.shape, record.encodings, settings, record.fingerprint, run.read_weights())
 

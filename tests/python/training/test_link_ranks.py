@@ -118,6 +118,10 @@ def test_ranks_take_the_steps_of_one_and_measure_what_it_does(store, data, tmp_p
 
 def go_on_and_fail(rank, size, folder, given):
     train_each(rank, size, folder, {"run": given | {"epochs": 2, "resume": True}})
+    predictor = stoker.Predictor(folder / "run", device="cpu")
+    if rank == 0:  # A question is one rank's own.
+        assert predictor.predict([(0, 1)]).shape == (1,)
+
     # The disk fills up while the others are sending an embedding.
     bring, full = spread.Spread.to_first_rank, OSError(errno.ENOSPC, "No space left on device")
 
