@@ -95,12 +95,14 @@ class Watch:
                 if self._store.check(["roll"]):
                     self._failed.wait(_SECONDS_FOR_OWN_FAULT)
                     break
-            self._verdict = verdict = self._call_the_roll()
-            if self._store.add(f"speaker/{self._machine}", 1) == 1:
-                self._say(verdict)
-                self._store.add("spoken", 1)
+            speaks = self._store.add(f"speaker/{self._machine}", 1) == 1
+            self._store.add("yet to speak", int(speaks))
+            self._verdict = self._call_the_roll()
+            if speaks:
+                self._say(self._verdict)
+                self._store.add("yet to speak", -1)
             # The first rank to end may take the store, or its machine's speaker, with it.
-            _wait_for(lambda: self._store.add("spoken", 0) == self._machines, _SECONDS_TO_SPEAK)
+            _wait_for(lambda: not self._store.add("yet to speak", 0), _SECONDS_TO_SPEAK)
         if self._verdict:
             # The others' ending breaks any wait here, and the work's own clean-up can then run.
             self._failed.wait(_SECONDS_FOR_OWN_FAULT)
