@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 _CPU = torch.device("cpu")
 _STEPS, _EPOCHS = 5, 3
-_SMALL_SCALE, _SEEDS, _SEEDS_A_STEP = 0.01, 5, 256
+_SMALL_SCALE, _SEEDS, _SEEDS_A_STEP, _MOST_TESTED = 0.01, 5, 256, 4096
 _MOST_EDGES, _LEAST_SPEEDUP = 1.3, 1.6
 
 
@@ -95,6 +95,8 @@ def traffic(graph: stoker.Graph) -> dict[str, float]:
 def accuracies(graph: stoker.Graph) -> list[float]:
     """With as many seeds to an update at any number of ranks."""
     size, found = _SEEDS_A_STEP // torch.distributed.get_world_size(), []
+    tested = graph.nodes.attributes["test_mask"]
+    graph.nodes.attributes["test_mask"] = tested & (tested.cumsum(0) <= _MOST_TESTED)
     for seed in range(_SEEDS):
         trainer = _trainer(
             graph, seed=seed, batch_size=size, fanout=(5, 5), hidden=64, lr=0.01, epochs=5

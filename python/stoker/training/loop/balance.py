@@ -57,7 +57,7 @@ class Meter:
 
     def _observe(self, batch: BatchStages) -> None:
         self._waited += batch.waited
-        if exchange := batch.stages.get("exchange"):
+        for exchange in filter(None, map(batch.stages.get, ("hops", "exchange"))):
             self._exchanging += exchange.seconds
             self._exchanged += exchange.nbytes
 
