@@ -9,10 +9,12 @@ import json
 import multiprocessing
 import os
 import statistics
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -31,7 +33,7 @@ from stoker.training.tasks.node import NodePrediction
 T = TypeVar("T")
 
 _CPU = torch.device("cpu")
-_STEPS, _EPOCHS = 5, 3
+_STEPS, _STRETCHES = 5, 5
 _SMALL_SCALE, _SEEDS, _SEEDS_A_STEP, _MOST_TESTED = 0.01, 5, 256, 4096
 _MOST_EDGES, _LEAST_SPEEDUP = 1.3, 1.6
 
@@ -72,9 +74,15 @@ def _trainer(graph: stoker.Graph, **given: Any) -> Trainer:
 
 
 def seconds_a_step(graph: stoker.Graph) -> float:
-    del graph.nodes.attributes["val_mask"], graph.nodes.attributes["test_mask"]
-    _, *epochs = _trainer(graph, steps=_STEPS, epochs=1 + _EPOCHS).epochs()
-    return statistics.median(epoch.seconds for epoch in epochs) / _STEPS
+    """The median over stretches of one long pass, but for the first, which warms up."""
+    trainer = _trainer(graph)
+    batches, seconds = trainer.train.batches(0), []
+    for _ in range(1 + _STRETCHES):
+        start = time.perf_counter()
+        for batch in islice(batches, _STEPS):
+            trainer.step(batch)
+        seconds.append((time.perf_counter() - start) / _STEPS)
+    return statistics.median(seconds[1:])
 
 
 def traffic(graph: stoker.Graph) -> dict[str, float]:
@@ -139,13 +147,18 @@ def exchanging(store: Path, counts: list[int]) -> Iterator[Row]:
 
 
 def speed(store: Path) -> Iterator[Row]:
-    one, two = (max(on_ranks(seconds_a_step, each)) for each in ([store], parts_of(store, 2)[0]))
+    cases = [store], [store, store], parts_of(store, 2)[0]
+    one, both, two = (max(on_ranks(seconds_a_step, graphs)) for graphs in cases)
     yield Row(
-        "A step of 1,024 seeds a rank: one rank, two parts", f"{one * 1e3:.0f}, {two * 1e3:.0f} ms"
+        "A step of 1,024 seeds a rank: one rank, two on the whole store, two on parts",
+        f"{one * 1e3:.0f}, {both * 1e3:.0f}, {two * 1e3:.0f} ms",
     )
     gain = 2 * one / two
     yield Row(
-        "Seeds a second, two over one", f"{gain:.2f}×", f"{_LEAST_SPEEDUP}×", gain >= _LEAST_SPEEDUP
+        "Seeds a second, two on parts over one",
+        f"{gain:.2f}×",
+        f"{_LEAST_SPEEDUP}×",
+        gain >= _LEAST_SPEEDUP,
     )
 
 
