@@ -18,7 +18,9 @@ constexpr int64_t kListsPerTask = 64;
 template <class Put>
 void claim_places(const Window& window, const Contraction& contraction, Node first,
                   std::span<int64_t> counters, int threads, Put&& put) {
-  const auto& [clusters, divisor, random] = contraction;
+  const std::span<const Node> clusters = contraction.clusters;
+  const uint32_t divisor = contraction.divisor;
+  const Random random = contraction.random;
   STOKER_ASSERT(divisor > 0 && (clusters.empty() || std::ssize(clusters) == window.num_nodes()));
   struct Claim {
     int64_t at;  // A counter, and then a place.

@@ -113,7 +113,7 @@ def test_any_graph_shrinks_and_keeps_its_loads(shape, tmp_path):
     with graphs.opened(graph, tmp_path) as (store, lists, job):
         loads = Loads(store, lists, training_nodes(store, lists), 2)
         level = coarsen(Level(undirected(lists, job), loads, lists.num_edges), 100, job)
-        assert 20 <= level.lists.num_nodes <= 100
+        assert 12 < level.lists.num_nodes <= 100  # A cluster holds 4%, and the hub half.
         coarse = level.loads(0, level.lists.num_nodes)
         assert coarse.sum(axis=0) == pytest.approx(loads(0, graph.count).sum(axis=0), rel=1e-3)
         assert coarse[:, 1].max() < 0.3
