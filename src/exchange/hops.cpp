@@ -72,6 +72,7 @@ class PartedSource final : public NeighborSource {
       prefetch_to_l2(offsets + node);
       prefetch_to_l2(offsets + node + 1);  // One time in eight, that is the next line.
     }
+    prefetch_to_l2(lists.owners.data() + node);
     asm volatile("");  // GCC drops calls to a function that only prefetches.
   }
 

@@ -34,7 +34,7 @@ class NeighborLoader(SamplingLoader, pyg.NeighborLoader):  # type: ignore[misc]
         memory: Host memory for the graph, its caches and queued batches, as bytes or like "8GiB".
         gpu_memory: The same for the GPU. Both default to a share of what is free.
         gather: If False, a batch has no `x` but `x_table`, which Stoker's models read in place.
-            With a `transform` it has `x` regardless.
+            With a `transform`, or over parts, it has `x` regardless.
         distributed: Deals `input_nodes` among the ranks of the default process group.
         by_owner: Over the parts of a partition, deals inputs to their owners as far as the ranks'
             shares allow. If False, each rank gets the inputs that it would of the whole graph.

@@ -33,7 +33,8 @@ from stoker.runtime.ranks import Ranks, new_group
 T = TypeVar("T")
 Bytes = NDArray[np.uint8]
 
-_MOST_LANES = 4  # Each takes a socket for every other rank, and has a batch under way.
+_MOST_LANES = 8
+_MOST_SOCKETS = 256  # A lane takes one for every other rank.
 _IDLE_BLOCKS, _IDLE_BLOCKS_PER_RANK = 32, 16  # What a batch's messages take, in all their sizes.
 _SECONDS_TO_FINISH = 0.75  # At the end, other ranks may still need a job that this one has dropped.
 
@@ -66,6 +67,7 @@ class Lane:
         self.pool.keep(_IDLE_BLOCKS + _IDLE_BLOCKS_PER_RANK * ranks.size)
         self._group = new_group("gloo") if ranks.size > 1 else None
         self._purpose = ""
+        self._all_know = False  # That the job has failed.
         self._nbytes, self._seconds = 0, 0.0
 
     def exchange(self, sent: Bytes, sizes: list[int]) -> tuple[Bytes, list[int]]:
@@ -79,22 +81,25 @@ class Lane:
         self._seconds += time.perf_counter() - began
         return received, expected
 
+    def least(self, number: int) -> int:
+        """Of all ranks' numbers."""
+        return min(self._announce(_Status.WORKING, [number] * self.size))
+
     def lap(self) -> tuple[int, float]:
         """The bytes to and from other ranks since the last lap, and the seconds that they took."""
         lap, self._nbytes, self._seconds = (self._nbytes, self._seconds), 0, 0.0
         return lap
 
     def run(self, purpose: str, job: Callable[["Lane"], T]) -> T:
-        self._purpose = purpose
+        self._purpose, self._all_know = purpose, False
         self.lap()
-        if self.size == 1:
-            return job(self)
         try:
             result = job(self)
-        except PeerError:
+        except _BrokenError:
             raise
         except Exception as error:
-            self._announce(_Status.FAILED, [0] * self.size, str(error) or repr(error))
+            if not self._all_know:
+                self._announce(_Status.FAILED, [0] * self.size, str(error) or repr(error))
             raise
         self._announce(_Status.DONE, [0] * self.size)
         return result
@@ -113,11 +118,14 @@ class Lane:
 
     def _announce(self, status: _Status, sizes: list[int], cause: str = "") -> list[int]:
         """The sizes that the others will send, if all are at the same point of the same job."""
+        if self.size == 1:
+            return sizes
         tag = zlib.crc32(self._purpose.encode())
         tags, statuses, expected = self._trade([[tag, status, size] for size in sizes])
         in_step, failed = len(set(tags)) == 1, _Status.FAILED in statuses
         if in_step and failed:
             causes, rank = self._share(cause), statuses.index(_Status.FAILED)
+            self._all_know = True
             if status != _Status.FAILED:
                 raise PeerError(f"rank {rank} failed: {causes[rank]}", rank)
         elif not in_step or len(set(statuses)) > 1:
@@ -163,7 +171,8 @@ class Lanes:
     """Making them is collective. They close when the ranks are dropped, or the program ends."""
 
     def __init__(self, ranks: Ranks) -> None:
-        count = min(*ranks.tell("opening lanes", core.usable_cores()), _MOST_LANES)
+        most = min(_MOST_LANES, max(1, _MOST_SOCKETS // ranks.size))
+        count = min(most, *ranks.tell("opening lanes", core.usable_cores()))
         self._lanes = [Lane(ranks) for _ in range(count)]
         self._queues: list[SimpleQueue[_Job | None]] = [SimpleQueue() for _ in self._lanes]
         self._unfinished: set[Future[Any]] = set()
@@ -189,8 +198,9 @@ class Lanes:
             raise RuntimeError("a forked process cannot reach the other parts of a graph")
         future: Future[T] = Future()
         with self._lock:
-            if self._why_closed:
-                raise PeerError(self._why_closed)
+            if self._why_closed:  # It is an error only to whoever needs the result.
+                future.set_exception(PeerError(self._why_closed))
+                return future
             self._unfinished.add(future)
             self._queues[self.submitted % len(self)].put((purpose, job, future))
             self.submitted += 1

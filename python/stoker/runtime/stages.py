@@ -25,7 +25,7 @@ class Stage:
 @dataclass
 class BatchStages:
     stages: dict[str, Stage] = field(default_factory=dict)
-    """Some of sample, deduplicate (part of sample on a GPU), gather, exchange and copy."""
+    """Some of sample, deduplicate (part of sample on a GPU), gather, hops, exchange and copy."""
     queue_depth: int = 0
     """Batches that were ready when this one was asked for."""
     waited: float = 0.0

@@ -115,6 +115,7 @@ class PlacedGraph(Portable):
             self._placer = Placer(source, topology, rules, resources, gpu, ranks)
             self._backends = Backends(rules, resources, gpu)
             return
+        _check_for_part(source.part, rules.options, resources)
         # The CPU serves a part, and its rank shares none of it.
         self._placer = Placer(source, topology, rules, resources, None, ALONE)
         self._backends = backends = PartBackends(source, rules, resources, gpu, ranks)

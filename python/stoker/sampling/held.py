@@ -6,15 +6,23 @@ import torch
 from torch import Tensor
 
 from stoker._native.engine import exchange
-from stoker.graph.part import Held, HeldEdgeRows, HeldLists, HeldRows
+from stoker.graph.part import Held, HeldEdgeRows, HeldLists, HeldRows, Part
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
-from stoker.runtime.lanes import Lane, lanes_of
-from stoker.runtime.ranks import job_ranks
+from stoker.runtime.lanes import Lane, Lanes, lanes_of
+from stoker.runtime.ranks import ALONE, job_ranks
 from stoker.runtime.tensors import check_ids
 from stoker.sampling.attributes import Attribute
 from stoker.table import Table
 from stoker.table.storage.parted import Holding, Parted
+
+
+def lanes_for(part: Part) -> Lanes:
+    """To the ranks that hold the other parts. The first call in a job is collective."""
+    ranks = job_ranks() if part.count > 1 else ALONE
+    if ranks.size != part.count:
+        part.require_among(ranks)
+    return lanes_of(ranks)
 
 
 def lists_of(csc: Csc) -> exchange.HeldLists:
@@ -66,7 +74,7 @@ def table_of(held: Held, placed: Table | None = None) -> Table:
             "an attribute that is held in parts must be dense, need no gradient, and be in this "
             "rank's host memory or on its disk"
         )
-    lanes = lanes_of(job_ranks())
+    lanes = lanes_for(held.part)
     return Table.of(Parted(rows.format, len(held), rows.view, _holding_of(held), lanes))
 
 

@@ -15,9 +15,8 @@ from stoker.graph.part import HeldLists
 from stoker.graph.timeline import in_time_order
 from stoker.graph.topology import Csc
 from stoker.runtime.errors import InputError
-from stoker.runtime.lanes import Lane, lanes_of
-from stoker.runtime.ranks import job_ranks
-from stoker.sampling.held import edges_among, held_csc
+from stoker.runtime.lanes import Lane
+from stoker.sampling.held import edges_among, held_csc, lanes_for
 from stoker.sampling.weights import weigh
 
 
@@ -67,7 +66,8 @@ class Negatives:
             job = partial(
                 _settled_by_owners, partial(draw, [] if on_disk else self._rejected), parted, held
             )
-            drawn = lanes_of(job_ranks()).run("drawing strict negatives", job)
+            assert isinstance(parted.neighbors, HeldLists)
+            drawn = lanes_for(parted.neighbors.part).run("drawing strict negatives", job)
         elif on_disk and self._rejected:
             drawn = _settled(partial(draw, []), lambda pairs: pairs[held(pairs)], bool)
         else:

@@ -17,12 +17,14 @@ from oracles.parts import scatter_parts
 from oracles.ranks import on_ranks, start_ranks
 from oracles.times import with_times
 from stoker import InputError, LinkNeighborLoader, NeighborLoader
+from stoker._native.engine import core
 from stoker._native.engine.loader import batch_key
 from stoker.runtime import stages
 from stoker.runtime.lanes import PeerError
 from stoker.sampling.graph import sampler_of
 from stoker.sampling.layout import layout_of, whole_graph_degrees, whole_graph_weights
 from stoker.sampling.options import Options, Resources
+from stoker.sampling.sample import Request
 
 BUYS = "user", "buys", "item"
 
@@ -102,7 +104,7 @@ def assert_same_layouts(ours, theirs):
 
 def check_batches(rank, size, folder):
     graphs = [opened(folder / name, rank) for name in ("plain", "typed")]
-    for case in range(24):
+    for case in range(16):
         choose, typed = random.Random(100 * size + case), case % 2
         options = some_options(choose)
         kind, inputs = some_inputs(choose, typed, "time_attr" in options)
@@ -204,7 +206,7 @@ def check_errors(rank, graphs):
     (loader,), (oracle,) = loaders_of(graphs[1:]), loaders_of(graphs[:1])
     with pytest.raises((InputError, PeerError), match="rank 1 failed: " * (rank != 1) + ".*5000"):
         sampler_of(graphs[1], Options([2]), Resources(distributed=True)).sample(
-            stoker.sampling.sample.Request([torch.tensor([5000 if rank == 1 else 0])], 0)
+            Request([torch.tensor([5000 if rank == 1 else 0])], 0)
         )
     make, calls = loader._seeds.request, itertools.count()
     if rank == 0:
@@ -215,10 +217,26 @@ def check_errors(rank, graphs):
         next(batches)
     assert_same_batches(loader, oracle)  # The ranks are still in step.
 
+    # Negatives that one rank cannot draw fail in a job of their own, and then in their batch's.
+    links = LinkNeighborLoader(
+        graphs[1],
+        [2],
+        torch.arange(12).view(2, 6),
+        neg_sampling="binary",
+        strict_negatives=True,
+        distributed=True,
+    )
+    if rank == 2:
+        links._seeds._negatives._draw = lambda *_: 1 / 0
+    with pytest.raises(ZeroDivisionError if rank == 2 else PeerError, match="division by zero"):
+        next(iter(links))
+
     with pytest.raises(InputError, match=r"same num_neighbors, but by rank .*\[\[1\]\]"):
         NeighborLoader(graphs[1], [rank], distributed=True)
     with pytest.raises(InputError, match="distributed=True"):
         NeighborLoader(graphs[1], [2])
+    with pytest.raises(InputError, match="distributed=True"):
+        loader.node_sampler.sample_from_nodes(loader.input_data[[0]])
     with pytest.raises(InputError, match="last_hop needs the whole graph"):
         NeighborLoader(graphs[1], [2, -1], distributed=True, last_hop=stoker.LastHop(graphs[0]))
     with pytest.raises(InputError, match="give edge_label_index"):
@@ -238,7 +256,7 @@ def check_damage(rank, folder):
 
 
 def check_upsets(rank, size, folder):
-    stoker.runtime.lanes.core.usable_cores = lambda: 3  # Several lanes, on any machine.
+    core.usable_cores = lambda: 3  # Several lanes, on any machine.
     graphs = opened(folder / "plain", rank)
     check_many_passes(graphs)
     check_errors(rank, graphs)

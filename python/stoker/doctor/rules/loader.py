@@ -18,6 +18,7 @@ _PARTS = {
     "sample": "sampling neighbours",
     "deduplicate": "de-duplicating",
     "gather": "gathering features",
+    "hops": "waiting for other ranks' neighbours",
     "exchange": "fetching other ranks' rows",
     "copy": "copying to the GPU",
     "workers": "waiting for its workers",
@@ -89,6 +90,8 @@ def _fix(evidence: Evidence, timing: Timing, loader: Loader, part: str | None) -
     if loader.kind == "stoker" and "collate" in loader.part_seconds:
         return "Give the loader more cores with `threads=`, or raise `batch_size`."
     if loader.kind == "stoker":
+        if part in ("hops", "exchange") and "hops" in loader.part_seconds:
+            return "Partition the graph with more `--replicas`, or store its rows in float16."
         if part == "exchange":
             return "Give the distributed table a larger `cache=`, or store its rows in float16."
         if not timing.on_gpu:

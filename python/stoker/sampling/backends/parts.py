@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from itertools import count, islice
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from stoker._native.engine import core, exchange
 from stoker._native.engine import loader as native
@@ -38,24 +38,21 @@ class PartBackends(Backends):
         self, source: Source, rules: Rules, resources: Resources, gpu: Gpu | None, ranks: Ranks
     ) -> None:
         super().__init__(rules, resources, gpu)
+        assert source.part is not None
         self.lanes = lanes_of(ranks)
         self.lists = tuple(map(lists_of, source.topology.values()))
         self.name = f"graph {self.lanes.submitted}"
         """Tells it from the others that the ranks sample."""
         self.lanes.run("making a sampler over parts")
-        assert source.part is not None
         source.part.require_among(ranks)
         asked = vars(rules.options) | {"num_neighbors": rules.fanouts}
-        depth = min(resources.prefetch or resources.cores, resources.cores, len(self.lanes))
-        offers = ranks.gather("comparing samplers", (asked, depth))
+        offers = ranks.gather("comparing samplers", asked)
         for name in asked:
-            values = [options[name] for options, _ in offers]
+            values = [options[name] for options in offers]
             if values.count(values[0]) < len(values):
                 raise InputError(
                     f"over parts, every rank needs the same {name}, but by rank they have {values}"
                 )
-        self.depth = min(depth for _, depth in offers)
-        """How many batches a pass has under way."""
 
     def route(self, plan: Plan, topology: list[Csc], tables: dict[Slot, Table]) -> Route:
         return _PartRoute(self, plan, topology, tables)
@@ -63,6 +60,12 @@ class PartBackends(Backends):
     def begin_pass(self) -> None:
         """A rank that waits for a batch would never come to the collectives that start a pass."""
         self.lanes.run(f"starting a pass over {self.name}")
+
+
+class _Made(NamedTuple):
+    sample: Sample
+    depth: int
+    """How many batches of its size every rank has the threads and the memory to have under way."""
 
 
 class _LaneSampler(CpuSampler):
@@ -81,20 +84,27 @@ class _PartRoute(Route):
         self._parted = {slot: t.home for slot, t in tables.items() if isinstance(t.home, Parted)}
         others = {slot: table for slot, table in tables.items() if slot not in self._parted}
         super().__init__(backends, plan, topology, others)
-        self._lanes, self._depth, self._rules = backends.lanes, backends.depth, backends.rules
+        self._lanes, self._workers, self._rules = backends.lanes, backends.workers, backends.rules
         self._new_sampler = partial(_LaneSampler, backends, topology)
         self._samplers: dict[Lane, CpuSampler] = {}
         self._pool = core.BufferPool(backends.gpu.index if backends.gpu else core.HOST_DEVICE)
-        self._pool.keep((self._depth + _BATCHES_WITH_THE_USER) * len(self._parted))
+        self._pool.keep((len(self._lanes) + _BATCHES_WITH_THE_USER) * len(self._parted))
         columns = [f"{slot.key}: {home}" for slot, home in self._parted.items()]
         self._name = f"{backends.name} ({', '.join(columns)})"
 
     def _samples(self, requests: Iterator[Request]) -> Iterator[Sample]:
         name = f"pass {self._lanes.submitted} over {self._name}"
-        return _Ahead(self._lanes, name, self._make, requests, self._depth)
+        return _Ahead(self._lanes, name, self._make_ahead, requests)
 
     def _sample(self, request: Request) -> Sample:
         return self._lanes.run(f"sampling {self._name}", partial(self._make, request))
+
+    def _make_ahead(self, request: Request, lane: Lane) -> _Made:
+        sample, workers = self._make(request, lane), self._workers
+        nbytes = sum(stage.nbytes for stage in sample.cost.stages.values())
+        workers.largest_batch = max(workers.largest_batch, nbytes)
+        depth = min(workers.depth(on_disk=False), workers.threads, len(self._lanes))
+        return _Made(sample, lane.least(depth))
 
     def _make(self, request: Request, lane: Lane) -> Sample:
         if lane not in self._samplers:
@@ -122,35 +132,34 @@ class _PartRoute(Route):
 
 
 class _Ahead(Iterator[Sample]):
-    """Submits a job for each sample that is taken, so ranks that take as many stay in step."""
+    """Submits jobs only as samples are taken, so ranks that take as many stay in step."""
 
     def __init__(
         self,
         lanes: Lanes,
         name: str,
-        make: Callable[[Request, Lane], Sample],
+        make: Callable[[Request, Lane], _Made],
         requests: Iterator[Request],
-        depth: int,
     ) -> None:
         self._futures = (
             lanes.submit(f"making batch {index} of {name}", job)
             for index, job in zip(count(), _jobs(make, requests))
         )
-        self._under_way: deque[Future[Sample]] = deque(islice(self._futures, depth))
+        self._under_way: deque[Future[_Made]] = deque(islice(self._futures, 1))
 
     def __next__(self) -> Sample:
         if not self._under_way:
             raise StopIteration
         ready = sum(future.done() for future in self._under_way)
-        sample = self._under_way.popleft().result()
+        sample, depth = self._under_way.popleft().result()
         sample.cost.queue_depth = ready
-        self._under_way.extend(islice(self._futures, 1))
+        self._under_way.extend(islice(self._futures, max(0, depth - len(self._under_way))))
         return sample
 
 
 def _jobs(
-    make: Callable[[Request, Lane], Sample], requests: Iterator[Request]
-) -> Iterator[Callable[[Lane], Sample]]:
+    make: Callable[[Request, Lane], _Made], requests: Iterator[Request]
+) -> Iterator[Callable[[Lane], _Made]]:
     """A request that cannot be made is a job that fails, so that the other ranks hear of it."""
     while True:
         try:
