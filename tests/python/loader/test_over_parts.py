@@ -4,6 +4,7 @@ import copy
 import itertools
 import os
 import random
+import re
 import signal
 
 import pytest
@@ -104,7 +105,7 @@ def assert_same_layouts(ours, theirs):
 
 def check_batches(rank, size, folder):
     graphs = [opened(folder / name, rank) for name in ("plain", "typed")]
-    for case in range(16):
+    for case in range(28 // size):
         choose, typed = random.Random(100 * size + case), case % 2
         options = some_options(choose)
         kind, inputs = some_inputs(choose, typed, "time_attr" in options)
@@ -301,8 +302,10 @@ def check_from_disk(rank, size, folder):
     return loader.plan
 
 
-def test_held_rows_may_be_on_disk_and_cached_on_one_rank_only(tmp_path):
-    graph = stoker.Graph.from_pyg(random_data(0, nodes=2000, edges=9000, width=1000))
+def test_held_lists_and_rows_may_be_on_disk_and_cached_on_one_rank_only(tmp_path):
+    graph = stoker.Graph.from_pyg(random_data(0, nodes=2000, edges=1_500_000, width=1000))
     scatter_parts(graph, tmp_path, 2)
     in_memory, on_disk = on_ranks(2, check_from_disk, tmp_path)
-    assert "on disk" not in in_memory and "on disk" in on_disk and "cached" in on_disk
+    assert "on disk" not in in_memory
+    assert re.search(r"edges \([^;]* on disk", on_disk), on_disk
+    assert re.search(r"x, [^;]* on disk, \d+% cached", on_disk), on_disk
