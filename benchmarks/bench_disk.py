@@ -32,13 +32,14 @@ COMPARED_ROWS = 8_000_000
 class Workload:
     store: Path
     steps: int
+    memory: str | None
 
     def __post_init__(self) -> None:
         scale = min(1, stoker.open(self.store).num_nodes / SHAPES["papers100m"].num_nodes)
         self.limit = int(FIXED_MEMORY + scale * (MEMORY - FIXED_MEMORY))
         batch_size = max(1, round(scale * workloads.BATCH_SIZE))
         # The default budget leaves the model at least 1 GiB, which is not in proportion.
-        memory = None if scale > 0.99 else int(scale * BUDGET)
+        memory = self.memory or (None if scale > 0.99 else int(scale * BUDGET))
         self.arguments = {"store": str(self.store), "batch_size": batch_size, "memory": memory}
 
     def train(self, environment: str, module: str, **arguments: Any) -> Any:
@@ -88,7 +89,7 @@ def graphbolt(workload: Workload) -> Iterator[Row]:
 
 def _times(run: dict[str, float]) -> str:
     share = run["waited"] / run["seconds"]
-    return f"{run['seconds']:.2f} s, {share:.0%} of it waiting; first batch in {run['first']:.1f} s"
+    return f"{run['seconds']:.3f} s, {share:.0%} of it waiting; first batch in {run['first']:.1f} s"
 
 
 PARTS: dict[str, Callable[[Workload], Iterator[Row]]] = {
@@ -103,8 +104,10 @@ def main() -> None:
         "--store", type=Path, help="of `stoker generate papers100m --dtype float16`"
     )
     parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--memory", help="the loader's budget, in place of its default")
     given = parser.parse_args()
-    workload = Workload(given.store or workloads.store("papers100m", 0.1, "float16"), given.steps)
+    store = given.store or workloads.store("papers100m", 0.1, "float16")
+    workload = Workload(store, given.steps, given.memory)
     rows: list[Row] = []
     for name in given.parts or PARTS:
         try:

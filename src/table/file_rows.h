@@ -10,7 +10,7 @@
 
 namespace stoker {
 
-// Threads that read one table at once. Each can ask for some 200,000 rows a second.
+// Threads that read one table at once. One core makes only some 150,000 small reads a second.
 constexpr int kMostReaders = 4;
 
 // A row that is not in the table's cache.
