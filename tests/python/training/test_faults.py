@@ -32,6 +32,7 @@ def die(graph):
 FAULTS = {
     "full": (0, fill_the_disk, 2, r"failed: \S+/checkpoint.safetensors: File too large"),
     "cut": (2, cut_the_features_short, 2, r"failed: cannot read \S+/2/part-2/\S+npy: it was cut"),
+    "unread": (2, cut_the_features_short, 2, r"failed: .*cut short", "--location", "disk"),
     "killed": (1, die, 1, r"died \(killed"),
 }
 
@@ -52,9 +53,9 @@ def train_until_a_fault(rank, name, parts, *flags):
 @pytest.mark.parametrize("name", FAULTS)
 def test_each_machine_names_the_rank_and_the_cause_once(name, data, small, tmp_path):
     """The graph is in parts, so exchanges are under way in the background."""
-    culprit, _, status, cause = FAULTS[name]
+    culprit, _, status, cause, *more = FAULTS[name]
     scatter_parts(stoker.Graph.from_pyg(data), tmp_path, 3)
-    flags = tmp_path, *small, "--out", tmp_path / "run"
+    flags = tmp_path, *small, *more, "--out", tmp_path / "run"
     statuses, logs = as_if_under_torchrun([0, 0, 1], train_until_a_fault, name, *flags)
     assert {each for each in statuses if each != -signal.SIGKILL} == {status}, logs
     for log in logs:

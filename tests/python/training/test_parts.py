@@ -93,7 +93,7 @@ def node_cases(data, store):
     data.edge_attr = torch.randn(2000)
     return {
         "sage": (plain, *ALL, "--dtype", "float16", "--location", "disk"),
-        "gcn": (columns, *ALL, "--model", "gcn"),
+        "gcn": (columns, *ALL, "--model", "gcn", "--memory", "16KiB"),
         "gat": (columns, *ALL, "--model", "gat", "--heads", 2),
         "mlp": (numbers, *ALL, "--model", "mlp", "--dtype", "int8"),
         "bare": (store(data, "bare"), *ALL),
@@ -159,6 +159,12 @@ def test_parts_give_the_runs_and_the_answers_of_the_whole_graph(data, store, tmp
         ours, theirs = (np.load(f"{tmp_path}/{name}-{s}-whole0.npy") for s in ("parts", "whole"))
         np.testing.assert_allclose(ours, theirs, atol=2e-3, err_msg=name)
     assert not list(tmp_path.glob("*-parts[12]"))
+
+
+def test_a_feature_that_is_not_finite_is_named_by_the_rank_that_holds_it(data, store):
+    data.x[7, 3] = torch.nan
+    for ((status, _, error),) in on_ranks(RANKS, commands, ["train", spread(store(data)), *EXACT]):
+        assert status == 2 and "column 3 of x is nan for node 7" in error
 
 
 def test_what_cannot_work_on_parts_is_refused_by_name(cli, train, data, store, tmp_path):

@@ -40,8 +40,9 @@ def exactly(
         return in_step(owners.ranks, bounded(targets, view.degrees(targets), size))
 
     def read_by(targets: Tensor) -> Tensor:
-        met = torch.cat([view.sample(seeds, _ALL).n_id for seeds in runs(targets)]).unique()
-        return owners.send(met)[0].unique()
+        met = torch.cat([view.sample(seeds, _ALL).n_id for seeds in runs(targets)])
+        distinct: Tensor = owners.send(met.unique())[0].unique()
+        return distinct
 
     wanted = [owners.own(nodes)]
     for _ in range(num_layers - 1):
