@@ -17,18 +17,18 @@ while len(children) < 2 and (child := os.fork()):
 rank = len(children)
 dist.init_process_group("gloo", f"file://{sys.argv[1]}", world_size=3, rank=rank)
 lanes = lanes_of(job_ranks())
-lanes.run("meeting")
+lanes.meet("meeting")
 if rank == 0:
     lanes.submit("waiting", lambda lane: None)
     dist.destroy_process_group()
 elif rank == 1:
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.1)
-    lanes.run("waiting")
+    lanes.meet("waiting")
 else:
     print(*(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children))
     try:
-        lanes.run("waiting")
+        lanes.meet("waiting")
     except PeerError as error:
         print(error, flush=True)
     os._exit(0)

@@ -65,7 +65,7 @@ class Lane:
         self.pool = core.BufferPool()
         """For messages."""
         self.pool.keep(_IDLE_BLOCKS + _IDLE_BLOCKS_PER_RANK * ranks.size)
-        self._group = new_group("gloo") if ranks.size > 1 else None
+        self._group: Any = new_group("gloo") if ranks.size > 1 else None
         self._purpose = ""
         self._all_know = False  # That the job has failed.
         self._nbytes, self._seconds = 0, 0.0
@@ -148,8 +148,7 @@ class Lane:
         sent = np.array(numbers, np.int64)
         sizes = [sent[0].nbytes] * self.size
         received = self._send(sent.view(np.uint8).reshape(-1), sizes, sizes)
-        columns: list[list[int]] = received.view(np.int64).reshape(sent.shape).T.tolist()
-        return columns
+        return [column.tolist() for column in received.view(np.int64).reshape(sent.shape).T]
 
     def _send(self, sent: Bytes, sizes: list[int], expected: list[int]) -> Bytes:
         try:
@@ -206,9 +205,12 @@ class Lanes:
             self.submitted += 1
         return future
 
-    def run(self, purpose: str, job: Callable[[Lane], T] = lambda _: None) -> T:  # type: ignore[assignment]
-        """Waits for the result. With no job, it checks that the ranks are in step."""
+    def run(self, purpose: str, job: Callable[[Lane], T]) -> T:
         return self.submit(purpose, job).result()
+
+    def meet(self, purpose: str) -> None:
+        """Checks that the ranks are in step."""
+        self.run(purpose, lambda _: None)
 
     def pause(self) -> None:
         """Waits for the jobs under way, which read tensors by their addresses."""

@@ -148,7 +148,7 @@ class PlacedGraph(Portable):
             # It moves the whole graph's own tensors to the device once, in autograd's present mode.
             kind = gather, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             if kind not in self._samplers:
-                degrees = self._degrees and self._degrees.weighted_by(data.edge_weight)
+                degrees = self._degrees.weighted_by(data.edge_weight) if self._degrees else None
                 sampler = Sampler(self.source, placement, self._backends, degrees, gather)
                 sampler.fill_caches(trials)
                 self._samplers[kind] = sampler

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from typing import NamedTuple, NoReturn
 
 from stoker._native.engine import core, exchange
@@ -43,7 +43,7 @@ class PartBackends(Backends):
         self.lists = tuple(map(lists_of, source.topology.values()))
         self.name = f"graph {self.lanes.submitted}"
         """Tells it from the others that the ranks sample."""
-        self.lanes.run("making a sampler over parts")
+        self.lanes.meet("making a sampler over parts")
         source.part.require_among(ranks)
         asked = vars(rules.options) | {"num_neighbors": rules.fanouts}
         offers = ranks.gather("comparing samplers", asked)
@@ -59,7 +59,7 @@ class PartBackends(Backends):
 
     def begin_pass(self) -> None:
         """A rank that waits for a batch would never come to the collectives that start a pass."""
-        self.lanes.run(f"starting a pass over {self.name}")
+        self.lanes.meet(f"starting a pass over {self.name}")
 
 
 class _Made(NamedTuple):
@@ -143,7 +143,7 @@ class _Ahead(Iterator[Sample]):
     ) -> None:
         self._futures = (
             lanes.submit(f"making batch {index} of {name}", job)
-            for index, job in zip(count(), _jobs(make, requests))
+            for index, job in enumerate(_jobs(make, requests))
         )
         self._under_way: deque[Future[_Made]] = deque(islice(self._futures, 1))
 
@@ -161,6 +161,7 @@ def _jobs(
     make: Callable[[Request, Lane], _Made], requests: Iterator[Request]
 ) -> Iterator[Callable[[Lane], _Made]]:
     """A request that cannot be made is a job that fails, so that the other ranks hear of it."""
+    job: Callable[[Lane], _Made]
     while True:
         try:
             job = partial(make, next(requests))
