@@ -25,18 +25,18 @@ _GRAPHS = {
     ),
     "college-msg": ("college-msg/CollegeMsg.txt.gz", ["--time", "2"], "ap"),
 }
-_EPOCHS, _SEEDS = 3, 3
+_BATCHES, _EPOCHS, _SEEDS = 24, 3, 3
 
 
 def speed() -> Iterator[Row]:
-    """An epoch is the same edges on any number of ranks. The first is not timed."""
+    """An epoch is cut to the same `_BATCHES` on any number of ranks. The first is not timed."""
     one, two = yield from _on_one_rank_and_two(_time_epochs)
     for name, layout in two:
         for phase, seconds in two[name, layout].items():
             alone = one[name, None][phase]
             label = f"{name}, {phase}{', distributed' if layout else ''}: one rank, two"
             result = f"{alone * 1e3:,.0f}, {seconds * 1e3:,.0f} ms: {alone / seconds:.2f}×"
-            aimed = phase == "an epoch" and not layout
+            aimed = phase == "training" and not layout
             yield (
                 Row(label, result, "1.6×", alone >= 1.6 * seconds) if aimed else Row(label, result)
             )
@@ -99,14 +99,15 @@ def _time_epochs(stores: dict[str, str], size: int) -> dict[tuple[str, str | Non
     for name, store in stores.items():
         for layout in (None, "distributed")[:size]:
             given = {"graph": store, "task": "link", "by_time": _GRAPHS[name][2] == "ap"}
-            settings = new_settings(given | {"layout": layout, "epochs": 1 + _EPOCHS})
+            length = {"steps": _BATCHES // size, "epochs": 1 + _EPOCHS}
+            settings = new_settings(given | length | {"layout": layout})
             task = task_of(given)(stoker.open(store), settings)
             times, began = [], time.perf_counter()
             for epoch in Trainer(task, settings, torch.device("cpu")).epochs():
                 times.append((epoch.seconds, time.perf_counter() - began - epoch.seconds))
                 began = time.perf_counter()
             medians = map(statistics.median, zip(*times[1:], strict=True))
-            found[name, layout] = dict(zip(("an epoch", "validation"), medians, strict=True))
+            found[name, layout] = dict(zip(("training", "validation"), medians, strict=True))
     return found
 
 
