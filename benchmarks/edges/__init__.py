@@ -1,0 +1,1 @@
+"""What `bench_edges.py` runs in processes of their own."""
