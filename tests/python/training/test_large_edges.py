@@ -1,10 +1,12 @@
 """`stoker train` and `predict` on a graph whose edges outgrow the budget."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 import stoker
-from stoker._native.engine.table import read_totals
+from stoker.sampling.placed import placer
 
 
 @pytest.fixture
@@ -20,15 +22,15 @@ def quarter_of_the_edges(graph):
 
 def test_a_run_and_its_predictions_are_those_from_memory(graph, train, cli, tmp_path, monkeypatch):
     results = []
+    monkeypatch.setattr(placer, "on_disk", on_disk := Mock(wraps=placer.on_disk))
     for name, budget in (("memory", 1 << 30), ("disk", quarter_of_the_edges(graph))):
         run, out = tmp_path / name, tmp_path / f"{name}.npy"
-        before = read_totals()[0]
         report = train(graph, "--model", "gcn", "--epochs", 2, "--memory", budget, "--out", run)
-        trained = read_totals()[0]
+        in_training = on_disk.call_count
         monkeypatch.setattr("stoker.placement.budget._host_share", lambda _, size=budget: size)
         status, _, err = cli("predict", run, "--probabilities", "--out", out)
         assert status == 0, err
-        assert (read_totals()[0] > trained > before) == (name == "disk")
+        assert (on_disk.call_count > in_training > 0) == (name == "disk")
         results.append((report["test_metrics"], np.load(out).tolist()))
     assert results[0] == results[1]
 
