@@ -32,7 +32,7 @@ def default_store() -> Path:
     return path
 
 
-def cold(store: Path, module: str, limit: int, **arguments: Any) -> Any:
+def cold(store: Path, module: str, limit: int, /, **arguments: Any) -> Any:
     drop_from_page_cache(store)
     with memory_limit(limit) as prefix:
         return peers.run("stoker", f"benchmarks.edges.{module}", arguments, prefix=prefix)
