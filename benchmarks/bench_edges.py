@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; by default all")
     parser.add_argument("--store", type=Path, help="a homogeneous graph with labels and masks")
-    parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--steps", type=int, default=8)
     given = parser.parse_args()
     store = given.store or default_store()
     edge_bytes = stoker.open(store).edges.neighbors.nbytes

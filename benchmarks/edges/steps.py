@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch_geometric.data import Data
 
 import stoker
 from benchmarks.step.measure import HIDDEN, arguments
@@ -22,7 +21,7 @@ def _usage() -> tuple[float, int, int]:
     return time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_majflt, read_totals()[0]
 
 
-def _per_batch(batches: Iterator[Data], count: int, use: Callable[[Data], Any]) -> dict[str, float]:
+def _per_batch(batches: Iterator[Any], count: int, use: Callable[[Any], Any]) -> dict[str, float]:
     """Means, since batches arrive in bursts. The first few only fill the pipeline."""
     for batch in islice(batches, 3):
         use(batch)
@@ -40,7 +39,12 @@ def main() -> None:
     graph.nodes.attributes = {"x": attributes["x"]}
     seeds = attributes["train_mask"].nonzero().view(-1)
     labels = attributes["y"][seeds]
-    options = {"shuffle": True, "seed": 0, "device": "cpu", "memory": given["memory"]}
+    options: dict[str, Any] = {
+        "shuffle": True,
+        "seed": 0,
+        "device": "cpu",
+        "memory": given["memory"],
+    }
     loader = stoker.NeighborLoader(graph, FANOUTS, seeds, batch_size=BATCH_SIZE, **options)
     model = stoker.nn.GraphSAGE(
         attributes["x"].size(1), HIDDEN, len(FANOUTS), int(labels.max()) + 1
@@ -48,11 +52,11 @@ def main() -> None:
     optimizer = torch.optim.Adam(model.parameters())
     digests = []
 
-    def digest(batch: Data) -> None:
+    def digest(batch: Any) -> None:
         arrays = batch.n_id, batch.e_id, batch.edge_index, batch.x
         digests.append([zlib.crc32(array.numpy().data) for array in arrays])
 
-    def step(batch: Data) -> None:
+    def step(batch: Any) -> None:
         optimizer.zero_grad()
         F.cross_entropy(model(batch), labels[batch.input_id]).backward()
         optimizer.step()

@@ -104,7 +104,8 @@ class Lists:
         found = torch.empty(len(pairs), dtype=torch.bool, device="cpu")
         if on_disk and file:
             neighbors = values_of(file.uncached, csc.neighbors.element_size())
-            native.find_edges(csc.view(), neighbors, *pairs.flip(1).T.contiguous(), found)
+            destinations, sources = pairs.T.contiguous()
+            native.find_edges(csc.view(), neighbors, sources, destinations, found)
         else:
             find_edges(csc.view(), pairs.contiguous(), found)
         return found
