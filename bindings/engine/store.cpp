@@ -60,6 +60,12 @@ void stoker::bindings::bind_store(nb::module_& m) {
         return bytes_of(store::npy_header(store::type_named(dtype).value(), shape));
       },
       "dtype"_a, "shape"_a);
+  m.def(
+      "read_manifest",
+      [](const std::filesystem::path& path) {
+        return bytes_of(naming_paths([&] { return Folder(path, /*check_arrays=*/false).text(); }));
+      },
+      "path"_a);
   nb::class_<Folder>(m, "Folder")
       .def(
           "__init__",

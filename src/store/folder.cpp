@@ -68,10 +68,13 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
-Folder::Folder(fs::path path) : path_(std::move(path)), folder_(open_folder(path_)) {
-  const File file = open_file(kManifestFile);
-  if (file.size > kMostManifestBytes) throw damaged(concat(kManifestFile, " is larger than 1 GiB"));
-  text_ = read(file.descriptor, file.size, kManifestFile);
+Folder::Folder(fs::path path, bool check_arrays)
+    : path_(std::move(path)),
+      folder_(open_folder(path_)),
+      manifest_file_(open_file(kManifestFile)) {
+  const auto& [file, size] = manifest_file_;
+  if (size > kMostManifestBytes) throw damaged(concat(kManifestFile, " is larger than 1 GiB"));
+  text_ = read(file, size, kManifestFile);
   try {
     manifest_ = parse_manifest(text_);
   } catch (const NewerFormatError& error) {
@@ -79,10 +82,32 @@ Folder::Folder(fs::path path) : path_(std::move(path)), folder_(open_folder(path
   } catch (const ManifestError& error) {
     throw damaged(concat(kManifestFile, ": ", error.what()));
   }
+  if (!check_arrays) return;
   for (const Array& array : manifest_.arrays) open_array(array);
 }
 
 Descriptor Folder::open_array(const Array& array) const {
+  try {
+    return open_checked(array);
+  } catch (const InputError& error) {
+    if (has_changed()) {
+      throw InputError(concat("the store ", path_.native(),
+                              " was replaced or deleted while it was being read; start again"));
+    }
+    if (!array.of_order || manifest_.part) throw;
+    throw InputError(concat(error.what(), ", or do without its ordered rows: `stoker reorder ",
+                            path_.native(), " --remove`"));
+  }
+}
+
+bool Folder::has_changed() const {
+  struct stat then {
+  }, now{};
+  return ::fstat(manifest_file_.descriptor.get(), &then) != 0 ||
+         ::stat((path_ / kManifestFile).c_str(), &now) != 0 || then.st_ino != now.st_ino;
+}
+
+Descriptor Folder::open_checked(const Array& array) const {
   File file = open_file(array.file);
   if (const int64_t expected = kDataOffset + array.bytes(); file.size != expected) {
     throw damaged(concat(array.file, " has ", with_commas(file.size), " bytes, but should have ",

@@ -34,8 +34,8 @@ class Descriptor {
 // the system refuses. Any number of threads may use it at once.
 class Folder {
  public:
-  // Checks the manifest, and each file's size and header, without reading the data.
-  explicit Folder(std::filesystem::path path);
+  // Checks the manifest, and with `check_arrays` each file's size and header. It reads no data.
+  explicit Folder(std::filesystem::path path, bool check_arrays = true);
 
   const std::string& text() const { return text_; }
   const Manifest& manifest() const { return manifest_; }
@@ -52,11 +52,14 @@ class Folder {
     int64_t size;
   };
 
+  bool has_changed() const;
+  Descriptor open_checked(const Array& array) const;
   File open_file(const std::string& name) const;
   std::string read(const Descriptor& file, int64_t bytes, std::string_view name) const;
 
   std::filesystem::path path_;
   Descriptor folder_;
+  File manifest_file_;
   std::string text_;
   Manifest manifest_;
 };

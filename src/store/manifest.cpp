@@ -326,14 +326,14 @@ class Parser {
   }
 
   void add_ordered(const Json& entry, const Array& array) {
-    const Array rows = array_of(entry["rows"]);
+    const Array rows = array_of(entry["rows"], true);
     require(!array.shape.empty() && rows.type == array.type && rows.shape == array.shape, rows.file,
             " is no copy of ", array.file);
-    const Array positions = array_of(entry["positions"]);
+    const Array positions = array_of(entry["positions"], true);
     require_vector(positions, is_id(positions.type), "int32 or int64", array.shape[0]);
   }
 
-  Array array_of(const Json& entry) {
+  Array array_of(const Json& entry, bool of_order = false) {
     const std::string file = entry["file"].text();
     require(is_array_file(file), entry["file"].shown(),
             " is not the name of an array inside the store");
@@ -342,7 +342,7 @@ class Parser {
     const auto shape = shape_of(entry["shape"], 0);
     require(shape.has_value(), file, " has the impossible shape ", entry["shape"].shown());
     entry["crc32"].text();
-    Array array{file, *type, *shape};
+    Array array{.file = file, .type = *type, .shape = *shape, .of_order = of_order};
     if (const auto form = entry.find_value("narrowed")) array.narrowed = narrowed_of(*form, array);
     if (const auto ordered = entry.find_value("ordered")) add_ordered(*ordered, array);
     require(!is_held(entry) || manifest_.part, "it is no part, but holds ", file, " in part");

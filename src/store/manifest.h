@@ -47,6 +47,7 @@ struct Array {
   ScalarType type;
   std::vector<int64_t> shape;
   std::optional<Narrowed> narrowed;
+  bool of_order = false;  // It is an ordered copy or its positions, without which nothing is lost.
 
   int64_t bytes() const;
 };

@@ -73,7 +73,7 @@ def save(path: str | os.PathLike[str], graph: Contents, time_names: Sequence[str
         ]
         contents = Manifest(nodes, edges, heterogeneous, _write_metadata(store, metadata))
         orders = {k: order for k, each in node_sets.items() if (order := _order(each)) is not None}
-        contents = with_orders(store, contents, orders, store.rows)
+        contents = with_orders(store, contents, orders)
         store.describe(with_timelines(store, contents, time_names))
 
 

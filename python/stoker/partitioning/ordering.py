@@ -43,7 +43,7 @@ def reorder(
     """Give the store at `path` an ordered copy of its wide rows, for training with this fanout."""
 
     def choose(store: StoreReader) -> dict[str, Order]:
-        with Files(store.path.resolve().parent) as files:
+        with Files(store.path) as files:
             lists = Lists.of_store(store, files)
             buffer = sort_buffer(lists, memory)
             job = Job(files, np.random.default_rng(0), buffer, progress=progress)

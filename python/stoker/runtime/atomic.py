@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,9 +43,9 @@ def staged_file(destination: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(f"{destination} is a folder; give the name of a file")
     with _workspace(target) as work:
         yield work / "new"
-        _sync(work / "new")
+        sync(work / "new")
         (work / "new").replace(target)
-        _sync(target.parent)
+        sync(target.parent)
 
 
 def write_file(destination: Path, content: bytes | Iterable[bytes | memoryview]) -> None:
@@ -70,13 +70,27 @@ def staged_folder(destination: str | os.PathLike[str]) -> Iterator[Stage]:
         stage.scratch.mkdir()
         yield stage
         for path in (*stage.folder.rglob("*"), stage.folder):
-            _sync(path)
+            sync(path)
         if not target.exists():
             stage.folder.rename(target)
         elif not _exchange(stage.folder, target):
             target.rename(work / "old")
             stage.folder.rename(target)
-        _sync(target.parent)
+        sync(target.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sole_writer(target: Path) -> AbstractContextManager[None]:
+    """Keep all other writers from `target`, a resolved path, or refuse if one is at work."""
+    lock = target.with_name(f".{target.name}.lock")
+    return held(lock, f"another process is writing {target}; wait for it to finish")
 
 
 @contextmanager
@@ -85,9 +99,9 @@ def _workspace(target: Path) -> Iterator[Path]:
 
     The next writer finds a killed one's leftovers under the same name.
     """
-    work, lock = (target.with_name(f".{target.name}.{kind}") for kind in ("partial", "lock"))
+    work = target.with_name(f".{target.name}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
-    with held(lock, f"another process is writing {target}; wait for it to finish"):
+    with sole_writer(target):
         _clear(work, target)
         work.mkdir()
         try:
@@ -112,11 +126,3 @@ def _exchange(first: Path, second: Path) -> bool:
     if code in (errno.EINVAL, errno.ENOSYS):
         return False
     raise OSError(code, os.strerror(code), str(second))
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from types import UnionType
@@ -280,24 +280,39 @@ class Manifest:
         changed: Manifest = _with_arrays(self, change)
         return changed
 
-    def unordered(self) -> "Manifest":
-        return self.with_arrays(lambda array: replace(array, ordered=None))
-
 
 def encode(manifest: Manifest) -> bytes:
     """Return the file's bytes, or raise InputError with the rule that they would break."""
-    blank = "00000000"
-    head = {"format": FORMAT, "version": manifest.version, "crc32": blank}
-    text = json.dumps(head | asdict(manifest, dict_factory=_keys), indent=1).encode() + b"\n"
-    text = text.replace(blank.encode(), native.manifest_checksum(text).encode(), 1)
-    native.check_manifest(text)
-    return text
+    return _sealed({"version": manifest.version} | asdict(manifest, dict_factory=_keys))
+
+
+def with_copies(text: bytes, copies: Mapping[str, Ordered]) -> bytes:
+    """Give a manifest these ordered copies, by the file that they copy, and no others.
+
+    All else stays, even the keys that this release does not know.
+    """
+    document = json.loads(text)
+    for nodes in document["node_sets"]:
+        for array in nodes["attributes"].values():
+            array.pop("ordered", None)
+            if copy := copies.get(array["file"]):
+                array["ordered"] = asdict(copy, dict_factory=_keys)
+    return _sealed(document)
 
 
 def decode(text: bytes) -> Manifest:
     """Read a manifest that the engine has checked."""
     manifest: Manifest = _build(Manifest, json.loads(text))
     return manifest
+
+
+def _sealed(document: dict[str, Any]) -> bytes:
+    blank = "00000000"
+    head = {"format": FORMAT, "version": document["version"], "crc32": blank}
+    text = json.dumps(head | document | head, indent=1).encode() + b"\n"
+    text = text.replace(blank.encode(), native.manifest_checksum(text).encode(), 1)
+    native.check_manifest(text)
+    return text
 
 
 def _keys(members: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,21 +1,28 @@
 """A second copy of a store's wide rows, in an order that is quicker to read from disk."""
 
 import os
+import re
+import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker._native.engine import store as native
+from stoker.runtime.atomic import Stage, sole_writer, staged_file, sync
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Advance, Progress, silent
-from stoker.store.manifest import DTYPES, MAX_NODES, Array, Manifest, Ordered
+from stoker.store import manifest
+from stoker.store.manifest import ARRAY_FILE, DTYPES, FILE_NAME, MAX_NODES, Array, Manifest, Ordered
 from stoker.store.npy import DATA_OFFSET, Chunks, chunk_ranges
-from stoker.store.reader import StoreReader, read_store
-from stoker.store.writer import StoreWriter, write_store
+from stoker.store.reader import StoreReader, needs_whole, read_store
+from stoker.store.writer import StoreWriter, naming
 
+_COPY_FILE = re.compile(r"\d+-(positions|ordered_\w+)\.npy", re.ASCII)
 # The copy is put in order a run at a time, in about twice this much memory.
 _RUN_BYTES = 64 << 20
 
@@ -29,40 +36,83 @@ def write_order(
     progress: Progress = silent,
 ) -> None:
     """Replace a store's orders, in one step, with those that `choose` gives by node set."""
-    with _without_orders(path) as (store, writer, contents):
+    with _editing(Path(path)) as folder, read_store(path) as store, ExitStack() as files:
+        contents = store.manifest
         size = sum(array.nbytes for nodes in contents.node_sets for array in nodes.wide().values())
         if not size:
             raise InputError(f"{path} has no features, so there are no rows to order")
-        writer.require_space(size)
-        writer.describe(with_orders(writer, contents, choose(store), store.rows, progress))
+        names = filter(ARRAY_FILE.fullmatch, (entry.name for entry in folder.iterdir()))
+        last = max(int(name.partition("-")[0]) for name in names)
+        writer = StoreWriter(Stage(folder, folder), files, last + 1)
+        writer.require_space(size + 4 * sum(nodes.num_nodes for nodes in contents.node_sets))
+        _list_copies(folder, _write_copies(writer, contents, choose(store), store.rows, progress))
 
 
 def remove_order(path: str | os.PathLike[str]) -> None:
-    with _without_orders(path) as (_, writer, contents):
-        writer.describe(contents)
+    """It works even if the copies are damaged or gone."""
+    with _editing(Path(path)) as folder:
+        _list_copies(folder, {})
+
+
+def with_orders(writer: StoreWriter, contents: Manifest, orders: Mapping[str, Order]) -> Manifest:
+    """Add ordered copies to a store that is being written."""
+    copies = _write_copies(writer, contents, orders, writer.rows, silent)
+    return contents.with_arrays(lambda array: replace(array, ordered=copies.get(array.file)))
 
 
 @contextmanager
-def _without_orders(
-    path: str | os.PathLike[str],
-) -> Iterator[tuple[StoreReader, StoreWriter, Manifest]]:
-    """Yield a store and its successor, which has the graph's own files already."""
-    with read_store(path) as store:  # First, for the reader's words on what is no store.
-        store.require_whole("ordering rows")
-    with write_store(path, replace=True) as writer, read_store(path) as store:
-        contents = store.manifest.unordered()
-        writer.adopt(store, contents.files())
-        yield store, writer, contents
+def _editing(path: Path) -> Iterator[Path]:
+    """Yield a store's folder. The graph's own files are never touched, so readers go on."""
+    if part := manifest.decode(native.read_manifest(path)).part:
+        raise needs_whole("ordering rows", path, part)
+    folder = path.resolve()
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write in {path}; make it writable, or reorder a copy of it")
+    with naming(path), sole_writer(folder):
+        _delete_unlisted(folder)
+        try:
+            yield folder
+        finally:
+            _delete_unlisted(folder)
 
 
-def with_orders(
+def _delete_unlisted(folder: Path) -> None:
+    """The copies that have been replaced, and those of a writer that failed or was killed."""
+    text = native.read_manifest(folder)
+    for entry in folder.iterdir():
+        if _COPY_FILE.fullmatch(entry.name) and f'"{entry.name}"'.encode() not in text:
+            entry.unlink()
+
+
+def _list_copies(folder: Path, copies: Mapping[str, Ordered]) -> None:
+    """The one step in which the store changes."""
+    for file, copy in copies.items():
+        for array, like in (copy.rows, file), (copy.positions, FILE_NAME):
+            _copy_access(folder / like, folder / array.file)
+            sync(folder / array.file)
+    sync(folder)
+    with staged_file(folder / FILE_NAME) as staged:
+        staged.write_bytes(manifest.with_copies(native.read_manifest(folder), copies))
+        _copy_access(folder / FILE_NAME, staged)
+
+
+def _copy_access(source: Path, target: Path) -> None:
+    """So that whoever could read the store still can, and nobody else, where the system allows."""
+    status = source.stat()
+    with suppress(OSError):
+        shutil.copymode(source, target)
+        os.chown(target, -1, status.st_gid)
+        os.chown(target, status.st_uid, -1)
+
+
+def _write_copies(
     writer: StoreWriter,
     contents: Manifest,
     orders: Mapping[str, Order],
     read: Callable[[Array], Chunks],
-    progress: Progress = silent,
-) -> Manifest:
-    """Write the ordered copies of the wide attributes, whose rows `read` gives."""
+    progress: Progress,
+) -> dict[str, Ordered]:
+    """Those of the wide attributes, whose rows `read` gives, by the file that they copy."""
     wide = {nodes.name: list(nodes.wide().values()) for nodes in contents.node_sets}
     size, copies = sum(array.nbytes for name in orders for array in wide[name]), {}
     with progress("Ordering rows", 2 * size) as advance:
@@ -73,7 +123,7 @@ def with_orders(
             for array in wide[name]:
                 rows = _write_moved(writer, array, read(array), orders[name], positions, advance)
                 copies[array.file] = Ordered(rows, index)
-    return contents.with_arrays(lambda array: replace(array, ordered=copies.get(array.file)))
+    return copies
 
 
 def inverse(values: Order) -> Order | None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from dataclasses import replace as changed
 from functools import partial
@@ -18,7 +18,7 @@ from stoker.runtime.atomic import Stage
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.store.division import Divider, Holding
-from stoker.store.manifest import FILE_NAME, Edges, Nodes, Part
+from stoker.store.manifest import FILE_NAME, Edges, Nodes, Part, decode
 from stoker.store.reader import StoreReader, read_store
 from stoker.store.writer import StoreWriter, check_store, is_vacant, staged
 
@@ -122,8 +122,19 @@ def check_destination(out: Path, replace: bool) -> None:
         )
     for path in parts:
         check_store(path, replace=True)
+        if _is_whole(path):
+            raise InputError(
+                f"{path} holds a whole graph and no part, so it is never replaced; choose another "
+                "path"
+            )
     if not replace:
         raise InputError(f"{out} already holds a partition; add --force to replace it")
+
+
+def _is_whole(path: Path) -> bool:
+    with suppress(InputError):  # A damaged part may be replaced.
+        return decode(native.read_manifest(path)).part is None
+    return False
 
 
 def write_parts(
@@ -140,8 +151,6 @@ def write_parts(
     store.require_whole("partitioning")
     if not 1 <= parts <= MAX_PARTS:
         raise InputError(f"there are {parts} parts, but there must be from 1 to {MAX_PARTS}")
-    if out.resolve() == store.path.resolve().parent:
-        raise InputError(f"{out} holds the store itself; choose another path")
     for nodes in store.manifest.node_sets:
         assert owners[nodes.name].shape == (nodes.num_nodes,)
         assert owners[nodes.name].max(initial=0) < parts

@@ -31,7 +31,7 @@ class StoreReader:
         text = self._folder.text()
         self.manifest = manifest.decode(text)
         if any(array.ordered for array in self.manifest.arrays()):
-            text = manifest.encode(self.manifest.unordered())
+            text = manifest.with_copies(text, {})
         self.digest = hashlib.sha256(text).hexdigest()
         """Tells graphs apart by their contents, since the manifest has every array's checksum."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,17 +17,17 @@ from stoker.runtime.errors import InputError
 from stoker.store import manifest, storage
 from stoker.store.manifest import Array, Manifest, Narrowed
 from stoker.store.npy import ArrayWriter, Chunks, NarrowingWriter, read_rows
-from stoker.store.reader import StoreReader
 
 
 class StoreWriter:
     """Adds arrays to a store that nobody sees until `write_store`'s block has ended."""
 
-    def __init__(self, stage: Stage, files: ExitStack) -> None:
+    def __init__(self, stage: Stage, files: ExitStack, first: int = 0) -> None:
+        """Its files are numbered from `first`."""
         self.scratch = stage.scratch
         self._folder = stage.folder
         self._files = files
-        self._count = 0
+        self._count = first
 
     def require_space(self, size: int) -> None:
         """Refuse at once what would fill the disk later."""
@@ -67,23 +67,10 @@ class StoreWriter:
             array.append(chunk)
         return array.finish()
 
-    def adopt(self, store: StoreReader, arrays: Iterable[Array]) -> None:
-        """Take another store's files under their names: as links, or else as copies."""
-        for array in arrays:
-            self._count = max(self._count, int(array.file.partition("-")[0]) + 1)
-            try:
-                (self._folder / array.file).hardlink_to(store.path / array.file)
-            except OSError:
-                self.require_space(array.nbytes)
-                file = self._files.enter_context((self._folder / array.file).open("xb"))
-                copy = ArrayWriter(file, array.dtype, array.shape[1:])
-                for _, rows in store.rows(array):
-                    copy.append(rows)
-                copy.finish(array.shape)
-
     def read(self, array: Array) -> NDArray[Any]:
         """Map a finished array."""
-        values: NDArray[Any] = np.load(self._folder / array.file, mmap_mode="r")
+        mode: Literal["r"] | None = "r" if array.nbytes else None  # Old NumPy maps no empty one.
+        values: NDArray[Any] = np.load(self._folder / array.file, mmap_mode=mode)
         return values
 
     def rows(self, array: Array) -> Chunks:
@@ -130,12 +117,18 @@ def write_store(path: str | os.PathLike[str], *, replace: bool) -> Iterator[Stor
 def staged(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Iterator[Stage]:
     """Yield a folder that replaces `path`, unless `check` refuses what is there."""
     check(Path(path))
+    with naming(path), staged_folder(path) as stage:
+        yield stage
+        check(Path(path))  # hours may have passed
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """A failed write does not say what it was for."""
     try:
-        with staged_folder(path) as stage:
-            yield stage
-            check(Path(path))  # hours may have passed
+        yield
     except OSError as error:
-        if error.errno and not error.filename:  # a failed write does not say what it was for
+        if error.errno and not error.filename:
             error.filename = os.fspath(path)
         raise
 

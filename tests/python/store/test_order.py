@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from stoker import InputError
 from stoker.partitioning import lists, ordering
 from stoker.store import npy, ordered
 from stoker.store.ordered import write_order
+from stoker.store.reader import read_store
 
 FIXTURE = Path(__file__).with_name("version1.stoker")
 
@@ -58,13 +60,7 @@ def test_the_copy_has_the_rows_in_the_given_order(store, monkeypatch, cli, chunk
     assert cli("info", store, "--verify")[0] == 0
 
 
-@pytest.mark.parametrize("links", [True, False])
-def test_reordering_changes_nothing_else(tmp_path, monkeypatch, cli, links):
-    def refuse(*_):
-        raise OSError(errno.EPERM, "no links here")
-
-    if not links:
-        monkeypatch.setattr(Path, "hardlink_to", refuse)
+def test_reordering_changes_nothing_else(tmp_path, cli):
     store = Path(shutil.copytree(FIXTURE, tmp_path / "g"))
     graph = stoker.open(store)
     pickled, inode = pickle.dumps(graph), (store / "0-x.npy").stat().st_ino
@@ -72,13 +68,61 @@ def test_reordering_changes_nothing_else(tmp_path, monkeypatch, cli, links):
         status, output, _ = cli("reorder", store, "--json")
         assert (status, json.loads(output)["format_version"]) == (0, 1)
     assert checked_positions(store).keys() == {("paper", "x"), ("author", "small")}
-    assert ((store / "0-x.npy").stat().st_ino == inode) == links
+    assert (store / "0-x.npy").stat().st_ino == inode
     assert "and an ordered copy" in " ".join(cli("info", store, "--verify")[1].split())
     assert cli("reorder", store, "--remove")[0] == 0
     files = {path.name: path.read_bytes() for path in store.glob("*.npy")}
     assert files == {path.name: path.read_bytes() for path in FIXTURE.glob("*.npy")}
     assert manifest_of(store) | {"crc32": 0} == manifest_of(FIXTURE) | {"crc32": 0}
     assert pickle.loads(pickled).num_edges == 3
+
+
+def test_readers_permissions_and_strangers_are_undisturbed(store, cli, monkeypatch):
+    document = manifest_of(store) | {"crc32": "00000000", "later": {"file": "9-positions.npy"}}
+    text = json.dumps(document, indent=1) + "\n"
+    sealed = text.replace("00000000", f"{zlib.crc32(text.encode()):08x}", 1)
+    (store / "manifest.json").write_text(sealed)
+    for name in ("README", "9-positions.npy", "20-notes.npy"):
+        (store / name).touch()
+    files = {path.name for path in store.iterdir()}
+    for path in (*store.iterdir(), store):
+        path.chmod(0o750)
+    (store / "30-ordered_x.npy").touch()  # As a kill leaves it.
+    monkeypatch.chdir(store)
+    with read_store(store) as reader:
+        assert cli("reorder", ".")[0] == 0
+        reader.verify()
+    assert not (store / "30-ordered_x.npy").exists()
+    assert {path.stat().st_mode & 0o777 for path in (*store.iterdir(), store)} == {0o750}
+    with read_store(store) as later:
+        assert later.digest == reader.digest
+        assert cli("reorder", ".", "--remove")[0] == 0
+        with pytest.raises(InputError, match="replaced or deleted while it was being read"):
+            later.verify()
+    assert {path.name for path in store.iterdir()} == files
+    assert (store / "manifest.json").read_text() == sealed
+
+
+def test_a_store_outlives_the_loss_of_its_copy(store, cli):
+    assert cli("reorder", store)[0] == 0
+    next(store.glob("*-ordered_x.npy")).unlink()
+    with pytest.raises(InputError, match=r"ordered_x.npy is missing.* --remove`"):
+        stoker.open(store)
+    assert cli("reorder", store, "--remove")[0] == 0
+    assert cli("info", store, "--verify")[0] == 0
+
+
+def test_a_full_disk_leaves_the_last_order(store, monkeypatch, cli):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    write_order(store, lambda _: {"node": np.arange(500)[::-1]})
+    before = checked_positions(store), sorted(store.iterdir())
+    for owner, name in (npy.ArrayWriter, "append"), (Path, "write_bytes"):
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, fail)
+            assert f"{store}: No space" in cli("reorder", store)[2]
+        assert (checked_positions(store), sorted(store.iterdir())) == before
 
 
 def test_a_pickle_outlives_reordering(store, cli):

@@ -277,6 +277,10 @@ def test_only_a_partition_is_replaced_and_only_by_a_complete_one(parts, tmp_path
         stranger.unlink()
     with pytest.raises(InputError, match="is not a store, so it is never replaced"):
         plain_graph().save(parts)
+    plain_graph().save(parts / "part-7")
+    with pytest.raises(InputError, match="part-7 holds a whole graph and no part"):
+        divide(whole, parts, 2, replace=True)
+    shutil.rmtree(parts / "part-7")
 
     for path in sorted(whole.glob("*.npy")):  # Damage must not be copied under new checksums.
         good = path.read_bytes()
