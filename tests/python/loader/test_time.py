@@ -256,7 +256,7 @@ def test_a_store_keeps_the_order_by_time(tmp_path, monkeypatch, typed, names):
         assert not csc.num_edges, "a loader sorted a store's edges"
         return csc
 
-    monkeypatch.setattr("stoker.sampling.times.in_time_order", sort)
+    monkeypatch.setattr("stoker.sampling.edges.in_time_order", sort)
     stored = stoker.open(tmp_path / "g")
     assert_same_batches(loader(stored), expected)
     assert_same_batches(loader(pickle.loads(pickle.dumps(stored))), expected)
