@@ -135,7 +135,7 @@ def test_loaders_share_a_samplers_edges_and_take_its_arguments(monkeypatch):
         list(LinkNeighborLoader(data, [2, 2], pairs, None, times, **rules, **options)),
     ]
     options["neighbor_sampler"] = NeighborSampler(data, [2, 2], **rules)
-    monkeypatch.delattr("stoker.sampling.times.in_time_order")
+    monkeypatch.delattr("stoker.sampling.edges.in_time_order")
     assert_same_batches(NeighborLoader(data, [9], nodes, times, **options), expected[0])
     assert_same_batches(LinkNeighborLoader(data, [9], pairs, None, times, **options), expected[1])
     with pytest.raises(InputError, match="leave out labor"):
