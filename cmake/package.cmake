@@ -5,6 +5,7 @@ include(GNUInstallDirs)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/stoker)
 install(TARGETS stoker EXPORT stoker-targets)
 install(DIRECTORY include/ DESTINATION include)
+install(FILES LICENSE NOTICE TYPE DOC)
 install(EXPORT stoker-targets NAMESPACE stoker:: DESTINATION ${package_dir})
 
 configure_package_config_file(cmake/stoker-config.cmake.in stoker-config.cmake

@@ -47,11 +47,13 @@ SECONDS=0
 env/bin/pip wheel --quiet --no-deps --wheel-dir wheels "$root"
 echo "The wheel took $SECONDS s."
 PATH=$(without has_nvcc) env/bin/pip install --quiet wheels/*.whl
+cmp "$root/NOTICE" env/lib/python*/site-packages/stoker-*.dist-info/licenses/NOTICE
 use_without_nvcc
 
 cmake -S "$root" -B library --log-level=WARNING
 cmake --build library >/dev/null
 cmake --install library --prefix prefix >/dev/null
+cmp "$root/NOTICE" prefix/share/doc/stoker/NOTICE
 cmake -S "$root/examples/cpp" -B example --log-level=WARNING -DCMAKE_PREFIX_PATH="$work/prefix"
 cmake --build example >/dev/null
 diff <(example/sample_ring) - <<'EXPECTED'
