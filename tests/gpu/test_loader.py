@@ -6,6 +6,7 @@ import unittest
 from dataclasses import replace
 
 import torch
+from torch_geometric.data import Data
 
 import stoker
 from oracles.batches import assert_same_batches, random_data, random_hetero_data
@@ -13,6 +14,7 @@ from oracles.ranks import on_ranks
 from oracles.simulator import needs_gpu
 from oracles.times import with_times
 from stoker import NeighborLoader, Table
+from stoker._native.engine.table import read_totals
 
 OPTIONS = {"batch_size": 256, "shuffle": True, "seed": 1}
 
@@ -63,6 +65,23 @@ class SamplerKernels(unittest.TestCase):
                     self.assertEqual(loader.backend, backend)
                     self.assertRegex(loader.plan, f"edges[^;]* {where}")
                     assert_same_batches(loader, NeighborLoader(graph, [5, 3], **OPTIONS, **options))
+
+    def test_rows_on_disk_reach_the_gpu_through_a_window(self):
+        x = torch.arange(20_000 * 32.0).view(-1, 32)
+        edges = torch.randint(len(x), (2, 80_000), generator=torch.Generator().manual_seed(0))
+        options = {"input_nodes": torch.arange(1200), "batch_size": 30, "seed": 0, "threads": 2}
+        data = Data(x=x, edge_index=edges, num_nodes=len(x))
+        expected = list(NeighborLoader(data, [4, 4], **options))
+        data.x = Table(x, "disk", cache="100KiB")
+        loader = NeighborLoader(data, [4, 4], device="cuda", memory="3MiB", **options)
+        before, first = read_totals()[1], iter(loader)
+        batches = list(itertools.islice(first, 12))
+        loader.set_epoch(0)
+        second = list(loader)  # It pauses the first, whose copies are under way.
+        for found in (second, [*batches, *first]):
+            self.assertTrue(all(batch.x.is_cuda for batch in found))
+            assert_same_batches(found, expected)
+        self.assertLess(read_totals()[1] - before, len(expected) * x.nbytes // 2)
 
     def test_a_transformed_output_is_gathered_on_the_gpu(self):
         def reverse(out):

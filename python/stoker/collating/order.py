@@ -6,18 +6,8 @@ from itertools import islice
 from typing import Any
 
 import torch
-from torch.utils import data
 
-# Each draws all its random numbers with its first index.
-_DECIDED_AT_ONCE = (
-    data.SequentialSampler,
-    data.SubsetRandomSampler,
-    data.WeightedRandomSampler,
-    data.DistributedSampler,
-    list,
-    tuple,
-    range,
-)
+from stoker.runtime.samplers import is_foreseeable
 
 
 class Order(Iterator[tuple[int, Any]]):
@@ -36,7 +26,7 @@ class Order(Iterator[tuple[int, Any]]):
         self._draw(self._lead)
         self._given = 0
         # Drawing the last batch exhausts the sampler, at which a `RandomSampler` draws once more.
-        self._foreseeable = len(self._sampler) - 1 if _is_foreseeable(self._sampler) else 0
+        self._foreseeable = len(self._sampler) - 1 if is_foreseeable(self._sampler) else 0
 
     def __len__(self) -> int:
         return len(self._sampler)
@@ -58,12 +48,3 @@ class Order(Iterator[tuple[int, Any]]):
             self._drawn.append(
                 (number, list(indices) if isinstance(indices, Iterator) else indices)
             )
-
-
-def _is_foreseeable(batches: Any) -> bool:
-    """A sampler of the user's own may depend on the steps before, or share their generator."""
-    sampler = batches.sampler if type(batches) is data.BatchSampler else batches
-    if type(sampler) is data.RandomSampler:
-        once = not sampler.replacement and sampler.num_samples <= len(sampler.data_source)
-        return once or sampler.generator is None
-    return type(sampler) in _DECIDED_AT_ONCE

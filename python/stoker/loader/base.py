@@ -22,6 +22,7 @@ from stoker.loader.sampler import NeighborSampler
 from stoker.loader.seeds import Seeds, Step
 from stoker.runtime.errors import InputError
 from stoker.runtime.pickling import Portable, portable_fields
+from stoker.runtime.samplers import is_foreseeable
 from stoker.runtime.stages import Staged, StagedLoader, observers
 from stoker.runtime.tensors import as_ids, check_ids
 from stoker.sampling.graph import PlacedGraph
@@ -311,6 +312,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
         self, dealer: Dealer, seed: int, epoch: int, batches: Iterator[Tensor]
     ) -> Iterator[Request]:
         ranks = dealer.ranks
+        foreseeable = not self._users_order or is_foreseeable(self._index_sampler)
 
         def request_of(index: int, step: Tensor) -> Request:
             if ranks.size == 1:
@@ -324,7 +326,7 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
                 request = self._request(step[mine], key, whole)
             if self._graph.resources.distributed:
                 request.inputs["global_batch_size"] = len(step)
-            request.foreseeable = not self._users_order
+            request.foreseeable = foreseeable
             return request
 
         # Unlike a generator, it outlives an error, and so keeps in step with the other ranks'.

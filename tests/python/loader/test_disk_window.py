@@ -13,12 +13,19 @@ from torch_geometric.data import Data
 import stoker
 from stoker._native.engine.table import read_totals
 from stoker.runtime.errors import InputError
+from stoker.sampling.backends import cpu
 from stoker.store.ordered import write_order
 
 NODES, WIDTH = 40_000, 64
 X = torch.arange(NODES * WIDTH, dtype=torch.float32).view(NODES, WIDTH)
 EDGES = torch.randint(NODES, (2, 4 * NODES), generator=torch.Generator().manual_seed(0))
 EDGE_ATTR = torch.arange(8.0 * NODES).view(-1, 2)
+
+
+@pytest.fixture(autouse=True)
+def no_other_pass():
+    """One that an earlier test has left to the garbage collector would take its share."""
+    cpu._windowed.clear()
 
 
 def loader_of(x=None, batches=100, **options):
@@ -52,6 +59,39 @@ def test_a_window_shares_its_reads_as_far_as_memory_allows():
         bytes_read(loader_of(**options)) for options in ({"prefetch": 1}, {"memory": "2MiB"}, {})
     )
     assert 4 * free < alone and free < tight < alone
+
+
+def foreseen(batches):
+    return batches._samples._foreseen
+
+
+def widened(loader):
+    """A pass, and how many batches its window has come to hold."""
+    batches = iter(loader)
+    assert all(torch.equal(batch.x, X[batch.n_id]) for batch in islice(batches, 10))
+    return batches, foreseen(batches)
+
+
+def test_passes_that_run_at_once_share_the_memory():
+    training, alone = widened(loader_of(memory="6MiB"))
+    validation, beside = widened(loader_of(memory="6MiB", batches=40))
+    assert training._samples._pipeline is None and 4 < beside <= alone // 2 + 2
+    expected = islice(loader_of(X), 10, None)
+    for batch, other in zip(training, expected, strict=True):
+        assert torch.equal(batch.x, other.x) and foreseen(training) <= alone // 2 + 2
+    assert len(list(islice(validation, 30))) == 30
+    assert widened(loader_of(memory="6MiB"))[1] >= alone - 1  # Though `validation` lives on.
+
+
+def test_a_window_leaves_room_for_a_users_cache():
+    table = stoker.Table(X, "disk", cache="3MiB")
+    assert widened(loader_of(table, memory="3MiB"))[1] == 1
+    assert widened(loader_of(table, memory="6MiB"))[1] > 4
+
+
+def test_torchs_samplers_get_a_window():
+    sampler = torch.utils.data.DistributedSampler(range(5000), num_replicas=2, rank=0)
+    assert widened(loader_of(sampler=sampler))[1] > 20
 
 
 @pytest.fixture

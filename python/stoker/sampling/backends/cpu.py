@@ -32,6 +32,8 @@ _BATCHES_KEPT = 2  # The buffers of so many wait for the next call on the caller
 
 # Loaders share a pool while any of them lives, so that validation reuses training's buffers.
 _pools: weakref.WeakValueDictionary[int, core.BufferPool] = weakref.WeakValueDictionary()
+# The passes that have a window and batches to come. Any one alone would fill the budget.
+_windowed: "weakref.WeakValueDictionary[int, CpuSamples]" = weakref.WeakValueDictionary()
 
 
 def pool_for(gpu: Gpu | None) -> core.BufferPool:
@@ -56,9 +58,9 @@ class Workers:
         """The most batches under way at once, but for those that the disk tier foresees."""
         return self.asked or self.threads + _SPARE_BATCHES
 
-    def depth(self, on_disk: bool) -> int:
+    def depth(self, on_disk: bool, passes: int = 1) -> int:
         """How many batches are completed ahead. Most of the memory is for a window, if any."""
-        most, room = self.prefetch, self.queue_bytes
+        most, room = self.prefetch, self.queue_bytes // passes
         if on_disk:
             most, room = min(most, self.threads + _SPARE_BATCHES), room // 4
         fitting = room // (self.largest_batch or _LARGE_BATCH)
@@ -66,13 +68,16 @@ class Workers:
             fitting = min(fitting, 2)
         return max(1, min(most, fitting))
 
-    def window(self, waiting_bytes: int, disk_bytes: int, foreseeable: bool) -> int:
-        """How many batches may share their reads. Together they take less than is on disk."""
+    def window(self, waiting_bytes: int, disk_bytes: int, foreseeable: bool, passes: int) -> int:
+        """How many batches may share their reads, in one of so many passes that run at once.
+
+        Together they take less than is on disk.
+        """
         if not waiting_bytes:
             return 1
-        depth = self.depth(on_disk=True)
+        depth = self.depth(on_disk=True, passes=passes)
         # Rows that have been read wait in full while their batch is completed.
-        room = self.queue_bytes - depth * (self.largest_batch + waiting_bytes)
+        room = self.queue_bytes // passes - depth * (self.largest_batch + waiting_bytes)
         most = native.WIDEST_WINDOW
         if self.asked or not foreseeable:
             most = min(most, self.prefetch - depth + 1)
@@ -101,6 +106,10 @@ class CpuSamples(Iterator[Sample]):
         """The requests of the batches to come."""
         self._on_disk = [table for table in tables.values() if table.location == "disk"]
         self._versions = self._disk_versions()
+        self._foreseeable = False
+        self._waiting_bytes = 0
+        self._passes = 1
+        """The most that have had windows at once. It never falls, so pauses are few."""
         self._resume()
         readers.add(self)
 
@@ -144,15 +153,19 @@ class CpuSamples(Iterator[Sample]):
         nbytes = sum(stage.nbytes for stage in sample.cost.stages.values())
         self._workers.largest_batch = max(self._workers.largest_batch, nbytes)
         if self._on_disk:
-            self._widest = self._widest_window(pipeline, request)
+            self._foreseeable, self._waiting_bytes = request.foreseeable, pipeline.waiting_bytes()
+            self._claim_window()
         self._top_up(pipeline)
+        if self._on_disk and not self._drawn:  # Its owner may never ask for the end.
+            _windowed.pop(id(self), None)
+            self.pause()
         return sample
 
     def _borrowed_addresses(self) -> list[int]:
         return [tensor.data_ptr() for tensor in self._borrowed]
 
     def _top_up(self, pipeline: native.Pipeline) -> None:
-        depth = self._workers.depth(bool(self._on_disk))
+        depth = self._workers.depth(bool(self._on_disk), self._passes)
         # One batch of the window is read early, so that the disk works while another is gathered.
         early = int(self._widest > 2)
         while self._proceeded < depth + early:
@@ -168,11 +181,26 @@ class CpuSamples(Iterator[Sample]):
             pipeline.proceed(self._window, depth)
             self._proceeded += 1
 
-    def _widest_window(self, pipeline: native.Pipeline, request: Request) -> int:
+    def _claim_window(self) -> None:
+        if id(self) not in _windowed and self._widest_window() > 1:
+            _windowed[id(self)] = self
+            # Unlike iterating, this cannot fail while another thread adds one.
+            passes = [each for ref in _windowed.valuerefs() if (each := ref()) is not None]
+            for each in passes:
+                each._share_memory(len(passes))
+        self._widest = self._widest_window()
+
+    def _share_memory(self, passes: int) -> None:
+        """A pipeline keeps the memory of its widest window, so one that is too wide starts over."""
+        self._passes = max(self._passes, passes)
+        if self._window > self._widest_window():
+            self.pause()
+
+    def _widest_window(self) -> int:
         if self._disk_versions() != self._versions:  # Rows that change are read late.
             return 1
         uncached = sum(t.nbytes - t.cache_rows * t.format.nbytes for t in self._on_disk)
-        return self._workers.window(pipeline.waiting_bytes(), uncached, request.foreseeable)
+        return self._workers.window(self._waiting_bytes, uncached, self._foreseeable, self._passes)
 
     def _disk_versions(self) -> list[int]:
         return [table.version for table in self._on_disk]

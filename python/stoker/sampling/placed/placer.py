@@ -86,8 +86,10 @@ class Placer:
             for slot, table in tables.items()
             if slot not in movable
         )
-        if (problem := (tuple(parts.items()), readable)) != self._planned_for:
-            self._plan = self._choose(parts, readable, originals)
+        given = [table for table in tables.values() if table.location == "disk"]
+        problem = tuple(parts.items()), readable, [table.cache_rows for table in given]
+        if problem != self._planned_for:
+            self._plan = self._leave_room(self._choose(parts, readable, originals), given)
             self._planned_for = problem
         topology, copies = self._place_edges()
         tables |= {slot: self._place(slot, movable[slot], values[slot]) for slot in movable}
@@ -131,6 +133,12 @@ class Placer:
         if self._source.part:  # The ranks of a machine share nothing, so each plans its share.
             budget = replace(budget, memory=budget.memory // budget.local, local=1)
         return plan(self._edges, parts, budget)
+
+    def _leave_room(self, chosen: Plan, given: list[Table]) -> Plan:
+        """A window fills the queue's memory, which tables that came on disk need some of."""
+        if self._resources.memory is None:  # A cache that is filled is no part of what is free.
+            given = [table for table in given if table.cache is None]
+        return replace(chosen, queue_bytes=max(0, chosen.queue_bytes - sum(map(_memory_of, given))))
 
     def _place(self, slot: Slot, table: Table, value: Any) -> Table:
         where = self._plan.attributes[slot]
@@ -195,6 +203,11 @@ class Placer:
 def _part_of(table: Table) -> Part:
     file = table.home.file
     return Part(table.nbytes, stored=file is not None, index=file.index_bytes if file else 0)
+
+
+def _memory_of(table: Table) -> int:
+    """Of a table on disk."""
+    return table.cache_rows * table.format.nbytes + _part_of(table).index
 
 
 def _reads_in_place(table: Table, value: Any) -> bool:
