@@ -17,8 +17,9 @@ from stoker.partitioning.report import Report, report
 from stoker.partitioning.visits import FANOUT
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
-from stoker.store.parts import MAX_PARTS, check_destination, write_parts
+from stoker.store.parts import MAX_PARTS, check_destination, least_bytes, write_parts
 from stoker.store.reader import read_store
+from stoker.store.writer import require_space
 
 REPLICAS = 0.2
 
@@ -51,6 +52,7 @@ def partition(
         check_destination(out, replace)
         if not (beside.is_dir() and os.access(beside, os.W_OK)):
             raise InputError(f"cannot write a folder at {out}")
+        require_space(beside, least_bytes(store.manifest, parts), "the partition")
         with Files(beside) as files:
             lists = Lists.of_store(store, files)
             if parts > lists.num_nodes:

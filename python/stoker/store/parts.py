@@ -18,7 +18,7 @@ from stoker.runtime.atomic import Stage
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Progress, silent
 from stoker.store.division import Divider, Holding
-from stoker.store.manifest import FILE_NAME, Edges, Nodes, Part, decode
+from stoker.store.manifest import FILE_NAME, Edges, Manifest, Nodes, Part, decode
 from stoker.store.reader import StoreReader, read_store
 from stoker.store.writer import StoreWriter, check_store, is_vacant, staged
 
@@ -43,6 +43,18 @@ def row_bytes(nodes: Nodes) -> int:
 def list_bytes(edges: Edges) -> int:
     """What a part takes for each edge that it holds."""
     return sum(array.row_bytes for array in edges.per_edge())
+
+
+def least_bytes(whole: Manifest, parts: int) -> int:
+    """What so many parts take together without any replica."""
+    divided = {array.file for nodes in whole.node_sets for array in nodes.wide().values()}
+    divided |= {array.file for edges in whole.edge_sets for array in edges.per_edge()}
+    copied = sum(array.nbytes for array in whole.arrays() if array.file not in divided)
+    added = sum(nodes.num_nodes for nodes in whole.node_sets) * 9 // 8  # Owners, and a bit.
+    for edges in whole.edge_sets:
+        loops = 4 * (edges.offsets.shape[0] - 1) if edges.source == edges.target else 0
+        added += edges.offsets.nbytes + loops
+    return sum(array.nbytes for array in whole.files()) + (parts - 1) * copied + parts * added
 
 
 def parts_in(folder: str | os.PathLike[str]) -> dict[int, Path]:

@@ -62,8 +62,9 @@ def _holdings(store: StoreReader) -> dict[str, int]:
         counts["own_nodes"] += int(np.count_nonzero(own))
         counts["held_rows"] += nodes.held.num_rows
         for mask in _arrays(nodes, Role.TRAIN, Kind.MASK):
-            if _width(mask) == 1 and mask.shape[0] == len(own):
-                counts["own_train"] += int(np.count_nonzero(store.map(mask)[own]))
+            for chunk, rows in store.rows(mask):
+                named = rows.reshape(len(chunk), -1).any(axis=1)
+                counts["own_train"] += int(np.count_nonzero(named & own[chunk.start : chunk.stop]))
         for edges in (edges for edges in contents.edge_sets if edges.target == nodes.name):
             counts["held_edges"] += edges.neighbors.shape[0]
             start = 0

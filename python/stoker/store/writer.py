@@ -30,13 +30,7 @@ class StoreWriter:
         self._count = first
 
     def require_space(self, size: int) -> None:
-        """Refuse at once what would fill the disk later."""
-        free = shutil.disk_usage(self._folder).free
-        if size > free:
-            raise InputError(
-                f"the store needs {size / 2**30:,.2f} GiB, but its disk has "
-                f"{free / 2**30:,.2f} GiB free; make room, or write to another disk"
-            )
+        require_space(self._folder, size)
 
     def begin(self, name: str, dtype: str, row_shape: Sequence[int] = ()) -> ArrayWriter:
         """Start an array. `name` only makes its file easy to recognise."""
@@ -95,6 +89,16 @@ class StoreWriter:
         path = self._folder / f"{self._count}-{word}.npy"
         self._count += 1
         return self._files.enter_context(path.open("xb"))
+
+
+def require_space(folder: Path, size: int, what: str = "the store") -> None:
+    """Refuse at once what would fill the disk later."""
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise InputError(
+            f"{what} needs {size / 2**30:,.2f} GiB, but its disk has "
+            f"{free / 2**30:,.2f} GiB free; make room, or write to another disk"
+        )
 
 
 def feature_bytes(width: int, encoding: str) -> int:

@@ -4,11 +4,15 @@ import errno
 import json
 import os
 import re
+import shutil
 import sys
 
 import numpy as np
 import pytest
+import torch
+from torch_geometric.data import Data
 
+import stoker
 from oracles import partitions as graphs
 from stoker.store.reader import read_store
 
@@ -148,3 +152,23 @@ def test_a_failed_disk_is_named(call, code, planted, cli, tmp_path, monkeypatch)
     assert (status, names_in(tmp_path)) == (2, [])
     assert error.startswith(f"stoker: {planted[1] if call == 'preadv' else tmp_path}")
     assert os.strerror(code) in error
+
+
+def test_too_small_a_disk_is_refused_before_any_work(planted, cli, tmp_path, monkeypatch):
+    arguments = "partition", planted[1], "--parts", 3, "--replicas", 0, "--out"
+    cli(*arguments, tmp_path / "p")
+    size = json.loads(cli("info", tmp_path / "p", "--json")[1])["bytes"]
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size))
+    assert cli(*arguments, tmp_path / "q")[0] == 0
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size - 1))
+    monkeypatch.setattr(os, "preadv", None)
+    assert "the partition needs" in cli(*arguments, tmp_path / "r")[2]
+
+
+def test_info_counts_the_training_nodes_of_several_splits(cli, tmp_path):
+    splits = torch.eye(30, 6, dtype=torch.bool)
+    stoker.Graph.from_pyg(Data(torch.ones(30, 2), train_mask=splits)).save(tmp_path / "g")
+    cli("partition", tmp_path / "g", "--parts", 2, "--out", tmp_path / "p")
+    parts = json.loads(cli("info", tmp_path / "p", "--json")[1])["parts"]
+    assert [part["own_train"] for part in parts] == [3, 3]
