@@ -46,6 +46,12 @@ class Budget:
     world: int = 1
     """How many make their tables together; 1 if each is on its own."""
     peer_access: bool = False
+    windows: bool = True
+    """Whether batches share their reads from disk."""
+
+    def for_part(self) -> "Budget":
+        """Ranks that hold parts share no memory, and each reads a batch's rows at a time."""
+        return replace(self, memory=self.memory // self.local, local=1, windows=False)
 
 
 @dataclass(frozen=True)
@@ -174,7 +180,8 @@ def _for_cpu(topology: Part, attributes: dict[Hashable, Part], budget: Budget) -
         edges = Place("disk", cache=min(wanted, topology.nbytes + topology.index))
     room -= edges.cache
     # Of a little memory, a window of batches makes better use than a cache does.
-    share = min(_CACHE_SHARE, room / sum(part.nbytes for part in on_disk) if on_disk else 1)
+    windowed = sum(part.nbytes for part in on_disk) * budget.windows
+    share = min(_CACHE_SHARE, room / windowed if windowed else 1)
     places = _with_caches(movable, places, int(room * share))
     queue = room - sum(place.cache for place in places.values())
     return Plan(edges, dict.fromkeys(attributes, Place("host")) | places, queue)

@@ -120,8 +120,8 @@ def _narrowed(
         return x
     rows = Part(feature_bytes(x, settings), stored=source.home.file is not None)
     budget = survey(None, settings.memory, ranks=job_ranks())
-    if graph.part:  # The ranks of a machine then share nothing.
-        budget = replace(budget, memory=budget.memory // budget.local, local=1)
+    if graph.part:
+        budget = budget.for_part()
     place = place_converted(rows, edges_of(graph.held_edges()), budget)
     table = Table(x, place.tier, _usual_layout(graph), settings.dtype, place.cache, device=device)
     table.borrowed = place == Place("host")

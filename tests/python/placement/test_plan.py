@@ -109,3 +109,9 @@ def test_every_alternative_fits(nbytes, spare, gpu_spare, ranks):
         on_host = (place.tier in ("host", "pinned")) * nbytes
         on_host += (place.tier in ("host", "disk")) * place.cache * ranks
         assert on_gpu <= (gpu_spare or 0) and on_host <= spare + ranks
+
+
+def test_a_cache_yields_to_a_window_only_where_there_is_one():
+    rows, budget = {"x": Part(1000 * MIB, stored=True)}, Budget(110 * MIB)
+    assert plan(EDGES, rows, budget).attributes["x"].cache == 10 * MIB
+    assert plan(EDGES, rows, budget.for_part()).attributes["x"].cache == 60 * MIB

@@ -87,7 +87,7 @@ class Placer:
             if slot not in movable
         )
         given = [table for table in tables.values() if table.location == "disk"]
-        problem = tuple(parts.items()), readable, [table.cache_rows for table in given]
+        problem = tuple(parts.items()), readable, tuple(table.cache_rows for table in given)
         if problem != self._planned_for:
             self._plan = self._leave_room(self._choose(parts, readable, originals), given)
             self._planned_for = problem
@@ -130,8 +130,8 @@ class Placer:
             held=self._copies.existing_bytes(originals, "pinned") + cached_bytes(self._topology),
             held_on_gpu=self._copies.existing_bytes(originals, "device"),
         )
-        if self._source.part:  # The ranks of a machine share nothing, so each plans its share.
-            budget = replace(budget, memory=budget.memory // budget.local, local=1)
+        if self._source.part:
+            budget = budget.for_part()
         return plan(self._edges, parts, budget)
 
     def _leave_room(self, chosen: Plan, given: list[Table]) -> Plan:
