@@ -65,6 +65,7 @@ nav:
       - reference/links.md
       - reference/tables.md
       - reference/ranks.md
+      - reference/partitions.md
       - reference/doctor.md
       - reference/readings.md
       - reference/limits.md
