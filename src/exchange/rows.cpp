@@ -19,7 +19,6 @@ namespace {
 
 constexpr int64_t kAlignment = 16;
 constexpr int64_t kRowsPerTile = 2048;
-constexpr int64_t kCacheBytes = 16 << 20;
 
 // A row, by the node whose owner has it.
 struct Spot {

@@ -1,4 +1,4 @@
-"""How a program ends while a job on a lane waits for a rank that is late."""
+"""How a program ends while a job on a lane works, or waits for a rank that is late."""
 
 import signal
 import subprocess
@@ -6,10 +6,10 @@ import sys
 
 # The ranks are forked, to import torch once, and end as programs do, unlike multiprocessing's.
 PROGRAM = """
-import os, signal, sys, threading
+import os, signal, sys, time
 import torch.distributed as dist
 from stoker.runtime.lanes import PeerError, lanes_of
-from stoker.runtime.ranks import job_ranks
+from stoker.runtime.ranks import ALONE, job_ranks
 
 children = []
 while len(children) < 2 and (child := os.fork()):
@@ -21,6 +21,8 @@ lanes.meet("meeting")
 if rank == 0:
     lanes.submit("waiting", lambda lane: None)
     dist.destroy_process_group()
+    # A thread that comes back from the engine once the interpreter has begun to end aborts it.
+    lanes_of(ALONE).submit("working", lambda lane: [time.sleep(1.7), os.write(1, b"worked ")])
 elif rank == 1:
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.1)
@@ -38,4 +40,5 @@ else:
 def test_neither_ctrl_c_nor_the_end_of_a_program_waits_for_other_ranks(tmp_path):
     command = [sys.executable, "-c", PROGRAM, tmp_path / "rendezvous"]
     run = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    assert f"0 {-signal.SIGINT}\nrank 2 lost another rank while waiting" in run.stdout, run.stderr
+    ends = f"worked 0 {-signal.SIGINT}\nrank 2 lost another rank while waiting"
+    assert ends in run.stdout, run.stderr

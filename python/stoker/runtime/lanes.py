@@ -63,8 +63,7 @@ class Lane:
     def __init__(self, ranks: Ranks) -> None:
         self.rank, self.size = ranks.rank, ranks.size
         self.pool = core.BufferPool()
-        """For messages."""
-        self.pool.keep(_IDLE_BLOCKS + _IDLE_BLOCKS_PER_RANK * ranks.size)
+        """For one job's messages. Jobs that recur may put a lasting one here."""
         self._group: Any = new_group("gloo") if ranks.size > 1 else None
         self._purpose = ""
         self._all_know = False  # That the job has failed.
@@ -101,6 +100,8 @@ class Lane:
             if not self._all_know:
                 self._announce(_Status.FAILED, [0] * self.size, str(error) or repr(error))
             raise
+        finally:
+            self.pool = core.BufferPool()
         self._announce(_Status.DONE, [0] * self.size)
         return result
 
@@ -191,6 +192,12 @@ class Lanes:
     def __len__(self) -> int:
         return len(self._lanes)
 
+    def message_pool(self) -> core.BufferPool:
+        """For jobs on all lanes to share, so that it grows only with those that run at once."""
+        pool = core.BufferPool()
+        pool.keep(len(self) * (_IDLE_BLOCKS + _IDLE_BLOCKS_PER_RANK * self._lanes[0].size))
+        return pool
+
     def submit(self, purpose: str, job: Callable[[Lane], T]) -> Future[T]:
         """`purpose` follows "rank 0 is", and must tell this job from any other."""
         if os.getpid() != self._process:
@@ -222,9 +229,9 @@ class Lanes:
             return
         wait(self._unfinished.copy(), _SECONDS_TO_FINISH)
         self._shut("the process group has ended")
-        deadline = time.monotonic() + _SECONDS_TO_FINISH
+        # A job now ends at its next exchange. One that outlived the interpreter would abort it.
         for thread in set(self._threads) - {threading.current_thread()}:
-            thread.join(deadline - time.monotonic())
+            thread.join()
 
     def _shut(self, why: str) -> str:
         with self._lock:

@@ -119,7 +119,7 @@ class Group {
   std::barrier<> barrier_{kRanks};
 };
 
-TEST(Exchange, GivesTheWholeGraphsBatchWithOneRequestAndReplyForAHopAndForItsRows) {
+TEST(ExchangeThreads, GiveTheWholeGraphsBatchWithOneRequestAndReplyForAHopAndForItsRows) {
   const Group group;
   for (int rank = 0; rank < kRanks; ++rank) {
     const Sample sample = sample_for(rank, whole().plan());

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import signal
+from unittest import mock
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ from oracles.parts import scatter_parts
 from oracles.ranks import on_ranks, start_ranks
 from oracles.times import with_times
 from stoker import InputError, LinkNeighborLoader, NeighborLoader
-from stoker._native.engine import core
+from stoker._native.engine import core, exchange
 from stoker._native.engine.loader import batch_key
 from stoker.runtime import stages
 from stoker.runtime.lanes import PeerError
@@ -203,6 +204,14 @@ def check_many_passes(graphs):
             assert_same_batches(*validation)
 
 
+def check_memory(graphs):
+    """Batches go round the lanes, but those that are made one at a time share their memory."""
+    (loader,) = loaders_of(graphs[1:], prefetch=1)
+    with mock.patch.object(exchange, "parted_plan", wraps=exchange.parted_plan) as planned:
+        assert len(list(loader)) > 3
+    assert planned.call_count == 1
+
+
 def check_errors(rank, graphs):
     (loader,), (oracle,) = loaders_of(graphs[1:]), loaders_of(graphs[:1])
     with pytest.raises((InputError, PeerError), match="rank 1 failed: " * (rank != 1) + ".*5000"):
@@ -260,6 +269,7 @@ def check_upsets(rank, size, folder):
     core.usable_cores = lambda: 3  # Several lanes, on any machine.
     graphs = opened(folder / "plain", rank)
     check_many_passes(graphs)
+    check_memory(graphs)
     check_errors(rank, graphs)
     check_damage(rank, folder / "plain")
     (loader,) = loaders_of(graphs[1:])

@@ -1,5 +1,6 @@
 """Samples a graph of which each rank holds one part. A batch is one job on a lane."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from stoker.graph.topology import Csc
 from stoker.placement.plan import Plan
 from stoker.runtime.errors import InputError
 from stoker.runtime.gpu import Gpu
-from stoker.runtime.lanes import Lane, Lanes, lanes_of
+from stoker.runtime.lanes import Bytes, Lane, Lanes, lanes_of
 from stoker.runtime.ranks import Ranks
 from stoker.runtime.stages import Stage
 from stoker.sampling.attributes import Slot
@@ -40,6 +41,7 @@ class PartBackends(Backends):
         super().__init__(rules, resources, gpu)
         assert source.part is not None
         self.lanes = lanes_of(ranks)
+        self.messages = self.lanes.message_pool()
         self.lists = tuple(map(lists_of, source.topology.values()))
         self.name = f"graph {self.lanes.submitted}"
         """Tells it from the others that the ranks sample."""
@@ -68,8 +70,18 @@ class _Made(NamedTuple):
     """How many batches of its size every rank has the threads and the memory to have under way."""
 
 
-class _LaneSampler(CpuSampler):
-    def __init__(self, backends: PartBackends, topology: list[Csc], lane: Lane) -> None:
+class _AnyLane(threading.local):
+    """Stands for the calling thread's lane, so that an idle sampler's memory serves any lane."""
+
+    def become(self, lane: Lane) -> None:
+        self.rank, self.size, self.pool, self._lane = lane.rank, lane.size, lane.pool, lane
+
+    def exchange(self, sent: Bytes, sizes: list[int]) -> tuple[Bytes, list[int]]:
+        return self._lane.exchange(sent, sizes)
+
+
+class _PartSampler(CpuSampler):
+    def __init__(self, backends: PartBackends, topology: list[Csc], lane: _AnyLane) -> None:
         super().__init__(backends.rules, topology, backends.gpu)
         self._lists, self._lane = backends.lists, lane
 
@@ -85,8 +97,8 @@ class _PartRoute(Route):
         others = {slot: table for slot, table in tables.items() if slot not in self._parted}
         super().__init__(backends, plan, topology, others)
         self._lanes, self._workers, self._rules = backends.lanes, backends.workers, backends.rules
-        self._new_sampler = partial(_LaneSampler, backends, topology)
-        self._samplers: dict[Lane, CpuSampler] = {}
+        self._lane, self._messages = _AnyLane(), backends.messages
+        self._on_cpu = _PartSampler(backends, topology, self._lane)
         self._pool = core.BufferPool(backends.gpu.index if backends.gpu else core.HOST_DEVICE)
         self._pool.keep((len(self._lanes) + _BATCHES_WITH_THE_USER) * len(self._parted))
         columns = [f"{slot.key}: {home}" for slot, home in self._parted.items()]
@@ -107,9 +119,9 @@ class _PartRoute(Route):
         return _Made(sample, lane.least(depth))
 
     def _make(self, request: Request, lane: Lane) -> Sample:
-        if lane not in self._samplers:
-            self._samplers[lane] = self._new_sampler(lane)
-        sample = self._samplers[lane](request, self._tables)
+        lane.pool = self._messages
+        self._lane.become(lane)
+        sample = self._on_cpu(request, self._tables)
         stages = sample.cost.stages
         stages["hops"] = Stage(*lane.lap())
         stages["sample"].seconds -= stages["hops"].seconds

@@ -39,6 +39,7 @@ class Parted(Storage):
         self.held = held
         self.holding = holding
         self._lanes = lanes
+        self._pool = lanes.message_pool()
 
     def _view(self, reader: Gpu | None) -> NoReturn:
         raise InputError("a table over parts cannot be copied; gather the rows that you need")
@@ -47,10 +48,13 @@ class Parted(Storage):
         raise InputError("a table over parts cannot be written to")
 
     def gather(self, ids: Tensor, cache: Cache | None, dtype: torch.dtype) -> Tensor:
-        wanted = [Wanted(self, ids.cpu().contiguous(), dtype)]
-        return self._lanes.run(
-            f"gathering from {self}", lambda lane: fetch(wanted, lane, lane.pool)[0]
-        )
+        wanted = Wanted(self, ids.cpu().contiguous(), dtype)
+
+        def job(lane: Lane) -> Tensor:
+            lane.pool = self._pool
+            return fetch([wanted], lane, self._pool)[0]
+
+        return self._lanes.run(f"gathering from {self}", job)
 
     def __str__(self) -> str:
         """Ranks must agree on all of this to read each other's rows."""
