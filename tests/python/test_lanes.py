@@ -1,5 +1,6 @@
 """How a program ends while a job on a lane works, or waits for a rank that is late."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -40,5 +41,6 @@ else:
 def test_neither_ctrl_c_nor_the_end_of_a_program_waits_for_other_ranks(tmp_path):
     command = [sys.executable, "-c", PROGRAM, tmp_path / "rendezvous"]
     run = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    ends = f"worked 0 {-signal.SIGINT}\nrank 2 lost another rank while waiting"
-    assert ends in run.stdout, run.stderr
+    # Under torch 2.4, a KeyboardInterrupt ends Python with status 1.
+    ends = f"worked 0 (1|{-signal.SIGINT})\nrank 2 lost another rank while waiting"
+    assert re.match(ends, run.stdout), run.stderr
