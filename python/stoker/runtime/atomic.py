@@ -15,6 +15,9 @@ from stoker.runtime.lock import held
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""What a write fails with on a full disk, or past a limit."""
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -36,12 +39,23 @@ def check_destination(out: Path, suffixes: Sequence[str], inputs: Iterable[Path]
 
 
 @contextmanager
+def naming_if_full(path: str | os.PathLike[str]) -> Iterator[None]:
+    """A write that finds no room does not say where."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and not error.filename:
+            error.filename = os.fspath(path)
+        raise
+
+
+@contextmanager
 def staged_file(destination: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write, which replaces `destination` if the block succeeds."""
     target = Path(destination).resolve()
     if target.is_dir():
         raise InputError(f"{destination} is a folder; give the name of a file")
-    with _workspace(target) as work:
+    with naming_if_full(destination), _workspace(target) as work:
         yield work / "new"
         sync(work / "new")
         (work / "new").replace(target)
@@ -49,7 +63,7 @@ def staged_file(destination: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def write_file(destination: Path, content: bytes | Iterable[bytes | memoryview]) -> None:
-    """Replace a file in one step. An error names it, which that of a full disk would not."""
+    """Replace a file in one step. Any error names it."""
     try:
         with staged_file(destination) as staged, staged.open("wb") as file:
             file.writelines([content] if isinstance(content, bytes) else content)

@@ -49,6 +49,7 @@ Note = Callable[[str], None]
 # A checkpoint after every epoch would add a third to a small run, whose user asked for none.
 _SECONDS_BETWEEN_UNASKED_CHECKPOINTS = 10
 _MEMORY_REMEDY = "lower --batch-size, --fanout or --hidden, or add --amp"
+_FAULT_REMEDY = "--resume with a run's --out continues it"
 
 
 class Outcome(NamedTuple):
@@ -95,7 +96,11 @@ def train(
     """
     machine = Settings.of_the_machine(given)
     device, where = choose_device(machine.device)
-    with joined(machine, device), explaining_memory(_MEMORY_REMEDY), ExitStack() as held:
+    with (
+        joined(machine, device, _FAULT_REMEDY),
+        explaining_memory(_MEMORY_REMEDY),
+        ExitStack() as held,
+    ):
         if not (first := job_ranks().rank == 0):
             note, progress = _quiet, silent
         opened = from_first_rank("opening the run", lambda: _open(out, given, resume, held))

@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import signal
+from unittest import mock
 
 import pytest
 
@@ -11,9 +12,11 @@ import stoker
 from oracles.parts import scatter_parts
 from oracles.ranks import as_if_under_torchrun
 from stoker.cli import main
+from stoker.partitioning import partition
 from stoker.training.job import watch
 from stoker.training.job.faults import Fault, Kind, judge
 from stoker.training.loop.trainer import Trainer
+from stoker.training.nodes import inference
 
 
 def fill_the_disk(graph):
@@ -33,7 +36,7 @@ FAULTS = {
     "full": (0, fill_the_disk, 2, r"failed: \S+/checkpoint.safetensors: File too large"),
     "cut": (2, cut_the_features_short, 2, r"failed: cannot read \S+/2/part-2/\S+npy: it was cut"),
     "unread": (2, cut_the_features_short, 2, r"failed: .*cut short", "--location", "disk"),
-    "killed": (1, die, 1, r"died \(killed"),
+    "killed": (1, die, 1, r"died \(killed.*--resume"),
 }
 
 
@@ -64,6 +67,47 @@ def test_each_machine_names_the_rank_and_the_cause_once(name, data, small, tmp_p
     assert not list(tmp_path.glob("run/.*.partial"))
 
 
+def predict_on_two_machines(rank, folder, asked, fault):
+    """Only the first has the run. Each rank has its own flags, and the first any fault."""
+    os.chdir(folder)
+    os.environ["TORCHELASTIC_RUN_ID"], watch._SECONDS_TO_ANSWER = "none", 1.5
+    exactly = inference.exactly
+
+    def faulty(*arguments):
+        if fault and rank == 0:
+            fault(None)
+        return exactly(*arguments)
+
+    with mock.patch.object(inference, "exactly", faulty):
+        main(["predict", "nowhere" if rank else "run", *asked[rank].split(), "--device", "cpu"])
+
+
+def test_predict_under_torchrun_writes_once_or_says_why_not(train, data, store, tmp_path):
+    partition(whole := store(data), tmp_path / "parts", 2)
+    train(whole, "--epochs", 1, "--out", tmp_path / "run")
+    (tmp_path / "ids.csv").write_text("id\n7\n3\n")
+
+    def launch(first, second, fault=None):
+        asked = [f"--out out.csv {each}" for each in (first, second)]
+        return as_if_under_torchrun([0, 1], predict_on_two_machines, tmp_path, asked, fault)
+
+    parts = "--graph parts"
+    for *asked, message in [
+        (parts, "--graph typo", None, "rank 1 on .* there is no graph 'typo'"),
+        (parts, f"{parts} --embeddings", None, "--embeddings is False on rank 0 but True on"),
+        (f"{parts} --probabilities",) * 2 + (fill_the_disk, "failed: out.csv: File too large$"),
+        (parts, parts, die, r"rank 0 on \S+ died .* so all stopped$"),
+    ]:
+        statuses, logs = launch(*asked)
+        (said,) = re.findall("stoker: .*", logs[1])
+        assert all(statuses) and re.search(message, said), logs
+        assert not (tmp_path / "out.csv").exists()
+    for *asked, rows in [("", "", 400), (f"{parts} --ids ids.csv", parts, 2)]:
+        statuses, logs = launch(*asked)
+        assert statuses == [0, 0] and "Predicting" not in logs[1], logs
+        assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + rows
+
+
 HANG_UP, SILENCE = Fault(Kind.HANG_UP, "closed"), Fault(Kind.SILENCE, "timed out")
 TERM, MISTAKE = Fault(Kind.SIGNAL, "SIGTERM"), Fault(Kind.MISTAKE, "no such flag")
 
@@ -78,7 +122,8 @@ TERM, MISTAKE = Fault(Kind.SIGNAL, "SIGTERM"), Fault(Kind.MISTAKE, "no such flag
         ({0: HANG_UP, 1: TERM, 2: None}, "b was stopped by SIGTERM", 1),
         ({0: TERM, 2: HANG_UP}, "b died", 1),
         ({1: HANG_UP}, "a and c died", 1),
-        ({0: HANG_UP, 2: SILENCE}, "a lost contact with b, which was silent for --timeout 5 s", 1),
+        ({0: HANG_UP, 2: SILENCE}, "c lost contact with b, which was silent for --timeout 5 s", 1),
+        ({0: HANG_UP, 1: SILENCE, 2: SILENCE}, "b lost contact with a, which was silent", 1),
         ({0: SILENCE, 1: None, 2: None}, "a lost contact with another rank, which was silent", 1),
     ],
 )

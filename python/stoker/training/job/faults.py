@@ -13,7 +13,6 @@ from stoker.runtime.lanes import PeerError
 # Gloo raises plain RuntimeErrors.
 _SILENCE = re.compile(r"timed out|timeout", re.IGNORECASE)
 _HANG_UP = re.compile(r"gloo|connection (closed|reset)", re.IGNORECASE)
-_REMEDY = "--resume with a run's --out continues it"
 
 
 class Kind(IntEnum):
@@ -59,7 +58,9 @@ def cause_of(error: RuntimeError) -> str:
     return re.sub(r"^\[.*?\] ", "", str(error).partition("\n")[0]).split(". ")[0]
 
 
-def judge(answers: Mapping[int, Fault | None], names: Sequence[str], timeout: float) -> Verdict:
+def judge(
+    answers: Mapping[int, Fault | None], names: Sequence[str], timeout: float, remedy: str = ""
+) -> Verdict:
     """`answers` has the ranks that still answer, of which at least one has met a fault."""
     faults = {rank: fault for rank, fault in answers.items() if fault}
     rank = min(faults, key=lambda rank: (faults[rank].kind, rank))
@@ -71,14 +72,19 @@ def judge(answers: Mapping[int, Fault | None], names: Sequence[str], timeout: fl
         return Verdict(f"{name} failed: {text}", 1)
     if kind == Kind.HEARSAY:  # It names a rank whose loader has yet to tell that rank itself.
         return Verdict(text, 2)
+    then = remedy and f"; {remedy}"
     missing = [each for other, each in enumerate(names) if other not in answers]
     if kind == Kind.SIGNAL and not missing:
-        return Verdict(f"{name} was stopped by {text}, so all stopped; {_REMEDY}", 1)
+        return Verdict(f"{name} was stopped by {text}, so all stopped{then}", 1)
     whom = " and ".join(missing[:2]) + (f", and {len(missing) - 2} more" * (len(missing) > 2))
+    waited = sorted(other for other, fault in faults.items() if fault.kind == Kind.SILENCE)
     # A launcher answers one rank's end with a signal, and the first to time out hangs up.
-    if missing and all(fault.kind != Kind.SILENCE for fault in faults.values()):
+    if missing and not waited:
         cause = "killed, as when memory runs out, or crashed"
-        return Verdict(f"{whom} died ({cause}), so all stopped; {_REMEDY}", 1, of_a_death=True)
-    silent = any(fault.kind == Kind.SILENCE for fault in faults.values())
-    cause = f"which was silent for --timeout {timeout:g} s" if silent else f"with {text!r}"
-    return Verdict(f"{name} lost contact with {whom or 'another rank'}, {cause}; {_REMEDY}", 1)
+        return Verdict(f"{whom} died ({cause}), so all stopped{then}", 1, of_a_death=True)
+    if not waited:
+        return Verdict(f"{name} lost contact with another rank, with {text!r}{then}", 1)
+    rest = [each for other, each in enumerate(names) if other not in waited]
+    whom = whom or (rest[0] if len(rest) == 1 else "another rank")
+    cause = f"which was silent for --timeout {timeout:g} s"
+    return Verdict(f"{names[waited[0]]} lost contact with {whom}, {cause}{then}", 1)

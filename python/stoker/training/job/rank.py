@@ -36,15 +36,22 @@ def is_launched() -> bool:
     return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
 def launcher_start_time() -> float | None:
     """When the `torchrun` began that started this rank, and perhaps others before it."""
-    return psutil.Process(os.getppid()).create_time() if _under_torchrun() else None
+    return psutil.Process(os.getppid()).create_time() if under_torchrun() else None
 
 
 @contextmanager
-def joined(settings: Settings, device: torch.device) -> Iterator[None]:
-    """Holds the default process group, if there are other ranks, and explains how it ends."""
-    if _under_torchrun() or _under_devices():
+def joined(settings: Settings, device: torch.device, remedy: str = "") -> Iterator[None]:
+    """Holds the default process group, if there are other ranks, and explains how it ends.
+
+    `remedy` is what to do after a rank has been lost.
+    """
+    if under_torchrun() or _under_devices():
         # A killed launcher would otherwise leave its ranks training.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if not is_launched():
@@ -52,7 +59,7 @@ def joined(settings: Settings, device: torch.device) -> Iterator[None]:
         return
     try:
         store, spare, rank, size = meet()
-        watch = Watch(spare, rank, size, settings.timeout, reports_deaths=_under_devices())
+        watch = Watch(spare, rank, size, settings.timeout, remedy, reports_deaths=_under_devices())
     except RuntimeError as error:
         raise InputError(
             f"rank {os.environ['RANK']} could not meet the other ranks ({cause_of(error)}); see "
@@ -109,10 +116,6 @@ def require_agreement(facts: dict[str, object]) -> None:
                     f"{name} is {value} on rank 0 but {theirs[name]} on rank {rank}; "
                     "give every machine the same graph and flags"
                 )
-
-
-def _under_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def _under_devices() -> bool:

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -39,10 +40,16 @@ class Watch:
     """
 
     def __init__(
-        self, store: Store, rank: int, size: int, timeout: float, *, reports_deaths: bool
+        self,
+        store: Store,
+        rank: int,
+        size: int,
+        timeout: float,
+        remedy: str,
+        *,
+        reports_deaths: bool,
     ) -> None:
-        self._store, self._rank, self._timeout = store, rank, timeout
-        self._reports_deaths = reports_deaths
+        self._store, self._rank, self._reports_deaths = store, rank, reports_deaths
         store.set(f"place/{rank}", json.dumps(_place()))
         places = [tuple(json.loads(store.get(f"place/{other}"))) for other in range(size)]
         self._machines, self._machine = len(set(places)), places.index(places[rank])
@@ -50,6 +57,7 @@ class Watch:
             f"rank {other}" + f" on {host}" * (self._machines > 1)
             for other, (host, *_) in enumerate(places)
         ]
+        self._judge = partial(judge, names=self._names, timeout=timeout, remedy=remedy)
         self._own: Fault | None = None
         self._verdict: Verdict | None = None
         self._failed, self._over = threading.Event(), threading.Event()
@@ -78,9 +86,7 @@ class Watch:
         self._watcher.join(_SECONDS_FOR_THE_STORE)
         # The store has gone, or cannot be reached. It is on the first rank's machine.
         answers: dict[int, Fault | None] = dict.fromkeys(range(1, len(self._names)))
-        verdict = self._verdict or judge(
-            answers | {self._rank: self._own}, self._names, self._timeout
-        )
+        verdict = self._verdict or self._judge(answers | {self._rank: self._own})
         if self._rank == self._machine:
             self._say(verdict)
         else:
@@ -116,7 +122,7 @@ class Watch:
         if not store.check(["verdict"]):
             given = {r: json.loads(store.get(k)) for r, k in enumerate(keys) if store.check([k])}
             answers = {rank: each and Fault(Kind(each[0]), each[1]) for rank, each in given.items()}
-            store.compare_set("verdict", "", json.dumps(judge(answers, self._names, self._timeout)))
+            store.compare_set("verdict", "", json.dumps(self._judge(answers)))
         return Verdict(*json.loads(store.get("verdict")))
 
     def _say(self, verdict: Verdict) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker.graph import NodeSet
+from stoker.runtime.atomic import NO_ROOM
 from stoker.runtime.errors import InputError
 from stoker.runtime.ranks import ALONE, Ranks
 from stoker.training.labels.base import Columns
@@ -104,6 +105,9 @@ def write_table(pieces: Iterable[Columns], path: Path, kind: str) -> None:
                 cells = map(_spreadsheet_cell, table.columns, map(str, table.types))
                 table.project(", ".join(cells)).write_csv(out)
     except duckdb.IOException as error:
+        for code in NO_ROOM:  # DuckDB's own words name the file by its other path.
+            if os.strerror(code) in str(error):
+                raise OSError(code, os.strerror(code)) from error
         raise OSError(str(error)) from error
 
 
