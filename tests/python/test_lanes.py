@@ -41,6 +41,6 @@ else:
 def test_neither_ctrl_c_nor_the_end_of_a_program_waits_for_other_ranks(tmp_path):
     command = [sys.executable, "-c", PROGRAM, tmp_path / "rendezvous"]
     run = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    # Under torch 2.4, a KeyboardInterrupt ends Python with status 1.
+    # Under torch 2.4, the interrupted rank ends with status 1.
     ends = f"worked 0 (1|{-signal.SIGINT})\nrank 2 lost another rank while waiting"
     assert re.match(ends, run.stdout), run.stderr

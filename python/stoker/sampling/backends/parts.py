@@ -42,6 +42,8 @@ class PartBackends(Backends):
         assert source.part is not None
         self.lanes = lanes_of(ranks)
         self.messages = self.lanes.message_pool()
+        self.rows = core.BufferPool(gpu.index if gpu else core.HOST_DEVICE)
+        """For batches' rows. It outlasts a pass, so the next maps and pins no memory anew."""
         self.lists = tuple(map(lists_of, source.topology.values()))
         self.name = f"graph {self.lanes.submitted}"
         """Tells it from the others that the ranks sample."""
@@ -99,8 +101,9 @@ class _PartRoute(Route):
         self._lanes, self._workers, self._rules = backends.lanes, backends.workers, backends.rules
         self._lane, self._messages = _AnyLane(), backends.messages
         self._on_cpu = _PartSampler(backends, topology, self._lane)
-        self._pool = core.BufferPool(backends.gpu.index if backends.gpu else core.HOST_DEVICE)
-        self._pool.keep((len(self._lanes) + _BATCHES_WITH_THE_USER) * len(self._parted))
+        self._pool = backends.rows
+        if self._parted:
+            self._pool.keep((len(self._lanes) + _BATCHES_WITH_THE_USER) * len(self._parted))
         columns = [f"{slot.key}: {home}" for slot, home in self._parted.items()]
         self._name = f"{backends.name} ({', '.join(columns)})"
 
