@@ -41,10 +41,13 @@ void stoker::bindings::bind_lists(nb::module_& m) {
       .def(
           "__init__",
           [](ListCache* self, const CscView& csc, const ListFiles& files,
-             const HostArray<const uint16_t>& visits,
-             int64_t bytes) { new (self) ListCache(csc, files, span_of(visits), bytes); },
-          "csc"_a, "files"_a, "visits"_a, "bytes"_a, nb::keep_alive<1, 2>(), unlocked)
-      .def("fill", &ListCache::fill, "edges"_a, unlocked)
+             const HostArray<const uint16_t>& visits, int64_t bytes) {
+            new (self) ListCache(csc, files, span_of(visits), bytes, [] {
+              const nb::gil_scoped_acquire locked;
+              if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            });
+          },
+          "csc"_a, "files"_a, "visits"_a, "bytes"_a, unlocked)
       .def_prop_ro("num_edges", &ListCache::num_edges)
       .def_prop_ro("nbytes", &ListCache::bytes);
   nb::class_<DiskLists>(m, "DiskLists")

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -31,19 +32,19 @@ struct ListFiles {
   FileArray times;
 };
 
-// The lists of one edge set that save the most reads for their size. Once it is filled, any number
-// of threads may read it.
+// The lists of one edge set that save the most reads for their size. Any number of threads may read
+// it.
 class ListCache {
  public:
   static constexpr int64_t kAbsent = -1;
 
-  // Chooses lists that take at most `bytes`, from how often a trial has expanded each node. Of
-  // `csc` it reads only the offsets, which must outlive it. Throws `InputError` for damaged ones.
-  ListCache(const CscView& csc, const ListFiles& files, std::span<const uint16_t> visits,
-            int64_t bytes);
+  // Is called often during long work, which it may end by throwing.
+  using Poll = std::function<void()>;
 
-  // Reads about so many more edges, and returns whether all are there.
-  bool fill(int64_t edges);
+  // Reads lists that take at most `bytes`, chosen by how often a trial has expanded each node. Of
+  // `csc` it reads only the offsets. Throws as a source's `draw` does.
+  ListCache(const CscView& csc, const ListFiles& files, std::span<const uint16_t> visits,
+            int64_t bytes, const Poll& poll);
 
   int64_t num_edges() const { return lists_.csc.num_edges; }
   int64_t bytes() const;
@@ -53,16 +54,14 @@ class ListCache {
   int64_t row_of(int64_t node) const;
 
  private:
-  void choose(std::span<const uint16_t> visits, int64_t room);
-  void allocate();
-  void finish();
+  void choose(const CscView& csc, int64_t bits_per_edge, std::span<const uint16_t> visits,
+              int64_t room, const Poll& poll);
+  void allocate(const CscView& csc, const ListFiles& files, const Poll& poll);
+  void fill(const CscView& csc, const ListFiles& files, const Poll& poll);
 
-  const CscView whole_;
-  const ListFiles files_;
   std::vector<CacheWord> index_;
   Buffer offsets_, neighbors_, edge_ids_, weights_, repeats_, times_;
   EdgeSet lists_;
-  int64_t next_node_ = 0;  // The first that `fill` has not read.
 };
 
 // Sets `found[i]` to whether there is an edge from `sources[i]` to `destinations[i]`. Of `csc` it
@@ -72,7 +71,7 @@ void find_edges(const CscView& csc, const FileArray& neighbors, std::span<const 
 
 struct DiskLists {
   ListFiles files;
-  const ListCache* cache = nullptr;  // If there is one, it must be filled.
+  const ListCache* cache = nullptr;
 };
 
 // A source over the plan's offsets and these lists, by edge set. Its scratch memory is bounded at

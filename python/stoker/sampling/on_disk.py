@@ -14,8 +14,6 @@ from stoker.graph.topology import Csc
 from stoker.runtime.tensors import as_byte_rows
 from stoker.table.files import RowFile
 
-_EDGES_BETWEEN_SIGNALS = 1 << 23
-
 
 class ListFiles:
     """One for all the loaders that draw from the same files, so that they share its cache."""
@@ -38,10 +36,7 @@ class ListFiles:
         self.cache: native.ListCache | None = None
 
     def fill_cache(self, visits: NDArray[np.uint16], nbytes: int) -> None:
-        cache = native.ListCache(self._csc.view(), self._native, visits, nbytes)
-        while not cache.fill(_EDGES_BETWEEN_SIGNALS):
-            pass
-        self.cache = cache
+        self.cache = native.ListCache(self._csc.view(), self._native, visits, nbytes)
 
     def bind(self) -> native.DiskLists:
         return native.DiskLists(self._native, self.cache, self)

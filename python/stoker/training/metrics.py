@@ -149,9 +149,10 @@ class Tally:
     def values(self) -> Values:
         """NaN for answers that are not finite. Collective, and it waits for the device."""
         for name, pieces in self._pieces.items():
-            own = [torch.cat(pieces).numpy(force=True)] if pieces else []
-            everyones = self._ranks.gather("adding up a pass", own)
-            self.rows[name] = np.concatenate([rows for each in everyones for rows in each])
+            pieces[:] = [torch.cat(pieces)] if pieces else []
+            own = [piece.numpy(force=True) for piece in pieces]
+            found = [rows for each in self._ranks.gather("adding up a pass", own) for rows in each]
+            self.rows[name] = found[0] if len(found) == 1 else np.concatenate(found)
         return {metric.name: self._value(metric) for metric in self._metrics}
 
     def _value(self, metric: Metric) -> float | None:

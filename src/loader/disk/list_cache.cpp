@@ -1,18 +1,19 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numeric>
 
 #include "kernels/common/neighbors.h"
 #include "kernels/cpu/damage.h"
 #include "loader/disk/slices.h"
 #include "stoker/disk_lists.h"
-#include "stoker/edges.h"
 
 namespace stoker {
 namespace {
 
-constexpr int64_t kNodesAtOnce = 1 << 16;
+constexpr int64_t kNodesBetweenPolls = 1 << 22;
+// So much is read between two polls.
+constexpr int64_t kSlicesAtOnce = 1 << 14;
+constexpr int64_t kEdgesAtOnce = 1 << 22;
 // A draw takes one read, and one more for so many edges of the list, up to a usual fanout.
 constexpr int64_t kEdgesPerRead = 4096;
 constexpr int64_t kMostReads = 10;
@@ -28,32 +29,77 @@ int64_t bits_per_edge(const ListFiles& files) {
   return bits;
 }
 
+void for_each_node(const CscView& csc, const ListCache::Poll& poll, const auto& body) {
+  for (int64_t first = 0; first < csc.num_destinations; first += kNodesBetweenPolls) {
+    poll();
+    const int64_t end = std::min(first + kNodesBetweenPolls, csc.num_destinations);
+    for (int64_t node = first; node < end; ++node) body(node);
+  }
+}
+
+// Each of the `parts` of lists is tagged with its place in the cache, and they ascend.
+void copy_values(const FileArray& array, std::span<const Slice> parts, std::byte* out) {
+  Slices slices;
+  for (const Slice& part : parts) slices.add(part);
+  slices.read(array, {}, [&](const Slice& slice, const std::byte* values) {
+    std::memcpy(out + slice.tag * array.width, values, slice.count * array.width);
+  });
+}
+
+// A part's running sums go on from those before it.
+void copy_sums(const FileArray& array, std::span<const Slice> parts, std::span<uint64_t> out) {
+  Slices slices;
+  for (const Slice& part : parts) slices.add({part.first, part.count + 1, part.tag});
+  slices.read(array, {}, [&](const Slice& slice, const std::byte* values) {
+    const auto* const sums = reinterpret_cast<const uint64_t*>(values);
+    const uint64_t shift = out[slice.tag] - sums[0];
+    for (int64_t i = 1; i < slice.count; ++i) out[slice.tag + i] = sums[i] + shift;
+  });
+}
+
+void copy_marks(const FileArray& array, std::span<const Slice> parts, std::span<uint32_t> out) {
+  Slices slices;
+  for (int64_t i = 0; const Slice& part : parts) {
+    slices.add({part.first / 32, ceil_div(part.first % 32 + part.count, 32), i++});
+  }
+  slices.read(array, {}, [&](const Slice& slice, const std::byte* values) {
+    const auto* const words = reinterpret_cast<const uint32_t*>(values);
+    const Slice& part = parts[slice.tag];
+    for (int64_t from = part.first % 32, to = part.tag; to < part.tag + part.count; ++from, ++to) {
+      out[to / 32] |= (words[from / 32] >> (from % 32) & 1U) << (to % 32);
+    }
+  });
+}
+
 }  // namespace
 
 ListCache::ListCache(const CscView& csc, const ListFiles& files, std::span<const uint16_t> visits,
-                     int64_t bytes)
-    : whole_(csc), files_(files), index_(ceil_div(csc.num_destinations, 32)) {
+                     int64_t bytes, const Poll& poll)
+    : index_(ceil_div(csc.num_destinations, 32)) {
   STOKER_ASSERT(std::ssize(visits) == csc.num_destinations);
-  choose(visits, bytes - std::ssize(index_) * int64_t{sizeof(CacheWord)});
-  allocate();
+  const int64_t room = bytes - std::ssize(index_) * int64_t{sizeof(CacheWord)};
+  choose(csc, bits_per_edge(files), visits, room, poll);
+  allocate(csc, files, poll);
+  fill(csc, files, poll);
 }
 
-void ListCache::choose(std::span<const uint16_t> visits, int64_t room) {
+void ListCache::choose(const CscView& csc, int64_t bits_per_edge, std::span<const uint16_t> visits,
+                       int64_t room, const Poll& poll) {
   // A trial meets few of a large graph's nodes. Its visits count again, spread by degree.
-  const auto prior = static_cast<float>(std::reduce(visits.begin(), visits.end(), int64_t{1})) /
-                     static_cast<float>(whole_.num_edges + 1);
-  const int64_t bits = bits_per_edge(files_);
+  int64_t total = 1;
+  for_each_node(csc, poll, [&](int64_t node) { total += visits[node]; });
+  const auto prior = static_cast<float>(total) / static_cast<float>(csc.num_edges + 1);
   const auto for_each_list = [&](const auto& body) {
-    for (int64_t node = 0; node < whole_.num_destinations; ++node) {
-      const int64_t degree = edges_in_row(whole_, node).degree;
+    for_each_node(csc, poll, [&](int64_t node) {
+      const int64_t degree = edges_in_row(csc, node).degree;
       if (degree < 0) throw_damaged("the offsets of node ", node, " are out of order");
-      if (degree == 0) continue;
-      const int64_t size = int64_t{sizeof(int64_t)} + ceil_div(degree * bits, 8);
+      if (degree == 0) return;
+      const int64_t size = int64_t{sizeof(int64_t)} + ceil_div(degree * bits_per_edge, 8);
       const auto reads = static_cast<float>(std::min(1 + degree / kEdgesPerRead, kMostReads));
       const float expected = static_cast<float>(visits[node]) + prior * static_cast<float>(degree);
       const float worth = expected * reads / static_cast<float>(size);
       if (size <= room) body(node, size, std::bit_cast<uint32_t>(worth) >> kIgnoredBits);
-    }
+    });
   };
   std::vector<int64_t> sizes(size_t{1} << (32 - kIgnoredBits));  // By rank.
   for_each_list([&](int64_t /*node*/, int64_t size, size_t rank) { sizes[rank] += size; });
@@ -67,7 +113,7 @@ void ListCache::choose(std::span<const uint16_t> visits, int64_t room) {
   });
 }
 
-void ListCache::allocate() {
+void ListCache::allocate(const CscView& csc, const ListFiles& files, const Poll& poll) {
   int64_t rows = 0;
   for (CacheWord& word : index_) {
     // The index counts rows in 32 bits.
@@ -78,80 +124,58 @@ void ListCache::allocate() {
   offsets_ = Buffer((rows + 1) * int64_t{sizeof(int64_t)});
   int64_t* end = offsets_.as<int64_t>().data();
   *end = 0;
-  for (int64_t node = 0; node < whole_.num_destinations; ++node) {
-    if (row_of(node) == kAbsent) continue;
-    end[1] = end[0] + edges_in_row(whole_, node).degree;
+  for_each_node(csc, poll, [&](int64_t node) {
+    if (row_of(node) == kAbsent) return;
+    end[1] = end[0] + edges_in_row(csc, node).degree;
     ++end;
-  }
+  });
   const int64_t edges = *end;
   const auto room_for = [](const FileArray& array, int64_t count) {
     return array ? Buffer(count * array.width) : Buffer();
   };
-  neighbors_ = room_for(files_.neighbors, edges);
-  edge_ids_ = room_for(files_.edge_ids, edges);
-  weights_ = room_for(files_.cumulative_weights, edges + 1);
-  repeats_ = room_for(files_.repeats, ceil_div(edges, 32));
-  times_ = room_for(files_.times, edges);
-  lists_.csc = {whole_.num_sources,
+  neighbors_ = room_for(files.neighbors, edges);
+  edge_ids_ = room_for(files.edge_ids, edges);
+  weights_ = room_for(files.cumulative_weights, edges + 1);
+  repeats_ = room_for(files.repeats, ceil_div(edges, 32));
+  times_ = room_for(files.times, edges);
+  lists_.csc = {csc.num_sources,
                 rows,
                 edges,
                 offsets_.as<int64_t>().data(),
-                ids_in(files_.neighbors, neighbors_.data()),
-                ids_in(files_.edge_ids, edge_ids_.data())};
+                ids_in(files.neighbors, neighbors_.data()),
+                ids_in(files.edge_ids, edge_ids_.data())};
 }
 
-bool ListCache::fill(int64_t edges) {
-  if (next_node_ > whole_.num_destinations) return true;
-  Slices slices;  // Each is tagged with its place in the cache.
-  Slices sums;
-  for (int64_t lists = 0; next_node_ < whole_.num_destinations && edges > 0 && lists < kNodesAtOnce;
-       ++next_node_) {
-    const int64_t row = row_of(next_node_);
-    if (row == kAbsent) continue;
-    const auto [begin, degree] = edges_in_row(whole_, next_node_);
-    for (int64_t done = 0; done < degree; done += kLongestSlice) {
-      const int64_t count = std::min(kLongestSlice, degree - done);
-      slices.add({begin + done, count, lists_.csc.offsets[row] + done});
-      sums.add({begin + done, count + 1, lists_.csc.offsets[row] + done});
-    }
-    edges -= degree;
-    ++lists;
-  }
-  const auto copy = [&](const FileArray& array, const Buffer& to) {
-    if (!array) return;
-    slices.read(array, {}, [&](const Slice& slice, const std::byte* values) {
-      std::memcpy(to.data() + slice.tag * array.width, values, slice.count * array.width);
-    });
+void ListCache::fill(const CscView& csc, const ListFiles& files, const Poll& poll) {
+  const auto sums = weights_.as<uint64_t>();
+  const auto marks = repeats_.as<uint32_t>();
+  if (files.cumulative_weights) sums[0] = 0;
+  std::ranges::fill(marks, 0);
+
+  std::vector<Slice> parts;
+  int64_t place = 0;
+  const auto read_parts = [&] {
+    poll();
+    if (files.neighbors) copy_values(files.neighbors, parts, neighbors_.data());
+    if (files.edge_ids) copy_values(files.edge_ids, parts, edge_ids_.data());
+    if (files.times) copy_values(files.times, parts, times_.data());
+    if (files.cumulative_weights) copy_sums(files.cumulative_weights, parts, sums);
+    if (files.repeats) copy_marks(files.repeats, parts, marks);
+    parts.clear();
   };
-  copy(files_.neighbors, neighbors_);
-  copy(files_.edge_ids, edge_ids_);
-  copy(files_.times, times_);
-  if (files_.cumulative_weights) {
-    sums.read(files_.cumulative_weights, {}, [&](const Slice& slice, const std::byte* values) {
-      const auto* const from = reinterpret_cast<const uint64_t*>(values);
-      uint64_t* const weights = weights_.as<uint64_t>().data() + slice.tag;
-      for (int64_t i = 1; i < slice.count; ++i) weights[i] = from[i] - from[i - 1];
-    });
-  }
-  if (next_node_ < whole_.num_destinations) return false;
-  finish();
-  ++next_node_;
-  return true;
-}
-
-void ListCache::finish() {
-  if (files_.times) lists_.times = times_.as<int64_t>().data();
-  if (files_.cumulative_weights) {
-    const auto weights = weights_.as<uint64_t>();
-    weights[0] = 0;
-    std::partial_sum(weights.begin(), weights.end(), weights.begin());
-    lists_.cumulative_weights = weights.data();
-  }
-  if (files_.repeats) {
-    const auto words = repeats_.as<uint32_t>();
-    std::ranges::fill(words, 0);
-    if (mark_repeats(lists_.csc, words, 1)) lists_.repeats = words.data();
-  }
+  for_each_node(csc, poll, [&](int64_t node) {
+    if (row_of(node) == kAbsent) return;
+    const auto [begin, degree] = edges_in_row(csc, node);
+    for (int64_t done = 0; done < degree; done += kLongestSlice) {
+      parts.push_back({begin + done, std::min(kLongestSlice, degree - done), place});
+      place += parts.back().count;
+      if (std::ssize(parts) == kSlicesAtOnce || place - parts[0].tag >= kEdgesAtOnce) read_parts();
+    }
+  });
+  read_parts();
+  if (files.times) lists_.times = times_.as<int64_t>().data();
+  if (files.cumulative_weights) lists_.cumulative_weights = sums.data();
+  if (files.repeats) lists_.repeats = marks.data();
 }
 
 int64_t ListCache::bytes() const {

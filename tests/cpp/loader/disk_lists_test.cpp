@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <system_error>
+#include <thread>
 
 #include "loader/random_graph.h"
 
@@ -27,13 +28,13 @@ class Files {
   }
   ~Files() { close(file_); }
 
-  void cache(int64_t bytes, std::mt19937& random) {
+  void cache(
+      int64_t bytes, std::mt19937& random, const ListCache::Poll& poll = [] {}) {
     for (size_t set = 0; set < lists_.size(); ++set) {
       const CscView& csc = plan_.edge_sets[set].csc;
       std::vector<uint16_t> visits(csc.num_destinations);
       for (uint16_t& count : visits) count = random() % 4;
-      ListCache& cache = caches_.emplace_back(csc, lists_[set].files, visits, bytes);
-      while (!cache.fill(100)) continue;
+      const ListCache& cache = caches_.emplace_back(csc, lists_[set].files, visits, bytes, poll);
       EXPECT_LE(cache.bytes(), bytes + 64);  // Even an empty one has its index.
       lists_[set].cache = &cache;
     }
@@ -80,6 +81,32 @@ TEST(DiskLists, GiveTheSamplesOfMemoryWhateverIsCached) {
       ASSERT_EQ(contents_of(Sampler(files.plan()).sample(request)), expected) << "graph " << seed;
     }
   }
+}
+
+TEST(DiskListsThreads, ShareFilesAndACache) {
+  std::mt19937 random(0);
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    RandomGraph graph(seed);
+    const Request request = graph.request();
+    const auto expected = contents_of(Sampler(graph.plan).sample(request));
+    Files files(graph.plan);
+    files.cache(1500, random);
+    const SamplingPlan plan = files.plan();
+    std::vector<std::jthread> threads(3);
+    for (std::jthread& thread : threads) {
+      thread =
+          std::jthread([&] { EXPECT_EQ(contents_of(Sampler(plan).sample(request)), expected); });
+    }
+  }
+}
+
+TEST(DiskLists, ACacheIsGivenUpWhileItIsChosen) {
+  struct Interrupt {};
+  const Values offsets{0, 2, 1};  // A choice that went on would find them damaged.
+  const CscView csc{2, 2, 2, offsets.data()};
+  const std::vector<uint16_t> visits(2);
+  EXPECT_THROW(ListCache(csc, {}, visits, 100, [] {}), InputError);
+  EXPECT_THROW(ListCache(csc, {}, visits, 100, [] { throw Interrupt(); }), Interrupt);
 }
 
 TEST(DiskLists, GiveUpOnAStopRequest) {

@@ -21,7 +21,7 @@ Columns = dict[str, NDArray[Any]]
 Rows = Mapping[str, NDArray[Any]]
 """A pass's paired rows, by name."""
 
-_VALUES_AT_ONCE = 1 << 22
+_VALUES_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -125,11 +125,11 @@ class Labels(ABC):
         """These metrics of the constant answer, on these values."""
         if not len(values):
             return dict.fromkeys(metric.name for metric in metrics)
-        tally, answers = Tally(metrics, ALONE), Answers(self, values, values.device)
-        output = self.constant().double()[None]
+        tally, output = Tally(metrics, ALONE), self.constant().double()[None]
         first = self.pair(output, values[:1])
-        for some in torch.arange(len(values)).split(max(1, _VALUES_AT_ONCE // self.count)):
-            observed = answers.assess(output.expand(len(some), -1), some)
+        for some in values.split(max(1, _VALUES_AT_ONCE // self.count)):
+            answers = Answers(self, some, values.device)
+            observed = answers.assess(output.expand(len(some), -1), torch.arange(len(some)))
             for name, rows in first.items():  # Vector instructions round some rows differently.
                 observed[name][:, 1] = rows[:, 1]
             tally.add(observed, len(some))

@@ -12,7 +12,7 @@ from torch import Tensor
 from stoker.runtime.errors import InputError
 from stoker.training.labels import plots
 from stoker.training.labels.base import Columns, Labels, Rows, Target
-from stoker.training.metrics import AP, AUROC, LOSS, SCORES, Metric, Observed, from_sklearn, paired
+from stoker.training.metrics import AP, AUROC, LOSS, SCORES, Metric, Observed, paired
 from stoker.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -142,9 +142,14 @@ class Classes(Labels):
         return int(self.target.centre[1] <= self.target.centre[0])
 
     def _f1(self, truth: NDArray[Any], chosen: NDArray[Any]) -> float | None:
-        sought = [self._positive] if self.count == 2 else np.unique(truth)
-        measure = from_sklearn("f1_score", labels=sought, average="macro", zero_division=0)
-        return measure(truth[:, 0], chosen[:, 0])
+        """From counts, since scikit-learn's takes a dozen copies of the examples."""
+        truth, chosen = truth[:, 0], chosen[:, 0]
+        given, guessed, right = (
+            np.bincount(each, minlength=self.count)
+            for each in (truth, chosen, truth[truth == chosen])
+        )
+        sought = [self._positive] if self.count == 2 else given.nonzero()[0]
+        return float((2 * right / (given + guessed).clip(1))[sought].mean())
 
 
 def _whole_numbers(y: Tensor) -> Tensor:
