@@ -76,6 +76,13 @@ class Plan:
     def backend(self) -> str:
         return "cuda" if self.topology.tier in ("device", "pinned") else "cpu"
 
+    def without(self, nbytes: int) -> "Plan":
+        """With so much less memory, which the queue and the cache of lists give up by size."""
+        room = self.queue_bytes + self.topology.cache
+        left = max(0, room - nbytes)
+        edges = replace(self.topology, cache=self.topology.cache * left // max(room, 1))
+        return replace(self, topology=edges, queue_bytes=left - edges.cache)
+
 
 def plan(topology: Part, attributes: dict[Hashable, Part], budget: Budget) -> Plan:
     """For the GPU's sampler if it could read everything, and otherwise for the CPU's."""

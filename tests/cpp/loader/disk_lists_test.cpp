@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "loader/random_graph.h"
+#include "stoker/error.h"
 
 namespace stoker {
 namespace {

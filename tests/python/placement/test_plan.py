@@ -115,3 +115,11 @@ def test_a_cache_yields_to_a_window_only_where_there_is_one():
     rows, budget = {"x": Part(1000 * MIB, stored=True)}, Budget(110 * MIB)
     assert plan(EDGES, rows, budget).attributes["x"].cache == 10 * MIB
     assert plan(EDGES, rows, budget.for_part()).attributes["x"].cache == 60 * MIB
+
+
+def test_a_cache_of_lists_makes_room_for_a_table_that_came_with_its_own():
+    found = plan(EDGES, {}, Budget(9 * MIB))
+    assert (found.topology.cache, found.queue_bytes) == (6 * MIB, 2 * MIB)
+    less, none = found.without(4 * MIB), found.without(9 * MIB)
+    assert (less.topology.cache, less.queue_bytes) == (3 * MIB, MIB)
+    assert (none.topology.cache, none.queue_bytes) == (0, 0)

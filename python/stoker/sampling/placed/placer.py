@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -135,10 +134,10 @@ class Placer:
         return plan(self._edges, parts, budget)
 
     def _leave_room(self, chosen: Plan, given: list[Table]) -> Plan:
-        """A window fills the queue's memory, which tables that came on disk need some of."""
+        """A window and a cache of lists fill all memory, which tables that came on disk share."""
         if self._resources.memory is None:  # A cache that is filled is no part of what is free.
             given = [table for table in given if table.cache is None]
-        return replace(chosen, queue_bytes=max(0, chosen.queue_bytes - sum(map(_memory_of, given))))
+        return chosen.without(sum(map(_memory_of, given)))
 
     def _place(self, slot: Slot, table: Table, value: Any) -> Table:
         where = self._plan.attributes[slot]
