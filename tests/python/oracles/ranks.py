@@ -63,8 +63,12 @@ def as_if_under_torchrun(machines, function, *arguments):
     """
     with socket.create_server(("127.0.0.1", 0)) as server, tempfile.TemporaryDirectory() as folder:
         port, listener = server.getsockname()[1], os.dup(server.fileno())
-        store = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener)
+        # In torch 2.4 libuv's server takes no socket, and would listen on every interface.
+        store = dist.TCPStore(
+            "127.0.0.1", port, is_master=True, master_listen_fd=listener, use_libuv=False
+        )
         job = {"MASTER_ADDR": store.host, "MASTER_PORT": port, "WORLD_SIZE": len(machines)}
+        job |= {"TORCHELASTIC_RESTART_COUNT": 0}
         where, processes = (function.__code__.co_filename, function.__name__), []
         for rank, machine in enumerate(machines):
             own = job | {"RANK": rank, "GROUP_RANK": machine, "TORCHELASTIC_USE_AGENT_STORE": True}
