@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import torch
@@ -28,6 +29,8 @@ _FEATURES = {NODE_NAMES[Role.FEATURES], *KEYS.values()}
 # Trials for a caller that cannot say what it will ask for.
 _TRIAL_SEEDS = 1024
 _TRIAL_BATCHES = 256
+# With edges on disk, a trial costs about as much as a step.
+_TRIALS_FROM_DISK = 32
 
 
 def whole_tables(placement: Placement) -> dict[Slot, Table]:
@@ -130,7 +133,8 @@ class Sampler:
         if trials:  # Without, a few questions might have to wait for a pass over the edges.
             fill_lists(self.placement, self._backends.rules, self._backends.workers, trials)
         if empty := with_empty_caches(self.placement.tables):
-            fill_caches(empty, self._trials((trials or self._even_trials)()))
+            most = _TRIALS_FROM_DISK if self.placement.plan.topology.tier == "disk" else None
+            fill_caches(empty, self._trials(islice((trials or self._even_trials)(), most)))
 
     def _trials(self, requests: Iterator[Request]) -> Iterator[Sample]:
         """A part's are of the lists that it holds, since its rank alone may have caches to fill."""

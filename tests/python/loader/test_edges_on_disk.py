@@ -158,6 +158,21 @@ def test_loaders_share_one_cache_and_it_spares_reads(store):
     assert second.plan == first.plan
 
 
+def test_choosing_a_cache_of_rows_reads_less_than_an_epoch(store):
+    graph = stoker.open(store)
+    graph.edges.attributes.clear()
+    rows = stoker.Table(graph.nodes.attributes["x"], location="disk", cache="4KiB")
+    graph.nodes.attributes["x"] = rows
+    seeds = torch.arange(100, 1100)
+    loader = stoker.NeighborLoader(graph, [3], seeds, batch_size=1, memory="60KiB", seed=0)
+    before = read_totals()[0]
+    batches = iter(loader)
+    at_the_start = read_totals()[0] - before
+    assert rows.cache is not None
+    assert len(list(batches)) == len(seeds)
+    assert at_the_start < (read_totals()[0] - before) / 4
+
+
 def test_a_pickle_holds_no_edges(store):
     loader = loader_of(stoker.open(store), SMALL, weight_attr="gaps")
     pickled = pickle.dumps(loader)
