@@ -118,10 +118,13 @@ def test_a_full_disk_leaves_the_last_order(store, monkeypatch, cli):
 
     write_order(store, lambda _: {"node": np.arange(500)[::-1]})
     before = checked_positions(store), sorted(store.iterdir())
-    for owner, name in (npy.ArrayWriter, "append"), (Path, "write_bytes"):
+    for owner, name, named in (
+        (npy.ArrayWriter, "append", store),
+        (Path, "write_bytes", store / "manifest.json"),
+    ):
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, fail)
-            assert f"{store}: No space" in cli("reorder", store)[2]
+            assert f"{named}: No space" in cli("reorder", store)[2]
         assert (checked_positions(store), sorted(store.iterdir())) == before
 
 
