@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 
 #include "core/prefetch.h"
+#include "core/search.h"
 #include "kernels/cpu/damage.h"
 #include "kernels/cpu/time_cuts.h"
 
@@ -199,12 +199,15 @@ void fetch(const CscView& csc, int64_t num_edge_ids, int64_t first, EdgeList& ed
 
 // Those of the pairs that have this destination. For most nodes there is none.
 Exclusions into(const Exclusions& all, int64_t destination) {
-  const auto destination_of = [&](int64_t pair) { return all.pairs[2 * pair]; };
-  const auto places = std::views::iota(int64_t{0}, all.count);
-  const int64_t first =
-      std::ranges::lower_bound(places, destination, {}, destination_of) - places.begin();
-  int64_t last = first;
-  while (last < all.count && destination_of(last) == destination) ++last;
+  struct Destinations {
+    const int64_t* pairs;
+    int64_t operator[](int64_t pair) const { return pairs[2 * pair]; }
+  };
+  const Destinations destinations{all.pairs};
+  const int64_t last =
+      std::min(all.count, last_not_above(destinations, all.count, destination) + 1);
+  int64_t first = last;
+  while (first > 0 && destinations[first - 1] == destination) --first;
   return {all.pairs + 2 * first, last - first};
 }
 
