@@ -6,6 +6,7 @@ data travels in a Gloo group of Stoker's own, and so does GPU data unless the jo
 
 import functools
 import os
+import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
@@ -62,7 +63,9 @@ class Ranks:
             return [value]
         self.tell(purpose)
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value, group=self._group)
+        # Torch 2.4 warns of its own way to unpickle a tensor.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            dist.all_gather_object(values, value, group=self._group)
         return values
 
     def exchange(

@@ -53,6 +53,7 @@ class Watch:
         store.set(f"place/{rank}", json.dumps(_place()))
         places = [tuple(json.loads(store.get(f"place/{other}"))) for other in range(size)]
         self._machines, self._machine = len(set(places)), places.index(places[rank])
+        self._neighbors = [other for other in range(size) if places[other] == places[rank]]
         self._names = [
             f"rank {other}" + f" on {host}" * (self._machines > 1)
             for other, (host, *_) in enumerate(places)
@@ -87,7 +88,9 @@ class Watch:
         # The store has gone, or cannot be reached. It is on the first rank's machine.
         answers: dict[int, Fault | None] = dict.fromkeys(range(1, len(self._names)))
         verdict = self._verdict or self._judge(answers | {self._rank: self._own})
-        if self._rank == self._machine:
+        # Under older torchruns rank 0 holds the store, and so may be what has gone.
+        speakers = [r for r in self._neighbors if r or self._verdict or r == self._rank]
+        if self._rank == speakers[0]:
             self._say(verdict)
         else:
             time.sleep(_SECONDS_TO_SPEAK)  # Or the launcher would stop the one that speaks.
