@@ -1,4 +1,4 @@
-#include "stoker/exchange.h"
+#include "exchange/exchange.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>

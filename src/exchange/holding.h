@@ -1,10 +1,10 @@
 // Where a node's list or row is. The arrays are a store's, so they are checked as they are read.
 #pragma once
 
+#include "exchange/exchange.h"
 #include "kernels/common/neighbors.h"
 #include "kernels/common/rows.h"
 #include "kernels/cpu/damage.h"
-#include "stoker/exchange.h"
 
 namespace stoker {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/scratch.h"
-#include "stoker/exchange.h"
+#include "exchange/exchange.h"
 
 namespace stoker {
 

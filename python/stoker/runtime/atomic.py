@@ -39,12 +39,12 @@ def check_destination(out: Path, suffixes: Sequence[str], inputs: Iterable[Path]
 
 
 @contextmanager
-def naming_if_full(path: str | os.PathLike[str]) -> Iterator[None]:
-    """A write that finds no room does not say where."""
+def naming(path: str | os.PathLike[str], only: Sequence[int] = ()) -> Iterator[None]:
+    """A failed write does not say where. Around other work too, give the codes that are its own."""
     try:
         yield
     except OSError as error:
-        if error.errno in NO_ROOM and not error.filename:
+        if error.errno and not error.filename and (not only or error.errno in only):
             error.filename = os.fspath(path)
         raise
 
@@ -55,7 +55,7 @@ def staged_file(destination: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(destination).resolve()
     if target.is_dir():
         raise InputError(f"{destination} is a folder; give the name of a file")
-    with naming_if_full(destination), _workspace(target) as work:
+    with naming(destination, NO_ROOM), _workspace(target) as work:
         yield work / "new"
         sync(work / "new")
         (work / "new").replace(target)

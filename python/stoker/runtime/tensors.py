@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from stoker.runtime.errors import InputError
 
@@ -38,7 +39,11 @@ def as_tensor(values: Any) -> Tensor:
             values = values.astype(values.dtype.newbyteorder("="), order="C")
         with warnings.catch_warnings(action="ignore"):  # Torch warns of read-only arrays.
             return torch.from_numpy(values)
-    return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
+    if isinstance(values, Tensor):
+        return values
+    if hasattr(values, "__dlpack__"):  # Torch 2.4's `as_tensor` does not ask.
+        values = from_dlpack(values)
+    return torch.as_tensor(values, device="cpu")
 
 
 def as_ids(values: Any, name: str) -> Tensor:

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._native.engine import store as native
-from stoker.runtime.atomic import Stage, sole_writer, staged_file, sync
+from stoker.runtime.atomic import Stage, naming, sole_writer, staged_file, sync
 from stoker.runtime.errors import InputError
 from stoker.runtime.progress import Advance, Progress, silent
 from stoker.store import manifest
 from stoker.store.manifest import ARRAY_FILE, DTYPES, FILE_NAME, MAX_NODES, Array, Manifest, Ordered
 from stoker.store.npy import DATA_OFFSET, Chunks, chunk_ranges
 from stoker.store.reader import StoreReader, needs_whole, read_store
-from stoker.store.writer import StoreWriter, naming
+from stoker.store.writer import StoreWriter
 
 _COPY_FILE = re.compile(r"\d+-(positions|ordered_\w+)\.npy", re.ASCII)
 # The copy is put in order a run at a time, in about twice this much memory.

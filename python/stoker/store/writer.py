@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.runtime.atomic import Stage, staged_folder
+from stoker.runtime.atomic import Stage, naming, staged_folder
 from stoker.runtime.errors import InputError
 from stoker.store import manifest, storage
 from stoker.store.manifest import Array, Manifest, Narrowed
@@ -124,17 +124,6 @@ def staged(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Itera
     with naming(path), staged_folder(path) as stage:
         yield stage
         check(Path(path))  # hours may have passed
-
-
-@contextmanager
-def naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """A failed write does not say what it was for."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno and not error.filename:
-            error.filename = os.fspath(path)
-        raise
 
 
 def is_vacant(path: Path) -> bool:

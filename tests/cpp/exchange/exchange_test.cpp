@@ -1,4 +1,4 @@
-#include "stoker/exchange.h"
+#include "exchange/exchange.h"
 
 #include <gtest/gtest.h>
 

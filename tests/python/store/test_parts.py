@@ -217,14 +217,12 @@ def test_nothing_reads_a_part_as_a_whole(parts, tmp_path):
         lambda: np.from_dlpack(x),
         lambda: torch.cat([torch.ones(1, 2), x]),
         lambda: torch.ones(40, 2) + x,
+        lambda: stoker.Table(x),
         lambda: divide(parts / "part-1", tmp_path / "saved", 2),
         lambda: write_order(parts / "part-1", lambda _: {}),
     ):
         with pytest.raises(InputError, match=r"needs a whole graph, but .* is part 1 of 2"):
             read()
-    # Torch 2.4 puts its own words in place of the refusal's.
-    with pytest.raises(ValueError, match=r"needs a whole graph|shape of object type 'HeldRows'"):
-        stoker.Table(x)
     assert not (tmp_path / "saved").exists()
     with pytest.raises(InputError, match="in 2 parts, one for each rank, but this is a single"):
         stoker.open(parts)

@@ -24,7 +24,7 @@ from stoker.nn.rows import StoredRows
 from stoker.nn.spread import chunks
 from stoker.placement.budget import survey
 from stoker.placement.plan import place_written
-from stoker.runtime.atomic import naming_if_full
+from stoker.runtime.atomic import NO_ROOM, naming
 from stoker.runtime.memory import folder_on_disk
 from stoker.runtime.progress import Progress, silent
 from stoker.runtime.ranks import ALONE, Ranks
@@ -112,7 +112,7 @@ class Outputs:
             return cls(torch.empty(count, width, dtype=torch.float32))
         # The file has no name, so it goes with its mapping however the process ends.
         folder = folder_on_disk(scratch) if tier == "disk" else scratch
-        with naming_if_full(folder), TemporaryFile(dir=folder) as file:
+        with naming(folder, NO_ROOM), TemporaryFile(dir=folder) as file:
             # On a full disk this is an error, where a write to the mapping would be a crash.
             os.posix_fallocate(file.fileno(), 0, nbytes)
             return cls(torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(count, width))))
