@@ -21,19 +21,24 @@ namespace {
 using Numbers = HostArray<const int64_t>;
 
 // The graphs of a shuffled batch lie all over the heap, a dozen pointers deep. So each level is
-// read for all of them in turn, while that of a graph so many places ahead is on its way.
-constexpr size_t kAhead = 6;
+// asked for in a loop of its own, for a block of graphs, whose misses then overlap.
+constexpr size_t kBlock = 128;
 
 std::span<PyObject* const> items_of(const nb::list& list) {
   return {PySequence_Fast_ITEMS(list.ptr()), list.size()};
 }
 
-void prefetch_entries(std::span<PyObject* const> dicts, size_t at) {
-  if (at + 2 * kAhead < dicts.size()) prefetch_bytes(dicts[at + 2 * kAhead], 128);
-  if (at + kAhead >= dicts.size() || !PyDict_CheckExact(dicts[at + kAhead])) return;
-  const auto* const dict = reinterpret_cast<const PyDictObject*>(dicts[at + kAhead]);
-  prefetch_bytes(dict->ma_keys, 192);
-  if (dict->ma_values != nullptr) __builtin_prefetch(dict->ma_values);
+std::span<PyObject* const> block_at(std::span<PyObject* const> items, size_t first) {
+  return items.subspan(first, std::min(kBlock, items.size() - first));
+}
+
+void prefetch_entries(std::span<PyObject* const> dicts) {
+  for (PyObject* const each : dicts) {
+    if (!PyDict_CheckExact(each)) continue;
+    const auto* const dict = reinterpret_cast<const PyDictObject*>(each);
+    prefetch_bytes(dict->ma_keys, 192);
+    if (dict->ma_values != nullptr) __builtin_prefetch(dict->ma_values);
+  }
 }
 
 nb::list list_of(std::span<PyObject* const> items) {
@@ -55,7 +60,7 @@ nb::list fields_of(const nb::list& objects, const nb::str& name) {
     found.push_back(dict.ptr());
   }
   for (size_t at = 0; at < found.size(); ++at) {
-    prefetch_entries(found, at);
+    if (at % kBlock == 0) prefetch_entries(block_at(found, at));
     found[at] = PyDict_GetItem(found[at], name.ptr());
     if (found[at] == nullptr) throw nb::key_error(name.c_str());
     prefetch_bytes(reinterpret_cast<const char*>(found[at]) - 32, 128);  // With its dict's address.
@@ -70,7 +75,7 @@ std::optional<nb::dict> columns_of(const nb::list& mappings) {
   const std::span<PyObject* const> keys = items_of(names);
   std::vector<PyObject*> cells(keys.size() * rows.size());
   for (size_t row = 0; row < rows.size(); ++row) {
-    prefetch_entries(rows, row);
+    if (row % kBlock == 0) prefetch_entries(block_at(rows, row));
     if (!PyDict_CheckExact(rows[row]) || PyDict_GET_SIZE(rows[row]) != std::ssize(keys)) return {};
     Py_ssize_t place = 0;
     for (size_t column = 0; column < keys.size(); ++column) {
@@ -100,7 +105,7 @@ class Pieces {
     std::optional<Pieces> pieces = like(tensors[0], dim, tensors.size());
     const std::span<PyObject* const> items = items_of(tensors);
     for (size_t at = 0; at < items.size(); ++at) {
-      Exported::prefetch(items.subspan(at));
+      if (at % kBlock == 0) Exported::prefetch(block_at(items, at));
       if (!pieces || !pieces->set(at, items[at])) return {};
       prefetch_to_l2(pieces->pieces_[at].data);
     }

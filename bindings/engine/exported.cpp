@@ -63,17 +63,16 @@ const Torch& the_torch() {
 
 }  // namespace
 
-void Exported::prefetch(std::span<PyObject* const> coming) {
-  constexpr size_t kStep = 4;
+void Exported::prefetch(std::span<PyObject* const> values) {
   const Torch& torch = the_torch();
-  const auto impl_of = [&](size_t at) -> const void* {
-    const bool known = at < coming.size() && nb::handle(coming[at]).type().is(torch.tensor);
-    return known && torch.impl_field ? field(coming[at], *torch.impl_field) : nullptr;
+  const auto for_impls = [&](const auto& visit) {
+    for (const nb::handle value : values) {
+      if (value.type().is(torch.tensor)) visit(field(value.ptr(), *torch.impl_field));
+    }
   };
-  if (3 * kStep < coming.size()) __builtin_prefetch(coming[3 * kStep]);
-  if (const void* const impl = impl_of(2 * kStep)) prefetch_bytes(impl, 256);
-  if (const void* const impl = impl_of(kStep); impl != nullptr && torch.storage_field) {
-    prefetch_bytes(field(impl, *torch.storage_field), 128);
+  if (torch.impl_field) for_impls([](const void* impl) { prefetch_bytes(impl, 256); });
+  if (torch.storage_field) {
+    for_impls([&](const void* impl) { prefetch_bytes(field(impl, *torch.storage_field), 128); });
   }
 }
 

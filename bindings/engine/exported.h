@@ -16,8 +16,8 @@ class Exported {
   // Nothing but for a dense, real `torch.Tensor` on the CPU that needs no gradient.
   static std::optional<Exported> of(nb::handle value);
 
-  // Starts to load what `of` will read of the next few. Call it before each value of a list.
-  static void prefetch(std::span<PyObject* const> coming);
+  // Starts to load what `of` will read of these, which should be few enough to stay in cache.
+  static void prefetch(std::span<PyObject* const> values);
 
   nb::dlpack::dtype dtype() const { return tensor_.dtype; }
   std::span<const int64_t> shape() const { return {tensor_.shape, dims()}; }
@@ -39,6 +39,7 @@ class Exported {
 inline void prefetch_bytes(const void* address, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += 64)
     __builtin_prefetch(static_cast<const char*>(address) + at);
+  asm volatile("");  // GCC drops calls to a function that only prefetches.
 }
 
 }  // namespace stoker::bindings

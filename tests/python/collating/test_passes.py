@@ -43,6 +43,11 @@ def jitter(graph):
     return graph
 
 
+@pytest.mark.parametrize("batch_size", [128, 129, 300])
+def test_a_batch_may_have_hundreds_of_graphs(batch_size):
+    assert_loads_as_pyg(molecules(300), batch_size, shuffle=True)
+
+
 class Lazy(data.Sampler):
     def __iter__(self):
         return (int(torch.randint(22, ())) for _ in range(22))
