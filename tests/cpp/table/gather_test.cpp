@@ -8,6 +8,7 @@
 
 #include "core/simd_widths.h"
 #include "kernels/cpu/copy_rows.h"
+#include "stoker/error.h"
 #include "stoker/table.h"
 
 namespace stoker {
@@ -74,6 +75,24 @@ TEST(GatherThreads, CopiesBytesOfAnyWidthAndAlignment) {
         expected.insert(expected.end(), row, row + width);
       }
       expect_all_tiers_give(expected, table, ids, Encoding::kBytes);
+    }
+  }
+}
+
+TEST(GatherThreads, CopiesLongListsOfWordsAndRefusesAnIdAnywhere) {
+  std::vector<int64_t> words(kRows), ids(5000);
+  for (int64_t id = 0; id < kRows; ++id) words[id] = -id * id;
+  for (int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = i * 7 % kRows;
+  const TableView table{kRows, 8, Encoding::kBytes, 8, std::as_bytes(std::span(words)).data()};
+  std::vector<int64_t> out(ids.size());
+  const Destination to{std::as_writable_bytes(std::span(out)).data(), Encoding::kBytes};
+  gather(table, ids, to);
+  for (size_t i = 0; i < ids.size(); ++i) ASSERT_EQ(out[i], -ids[i] * ids[i]);
+  for (const size_t place : {0, 255, 256, 2047, 2048, 4999}) {
+    for (const int64_t wrong : {int64_t{-1}, kRows}) {
+      std::vector<int64_t> damaged = ids;
+      damaged[place] = wrong;
+      EXPECT_THROW(gather(table, damaged, to), InputError) << place;
     }
   }
 }
