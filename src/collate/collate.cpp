@@ -12,7 +12,7 @@ namespace {
 // A shuffled batch's pieces are a few lines each, too short for the hardware to see them coming.
 constexpr size_t kPiecesAhead = 4;
 constexpr int64_t kLine = 64;
-constexpr int64_t kMostPrefetched = 16 * kLine;
+constexpr int64_t kMostPrefetched = 32 * kLine;
 
 // The one stride that walks these dimensions in order, if any does; `usual` if there is no step.
 std::optional<int64_t> common_stride(std::span<const int64_t> shape,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import starmap
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -339,7 +340,8 @@ class SamplingLoader(Portable, StagedLoader, DataLoader[Any]):
 
     def _own_order(self, seed: int, epoch: int, shuffle: bool) -> Iterator[Tensor]:
         total, size = self._num_inputs, self._step_size
-        order = torch.arange(total, device="cpu")
+        # Torch's `arange` would leave its threads spinning on the cores that the workers need.
+        order = torch.from_numpy(np.arange(total, dtype=np.int64))
         if shuffle:
             native.shuffle_epoch(seed, epoch, order)
         end = total - total % size if self.drop_last else total

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kNodesAhead = 32;
 constexpr int64_t kNodesAheadForDraws = 4;
 constexpr int64_t kEdgesPerTile = 2048;
+constexpr int64_t kFewestIdsPerLine = 8;
 // Up to this fanout, comparing with the earlier draws is faster than keeping a bit per edge.
 constexpr int64_t kFewDraws = 10;
 
@@ -153,6 +154,11 @@ struct CutRows {
   Neighborhood read(int64_t i) const { return peek(i); }
 };
 
+[[gnu::always_inline]] inline void prefetch_edge(const CscView& csc, int64_t position) {
+  prefetch_to_l2(csc.neighbors.address(position));
+  if (csc.edge_ids) prefetch_to_l2(csc.edge_ids.address(position));
+}
+
 // Its copies of the rules cannot alias the output, so they stay in registers.
 template <class Policy, class Rows>
 bool pick(const Policy policy, const Random random, const CscView csc, const Rows rows,
@@ -171,13 +177,12 @@ bool pick(const Policy policy, const Random random, const CscView csc, const Row
     std::fill_n(edges.destinations.extend(count), count, static_cast<int32_t>(i));
     if (policy.takes_all(around)) {
       std::iota(positions, positions + count, around.begin);
+      for (int64_t j = 0; j < count; j += kFewestIdsPerLine) prefetch_edge(csc, around.begin + j);
+      if (count > 0) prefetch_edge(csc, around.begin + count - 1);
     } else {
       pick_edges(policy, csc.neighbors, around, random.fork(rows.nodes.local(i)), positions,
                  scratch);
-    }
-    for (int64_t j = 0; j < count; ++j) {
-      prefetch_to_l2(csc.neighbors.address(positions[j]));
-      if (csc.edge_ids) prefetch_to_l2(csc.edge_ids.address(positions[j]));
+      for (int64_t j = 0; j < count; ++j) prefetch_edge(csc, positions[j]);
     }
   }
   edges.sources.resize(edges.size());

@@ -1,5 +1,5 @@
 // De-duplication where each seed has a subgraph of its own. A group's keys come in runs, so one
-// hash table that fits L1 serves them all: a run first enters the keys that its group already has.
+// table that fits the cache serves them all: a run first enters the keys that its group has.
 #pragma once
 
 #include <span>
@@ -13,8 +13,10 @@ namespace stoker {
 class GroupIndex {
  public:
   static constexpr int64_t kMostNodes = int64_t{1} << 32;
+  // Up to this many, a slot for each node fits L2, and needs neither hashing nor clearing.
+  static constexpr int64_t kMostDirectNodes = 1 << 16;
 
-  explicit GroupIndex(NodeKeys form) : form_(form) {}
+  GroupIndex(int64_t num_nodes, NodeKeys form);
 
   void clear();
 
@@ -37,13 +39,20 @@ class GroupIndex {
     int64_t count = 0;
   };
 
+  template <class Visitor>
+  void with_table(Visitor visitor);
+
   // Makes the table that of this group, with room for `more` keys.
   void turn_to(int64_t group, int64_t more, const int64_t* list);
 
   NodeKeys form_;
+  bool direct_;
   std::vector<Group> groups_;
   std::vector<Run> runs_;
-  std::vector<uint64_t> slots_;  // A node's id above its position plus one, or 0 if free.
+  std::vector<uint64_t> slots_;
+  // Raising the base above all slots frees them, if they are direct.
+  uint64_t base_ = 1;
+  uint64_t above_all_ = 1;
   int64_t current_ = -1;
   int64_t inserted_ = 0;
   int64_t entered_again_ = 0;

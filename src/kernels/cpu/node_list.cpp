@@ -66,7 +66,7 @@ void enter(Index index, std::span<const int64_t> keys, uint32_t base) {
 
 NodeList::NodeList(int64_t num_nodes, BufferPool& pool, NodeKeys form)
     : groups_(form.disjoint() && num_nodes <= GroupIndex::kMostNodes
-                  ? std::optional<GroupIndex>(form)
+                  ? std::make_optional<GroupIndex>(num_nodes, form)
                   : std::nullopt),
       direct_(!form.disjoint() && num_nodes <= kMostDirectKeys),
       entries_(direct_ ? num_nodes * 4 : 0),

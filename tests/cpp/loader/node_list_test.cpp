@@ -38,10 +38,12 @@ TEST(NodeList, BothIndexesNumberKeysInTheOrderFirstSeen) {
 // Short runs of many groups make it change its index on the way.
 TEST(NodeList, NumbersGroupsKeysInTheOrderFirstSeenHoweverTheyCome) {
   const auto pool = BufferPool::create();
-  const NodeKeys form{10};
+  const NodeKeys form{20};
   std::mt19937_64 random(0);
-  for (const int64_t run : {1, 7, 900}) {
-    NodeList list(1000, *pool, form);
+  // The nodes are few enough to have a slot each unless they are spread.
+  for (const auto& [run, spread] :
+       {std::pair(1, 1), {7, 1}, {900, 1}, {1, 999}, {7, 999}, {900, 999}}) {
+    NodeList list(int64_t{1000} * spread, *pool, form);
     for (int sample = 0; sample < 2; ++sample) {
       const std::vector<int64_t> seeds{form.of_seed(5, 0), form.of_seed(5, 1), form.of_seed(9, 2)};
       std::map<int64_t, int64_t> locals{{seeds[0], 0}, {seeds[1], 1}, {seeds[2], 2}};
@@ -49,8 +51,8 @@ TEST(NodeList, NumbersGroupsKeysInTheOrderFirstSeenHoweverTheyCome) {
       for (int step = 0; step < 60; ++step) {
         std::vector<int64_t> keys, expected;
         for (int64_t i = 0; i < 100; ++i) {
-          keys.push_back(
-              form.of_seed(static_cast<int64_t>(random() % 1000), (100 * step + i) / run % 3));
+          keys.push_back(form.of_seed(static_cast<int64_t>(random() % 1000) * spread,
+                                      (100 * step + i) / run % 3));
           expected.push_back(locals.emplace(keys.back(), locals.size()).first->second);
         }
         list.insert(keys);
