@@ -48,8 +48,7 @@ struct DirectTable {
 
 }  // namespace
 
-GroupIndex::GroupIndex(int64_t num_nodes, NodeKeys form)
-    : form_(form), direct_(num_nodes <= kMostDirectNodes), slots_(direct_ ? num_nodes : 0) {}
+GroupIndex::GroupIndex(int64_t num_nodes, NodeKeys form) : form_(form), num_nodes_(num_nodes) {}
 
 void GroupIndex::clear() {
   groups_.clear();
@@ -60,16 +59,17 @@ void GroupIndex::clear() {
 
 template <class Visitor>
 void GroupIndex::with_table(Visitor visitor) {
-  if (direct_) return visitor(DirectTable{slots_.data(), base_, form_});
+  if (is_direct()) return visitor(DirectTable{slots_.data(), base_, form_});
   visitor(HashTable{slots_.data(), slots_.size() - 1});
 }
 
 void GroupIndex::turn_to(int64_t group, int64_t more, const int64_t* list) {
   if (group >= std::ssize(groups_)) groups_.resize(group + 1);
   const int64_t most = groups_[group].count + more;
-  const bool has_room = direct_ || 2 * most <= std::ssize(slots_);
+  const bool has_room = is_direct() || 2 * most <= std::ssize(slots_);
   if (std::exchange(current_, group) == group && has_room) return;
-  if (direct_) {
+  if (is_direct()) {
+    slots_.resize(num_nodes_);  // Not before, as samples may never reach this node set.
     base_ = above_all_;
   } else {
     slots_.assign(std::min<uint64_t>(std::bit_ceil(kSlotsPerKey * most), kMostNodes), 0);

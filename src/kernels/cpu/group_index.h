@@ -13,7 +13,8 @@ namespace stoker {
 class GroupIndex {
  public:
   static constexpr int64_t kMostNodes = int64_t{1} << 32;
-  // Up to this many, a slot for each node fits L2, and needs neither hashing nor clearing.
+  // Up to this many, each node has a slot, which spares hashing and clearing. That takes at most
+  // 512 KiB for a node set on each thread.
   static constexpr int64_t kMostDirectNodes = 1 << 16;
 
   GroupIndex(int64_t num_nodes, NodeKeys form);
@@ -39,6 +40,8 @@ class GroupIndex {
     int64_t count = 0;
   };
 
+  bool is_direct() const { return num_nodes_ <= kMostDirectNodes; }
+
   template <class Visitor>
   void with_table(Visitor visitor);
 
@@ -46,7 +49,7 @@ class GroupIndex {
   void turn_to(int64_t group, int64_t more, const int64_t* list);
 
   NodeKeys form_;
-  bool direct_;
+  int64_t num_nodes_;
   std::vector<Group> groups_;
   std::vector<Run> runs_;
   std::vector<uint64_t> slots_;
